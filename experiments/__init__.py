@@ -1,0 +1,1 @@
+"""The papers' experiments. The public surface is each command and its flags."""

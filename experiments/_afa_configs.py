@@ -1,0 +1,84 @@
+"""The recipes of `experiments.afa`."""
+
+import dataclasses
+from typing import Literal
+
+from experiments._tasks import DataConfig
+from rafa_jax._src.errors import InputError
+from rafa_jax._src.policies.actor import Senses
+from rafa_jax._src.rewards import RewardConfig
+from rafa_jax._src.training.descent import Schedule
+from rafa_jax._src.training.detector import DetectorConfig
+from rafa_jax._src.training.distillation import DistillationConfig
+from rafa_jax._src.training.mixture import MixtureConfig
+from rafa_jax._src.training.ppo import PpoConfig
+from rafa_jax._src.training.sources import Augment
+from rafa_jax._src.training.surrogate import ClassifierConfig, FlowConfig
+
+
+@dataclasses.dataclass(frozen=True)
+class ActorConfig:
+    """With `warm_start` off, PPO starts from scratch, and the surrogate learns from random purchases."""
+
+    widths: tuple[int, ...] = (256, 256)
+    groups: int = 28
+    senses: Senses = Senses(posterior=True)
+    warm_start: bool = True
+
+
+@dataclasses.dataclass(frozen=True)
+class AfaConfig:
+    """One recipe.
+
+    Attributes:
+      budgets: Where the curves are measured. One model serves all, and is trained for the last.
+      policies: Those that are trained and scored; `robust` always is.
+      dtype: Of the hidden layers' products. Densities, solves and parameters stay float32.
+    """
+
+    data: DataConfig
+    budgets: tuple[int, ...]
+    surrogate: Literal["flow", "mlp", "mixture"] = "flow"
+    policies: tuple[Literal["robust", "gsmrl", "greedy", "static", "random"], ...] = ("robust", "gsmrl", "greedy", "static", "random")
+    dtype: Literal["float32", "bfloat16"] = "float32"
+    augment: Augment = Augment()
+    mixture: MixtureConfig = MixtureConfig()
+    flow: FlowConfig = FlowConfig()
+    classifier: ClassifierConfig = ClassifierConfig()
+    actor: ActorConfig = ActorConfig()
+    distillation: DistillationConfig = DistillationConfig()
+    ppo: PpoConfig = PpoConfig()
+    reward: RewardConfig = RewardConfig(beta=0.01)
+    detector: DetectorConfig = DetectorConfig()
+
+    def __post_init__(self) -> None:
+        if not self.budgets or list(self.budgets) != sorted(set(self.budgets)):
+            raise InputError(f"budgets is {self.budgets}; give one or more, in rising order.")
+        if not self.actor.widths or not self.classifier.widths:
+            raise InputError("A network needs at least one width.")
+        if self.flow.couplings % 2:
+            raise InputError("flow.couplings must be even, so that every column is transformed equally often.")
+        if len(self.detector.weights) != 3 or not 0 < self.detector.false_alarm_rate < 1:
+            raise InputError("The detector takes three weights, and a false_alarm_rate between 0 and 1.")
+        if min(self.mixture.levels, self.mixture.coarse_levels) < 2 or self.mixture.prior <= 0:
+            raise InputError("The mixture needs at least two levels, two coarse levels, and a prior above 0.")
+
+
+DIGITS = AfaConfig(
+    DataConfig("digits", ("photo_patches",), validation=150, calibration=200),
+    budgets=(2, 4, 6, 8, 10, 12),
+    mixture=MixtureConfig(components=8, restarts=3, steps=20, batch=128, temper=0.3),
+    flow=FlowConfig(Schedule(400, 64, 5e-3), width=48, couplings=2, prefixes=3),
+    actor=ActorConfig((96, 96), groups=8),
+    distillation=DistillationConfig(Schedule(500, 64, 5e-3), states=4),
+    ppo=PpoConfig(Schedule(40, 128, 3e-4)),
+    detector=DetectorConfig(Schedule(400, 64, 5e-3), Schedule(150, 32, 5e-3), width=48),
+)
+
+MNIST = AfaConfig(
+    DataConfig("mnist", ("omniglot", "fashion_mnist")),
+    budgets=(5, 10, 15, 20, 25, 30),
+    augment=Augment(share=0.5),
+)
+
+CONFIGS = {"digits": DIGITS, "mnist": MNIST}

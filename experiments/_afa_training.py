@@ -1,0 +1,177 @@
+"""Algorithm 1's stages, wired together."""
+
+import dataclasses
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from experiments._afa_configs import AfaConfig
+from experiments._tasks import Task
+from rafa_jax._src import grouping
+from rafa_jax._src.data.levels import pixel_levels, table_levels
+from rafa_jax._src.detector.combined import Bounds
+from rafa_jax._src.detector.msma import ScoreModel
+from rafa_jax._src.episode import Agent
+from rafa_jax._src.networks.flow import FlowNetwork
+from rafa_jax._src.networks.heads import SetNetwork
+from rafa_jax._src.networks.score import ScoreNetwork
+from rafa_jax._src.policies.actor import Actor, Senses
+from rafa_jax._src.policies.baselines import FixedOrder, RandomOrder
+from rafa_jax._src.policies.greedy import Greedy
+from rafa_jax._src.rewards import RewardConfig
+from rafa_jax._src.schema import ImageSchema
+from rafa_jax._src.surrogates.flow import Flow
+from rafa_jax._src.surrogates.guided import Guided
+from rafa_jax._src.surrogates.masked_mlp import MaskedMlp
+from rafa_jax._src.surrogates.mixture import Mixture
+from rafa_jax._src.training import detector as detection
+from rafa_jax._src.training.distillation import distil
+from rafa_jax._src.training.driver import Driver
+from rafa_jax._src.training.mixture import fit_mixture
+from rafa_jax._src.training.panel import select_order
+from rafa_jax._src.training.ppo import fit_ppo, validation_return
+from rafa_jax._src.training.sources import Augment, Episodes, Recorded
+from rafa_jax._src.training.surrogate import fit_classifier, fit_flow
+from rafa_jax._src.types import Cells
+
+_SELECTION_ROWS = 1024
+_SCALING_ROWS = 1024
+_RANDOM_MASK_SHARE = 0.1
+_BORROWED_MASK_SHARE = 0.2
+
+
+@dataclasses.dataclass(frozen=True)
+class Pipeline:
+    """Each method is one stage, and `train` runs them in order."""
+
+    config: AfaConfig
+    task: Task
+    driver: Driver
+
+    def train(self) -> tuple[dict[str, Agent], dict[str, Any]]:
+        """The agent of each policy, and the validation figures before and after PPO."""
+        config, timed = self.config, self.driver.timed
+        with timed("mixture"):
+            teacher = self.teacher()
+        with timed("grouping"):
+            members = self.groups(teacher)
+        student = self.student(teacher, members)
+        with timed("detector"):
+            explorer = student if config.actor.warm_start else teacher.replace(policy=RandomOrder())
+            scores = self.score_model(explorer)
+            student = student.replace(detector=self.with_detector("explorer", explorer, scores).detector)
+        agents, progress = {}, {}
+        with timed("ppo"):
+            for name, beta in (("robust", config.reward.beta), ("gsmrl", 0.0)):
+                if name == "robust" or name in config.policies:
+                    agents[name], progress[name] = self.improved(name, student, dataclasses.replace(config.reward, beta=beta))
+        with timed("baselines"):
+            agents |= {name: self.baseline(name, teacher) for name in ("greedy", "static", "random") if name in config.policies}
+        with timed("detector"):
+            return {name: self.with_detector(name, agent, scores) for name, agent in agents.items()}, progress
+
+    @property
+    def _augment(self) -> Augment:
+        schema = self.task.schema
+        return dataclasses.replace(self.config.augment, shape=schema.shape) if isinstance(schema, ImageSchema) else Augment()
+
+    def _episodes(self, agent: Agent) -> Episodes:
+        """A policy that ignores its budget always plays the longest; its shorter episodes are prefixes of that."""
+        longest = self.task.prices.units(self.config.budgets[-1])
+        budgets = [longest] if agent.policy.anytime else [self.task.prices.units(b) for b in self.config.budgets]
+        return Episodes(agent, jnp.asarray(budgets), agent.horizon, self._augment)
+
+    def teacher(self) -> Agent:
+        """The mixture with its exact greedy policy."""
+        task, settings = self.task, self.config.mixture
+        if task.layout.pixels:
+            levels = pixel_levels(task.layout.columns, settings.levels, settings.coarse_levels)
+        else:
+            levels = table_levels(*task.train, task.layout.categories, settings.levels, settings.coarse_levels, blur=0.0)
+        mixture = fit_mixture(self.driver, settings, levels, *task.train, len(task.classes), self._augment)
+        horizon = task.prices.most_purchases(task.prices.units(self.config.budgets[-1]))
+        return Agent(task.prices, mixture, Greedy(), jnp.asarray(task.log_prior), horizon)
+
+    def groups(self, teacher: Agent) -> np.ndarray:
+        x, y = (rows[:_SELECTION_ROWS] for rows in self.task.validation)
+        information = self.driver.cached("information", lambda: grouping.mutual_information(self.driver.devices, teacher, x, y).tolist())
+        return grouping.group_by_score(np.array(information), self.config.actor.groups)
+
+    def student(self, teacher: Agent, members: np.ndarray) -> Agent:
+        """The actor before PPO, with the surrogate trained on its masks.
+
+        It is distilled without side information, which would put the surrogate into every step of every rollout.
+        """
+        config, task, driver, warm = self.config, self.task, self.driver, self.config.actor.warm_start
+        actor = Actor.init(
+            driver.key("actor"), task.layout, members, len(task.classes), widths=config.actor.widths, senses=Senses(), pooled=warm, dtype=config.dtype
+        )
+        mixture, predictor = teacher.surrogate, self._untrained_predictor()
+        assert isinstance(mixture, Mixture)
+        if warm:
+            with driver.timed("distillation"):
+                episodes = self._episodes(teacher.replace(policy=actor))
+                actor = distil(driver, "distillation", config.distillation, actor, episodes, teacher, task.train)
+        with driver.timed("surrogate"):
+            episodes = self._episodes(teacher.replace(policy=actor if warm else RandomOrder()))
+            episodes = episodes.replace(sample=True, borrowed_share=_BORROWED_MASK_SHARE)
+            if isinstance(predictor, Flow):
+                predictor = fit_flow(driver, "flow", config.flow, predictor, episodes, task.train)
+            elif isinstance(predictor, MaskedMlp):
+                predictor = fit_classifier(driver, "classifier", config.classifier, predictor, episodes, task.train)
+        senses = config.actor.senses
+        own_side_information = isinstance(predictor, Flow) and (senses.imputations or senses.gains)
+        surrogate = Guided(predictor, mixture, likelihood_only=own_side_information) if predictor else mixture
+        return teacher.replace(surrogate=surrogate, policy=actor.with_senses(senses))
+
+    def _untrained_predictor(self) -> Flow | MaskedMlp | None:
+        config, layout, classes = self.config, self.task.layout, len(self.task.classes)
+        key = self.driver.key("surrogate")
+        if config.surrogate == "flow":
+            network = FlowNetwork(layout.columns, classes, config.flow.width, config.flow.couplings, config.dtype)
+            return Flow.init(key, network, jnp.asarray(self.task.log_prior), layout.pixels)
+        if config.surrogate == "mlp":
+            return MaskedMlp.init(key, SetNetwork(layout, config.classifier.widths, classes, config.dtype))
+        return None
+
+    def _trails(self, agent: Agent, rows: int) -> Cells:
+        return detection.record_trails(self.driver.devices, self._episodes(agent.replace(detector=None)), self.task.train[0][:rows])
+
+    def score_model(self, explorer: Agent) -> ScoreModel:
+        config, x = self.config, self.task.train[0][: 3 * self.config.detector.rollouts]
+        trails = self._trails(explorer, len(x))
+        model = ScoreModel.init(self.driver.key("scores"), ScoreNetwork(self.task.layout, config.detector.width, dtype=config.dtype))
+        data = (x, np.where(trails.present, trails.columns, -1))
+        return detection.fit_scores(self.driver, "scores", config.detector.scores, model, Recorded(0.0, _RANDOM_MASK_SHARE), data)
+
+    def with_detector(self, name: str, agent: Agent, scores: ScoreModel) -> Agent:
+        """Every policy gets a density of the norms, and scales, from its own rollouts."""
+        settings, columns = self.config.detector, self.task.layout.columns
+        trails = self._trails(agent, settings.rollouts)
+        msma = detection.fit_msma(self.driver, f"density_{name}", settings.density, scores, trails)
+        detector = detection.unscaled_detector(settings.weights, msma)
+        if isinstance(self.task.schema, ImageSchema) and self.task.schema.white < 255:
+            detector = detector.replace(bounds=Bounds(jnp.zeros(columns), jnp.ones(columns), jnp.full(columns, 20.0)))
+        held_out = detection.record_trails(self.driver.devices, self._episodes(agent.replace(detector=None)), self.task.validation[0][:_SCALING_ROWS])
+        return agent.replace(detector=detection.scale_detector(self.driver.devices, agent, detector, held_out))
+
+    def improved(self, name: str, student: Agent, reward: RewardConfig) -> tuple[Agent, dict[str, Any]]:
+        driver, task = self.driver, self.task
+        if student.policy.anytime and not reward.answer_steps:
+            reward = dataclasses.replace(reward, answer_steps=tuple(task.prices.most_purchases(task.prices.units(b)) for b in self.config.budgets))
+        actor = fit_ppo(driver, f"ppo_{name}", self.config.ppo, reward, self._episodes(student), task.train, task.validation)
+        agents = {"before": student, "after": student.replace(policy=actor)}
+
+        def measure() -> dict[str, Any]:
+            return {when: validation_return(driver.devices, reward, self._episodes(a), task.validation) for when, a in agents.items()}
+
+        return agents["after"], driver.cached(f"returns_{name}", measure)
+
+    def baseline(self, name: str, teacher: Agent) -> Agent:
+        """The baselines predict with the mixture, which is exact on any mask; the flow knows only the actor's."""
+        if name == "static":
+            x = self.task.validation[0][:_SELECTION_ROWS]
+            order = self.driver.cached("static_order", lambda: select_order(self.driver.devices, teacher, x, teacher.horizon))
+            return teacher.replace(policy=FixedOrder.of(order, teacher.prices.features))
+        return teacher.replace(policy=RandomOrder()) if name == "random" else teacher

@@ -1,0 +1,73 @@
+"""`--set a.b=value` on nested frozen dataclasses."""
+
+import dataclasses
+import math
+import types
+import typing
+from collections.abc import Iterator
+from typing import Any
+
+from rafa_jax._src.errors import InputError, suggestion
+
+_SIGNED = {"beta"}
+_MAY_BE_ZERO = {"steps"}
+
+
+def field_paths(config: Any, prefix: str = "") -> Iterator[str]:
+    for field in dataclasses.fields(config):
+        value = getattr(config, field.name)
+        if dataclasses.is_dataclass(value):
+            yield from field_paths(value, f"{prefix}{field.name}.")
+        else:
+            yield prefix + field.name
+
+
+def override(config: Any, assignment: str) -> Any:
+    path, equals, text = (part.strip() for part in assignment.partition("="))
+    if not equals:
+        raise InputError(f"--set {assignment} has no value; write --set field=value.")
+    if path not in (known := list(field_paths(config))):
+        raise InputError(f"--set names an unknown field, {path!r}. {suggestion(path, known)}")
+    try:
+        return _replaced(config, path.split("."), text)
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(f"--set {path} cannot be {text!r}: {error}.") from None
+
+
+def _replaced(config: Any, path: list[str], text: str) -> Any:
+    name, *rest = path
+    if rest:
+        return dataclasses.replace(config, **{name: _replaced(getattr(config, name), rest, text)})
+    return dataclasses.replace(config, **{name: _parsed(name, typing.get_type_hints(type(config))[name], text)})
+
+
+def _parsed(name: str, kind: Any, text: str) -> Any:
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    text = text.strip().strip("'\"")
+    if origin in (types.UnionType, typing.Union):
+        return None if text.lower() in ("none", "null") else _parsed(name, arguments[0], text)
+    if origin is tuple:
+        return tuple(_parsed(name, arguments[0], part) for part in text.strip("()[]").split(",") if part.strip())
+    if origin is typing.Literal:
+        if text not in arguments:
+            raise ValueError(f"choose from {', '.join(arguments)}")
+        return text
+    if kind is bool:
+        if text.lower() not in ("true", "false", "1", "0"):
+            raise ValueError("give true or false")
+        return text.lower() in ("true", "1")
+    return text if kind is str else _number(name, kind, text)
+
+
+def _number(name: str, kind: type, text: str) -> Any:
+    try:
+        value = kind(text)
+    except ValueError:
+        raise ValueError("give a whole number" if kind is int else "give a number") from None
+    if not math.isfinite(value) or (value < 0 and name not in _SIGNED):
+        raise ValueError("give a finite number" + ("" if name in _SIGNED else " of 0 or more"))
+    if kind is int and value == 0 and name not in _MAY_BE_ZERO:
+        raise ValueError("give 1 or more")
+    return value

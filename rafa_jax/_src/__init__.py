@@ -1,0 +1,1 @@
+"""Private implementation. Only the names that `rafa_jax` exports are public."""

@@ -1,0 +1,140 @@
+"""The `rafa` command: fit, evaluate, predict and ask."""
+
+import argparse
+import json
+import math
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from rafa_jax._src import allocator, files, storage
+from rafa_jax._src.cli.ask import ask
+from rafa_jax._src.cli.predict import predictions_csv
+from rafa_jax._src.data.cells import read_number
+from rafa_jax._src.errors import InputError, TrainingError
+from rafa_jax._src.model import load
+from rafa_jax._src.report import page
+from rafa_jax._src.report.assessment import assessment_page, baseline_table, summary_table
+from rafa_jax._src.tables.assessment import assess
+from rafa_jax._src.tables.fit import fit
+from rafa_jax._src.tables.selection import POLICIES, SURROGATES
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}; see {self.prog} --help.")
+
+
+def _number(text: str) -> float:
+    if not math.isfinite(value := read_number(text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a finite number")
+    return value
+
+
+def _number_or_file(text: str) -> float | str:
+    return value if math.isfinite(value := read_number(text)) else text
+
+
+def _add_rules(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--budget", type=_number, help="a hard cap on each case's bill")
+    parser.add_argument("--error_cost", type=_number_or_file, help="what a wrong answer costs: a number, or a file of true class by predicted class")
+    parser.add_argument("--confidence", type=_number, help="stop once a class is this likely")
+
+
+def _rules(options: argparse.Namespace) -> dict[str, Any]:
+    return {name: value for name in ("budget", "error_cost", "confidence") if (value := getattr(options, name)) is not None}
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="rafa", description="Buy one measurement at a time, stop within a budget, and predict.")
+    commands = parser.add_subparsers(required=True, metavar="command")
+
+    def command(name: str, run: Any, summary: str, *positional: str) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=summary, description=summary)
+        sub.set_defaults(run=run)
+        for argument in positional:
+            sub.add_argument(argument, help="a model folder" if argument == "model" else "a CSV, xlsx or Parquet file")
+        return sub
+
+    sub = command("fit", _fit, "train a model on a table", "table")
+    sub.add_argument("--target", required=True, help="the column to predict")
+    sub.add_argument("--costs", help="the price list; without one, every column costs 1")
+    _add_rules(sub)
+    sub.add_argument("--out", default="model", help="the model folder to write; default %(default)s")
+    sub.add_argument("--policy", default="auto", choices=("auto", *POLICIES))
+    sub.add_argument("--surrogate", default="auto", choices=("auto", *SURROGATES))
+    sub.add_argument("--validation", help="a table of validation rows; by default a fifth is held out")
+    sub.add_argument("--false_alarm_rate", type=_number, default=0.05, help="of is_ood; default %(default)s")
+    sub.add_argument("--seed", type=int, default=0)
+
+    sub = command("evaluate", _evaluate, "quality against money spent, beside the baselines", "model", "table")
+    sub.add_argument("--json", action="store_true", help="print JSON in place of tables")
+    sub.add_argument("--report", type=Path, help="the HTML page to write; default <model>-report.html")
+    sub.add_argument("--target", help="the label's column, if it is not named as in training")
+
+    sub = command("predict", _predict, "one line of CSV for each row, on stdout", "model", "table")
+    sub.add_argument("--keep", action="extend", nargs="+", default=[], help="columns to copy to the output")
+    _add_rules(sub)
+
+    sub = command("ask", _ask, "one case, question by question", "model")
+    sub.add_argument("--known", action="append", default=[], metavar="FEATURE=VALUE", help="a value already at hand; repeatable")
+    sub.add_argument("--save", type=Path, metavar="FILE", help="save the case here after every answer")
+    sub.add_argument("--resume", type=Path, metavar="FILE", help="go on with a saved case, and keep saving to it")
+    _add_rules(sub)
+    return parser
+
+
+def _fit(options: argparse.Namespace) -> None:
+    storage.check_replaceable(options.out)
+    allocator.keep_freed_memory()
+    names = ("costs", "policy", "surrogate", "validation", "false_alarm_rate", "seed")
+    settings = {name: getattr(options, name) for name in names} | _rules(options)
+    model = fit(options.table, options.target, progress=sys.stderr.isatty(), **settings)
+    model.save(options.out)
+    print(f"Saved {options.out}: {len(model.features)} features, {len(model.classes)} classes, the {model.info['policy']} policy.")
+
+
+def _evaluate(options: argparse.Namespace) -> None:
+    found, folder = assess(load(options.model), options.table, options.target), Path(options.model).resolve()
+    report = options.report or folder.with_name(f"{folder.name}-report.html")
+    tables = "\n\n".join(page.text_table(table(found)) for table in (summary_table, baseline_table))
+    print(json.dumps(found, indent=1) if options.json else tables)
+    files.write_text(report, assessment_page(f"{folder.name} on {Path(options.table).name}", found))
+    print(f"Wrote {report}", file=sys.stderr)
+
+
+def _predict(options: argparse.Namespace) -> None:
+    sys.stdout.write(predictions_csv(load(options.model), options.table, options.keep, _rules(options)))
+
+
+def _ask(options: argparse.Namespace) -> None:
+    model = load(options.model)
+    if options.resume is None:
+        if any("=" not in item for item in options.known):
+            raise InputError("Write each --known as FEATURE=VALUE.")
+        case = model.start(known=dict(item.split("=", 1) for item in options.known), **_rules(options))
+    elif options.known or _rules(options):
+        raise InputError("A resumed case keeps its own rules and known values; leave out the other options.")
+    else:
+        try:
+            case = model.resume(options.resume.read_text(encoding="utf-8-sig", errors="replace"))
+        except OSError as error:
+            raise InputError(f"Cannot read {options.resume}: {error.strerror}. Check the path.") from error
+    ask(model, case, options.save or options.resume)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        options = _parser().parse_args(arguments)
+        options.run(options)
+        sys.stdout.flush()
+    except (InputError, TrainingError) as error:
+        print(f"error: {' '.join(str(error).splitlines())}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 0

@@ -1,0 +1,1 @@
+"""Out-of-distribution detection from partial observations."""

@@ -1,0 +1,53 @@
+"""PO-MSMA: multiscale score matching on partly observed rows."""
+
+import jax
+import jax.numpy as jnp
+
+from rafa_jax._src.networks.encoder import initial_params
+from rafa_jax._src.networks.score import NOISE_LEVELS, NormDensity, ScoreNetwork
+from rafa_jax._src.types import Array, Cells, Component, Tree, static
+
+
+class ScoreModel(Component):
+    """A score network with its parameters."""
+
+    params: Tree
+    network: ScoreNetwork = static()
+
+    @classmethod
+    def init(cls, key: Array, network: ScoreNetwork) -> "ScoreModel":
+        return cls(initial_params(network, key, Cells.empty(1), jnp.zeros((1, 1)), jnp.zeros(1, int)), network)
+
+    def scaled_scores(self, cells: Cells, noise: Array | float = 0.0) -> Tree:
+        """`σ_i s(x + σ_i noise, m, σ_i)` at every noise level, `(levels, cells)`."""
+        noisy = cells.values + jnp.asarray(NOISE_LEVELS)[:, None] * noise
+        return self.network.apply(self.params, cells, noisy, jnp.arange(len(NOISE_LEVELS)))
+
+
+def score_matching_loss(key: Array, model: ScoreModel, cells: Cells) -> Array:
+    """Eq. 8, `½ ‖m ⊙ (σ s + ε)‖²`, as a mean over the noise levels and the seen cells."""
+    noise = jax.random.normal(key, (len(NOISE_LEVELS), *cells.values.shape))
+    residual = jnp.where(cells.present, model.scaled_scores(cells, noise) + noise, 0.0)
+    return 0.5 * (residual**2).mean(0).sum() / jnp.maximum(cells.present.sum(), 1)
+
+
+def score_norms(model: ScoreModel, cells: Cells) -> Array:
+    """The ten statistics `σ_i ‖m ⊙ s‖ / √|m|`."""
+    return jnp.sqrt((model.scaled_scores(cells) ** 2).sum(-1) / jnp.maximum(cells.present.sum(), 1) + 1e-12)
+
+
+class Msma(Component):
+    """The score model, and the density of its norms after standardising them by `centre` and `scale`."""
+
+    scores: ScoreModel
+    params: Tree
+    centre: Array
+    scale: Array
+    density: NormDensity = static()
+
+    def norm_log_density(self, norms: Array, cells: Cells) -> Tree:
+        return self.density.apply(self.params, (norms - self.centre) / self.scale, cells)
+
+    def log_density(self, cells: Cells) -> Array:
+        """`log p(s_1, ..., s_10 | m)`; 0 for the empty mask, which is never scored."""
+        return jnp.where(cells.present.any(), self.norm_log_density(score_norms(self.scores, cells), cells), 0.0)

@@ -1,0 +1,68 @@
+"""The first layer of every network: a sum of one row for each cell seen."""
+
+import functools
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from rafa_jax._src.types import Array, Cells, Layout, Tree
+
+
+class Network(nn.Module):
+    """A module that a model folder can hold."""
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _initial_params(network: nn.Module, key: Array, *inputs: Tree) -> Tree:
+    return network.init(key, *inputs)
+
+
+def initial_params(network: nn.Module, key: Array, *inputs: Tree) -> Tree:
+    """The `rbg` generator compiles several times faster than the default, which takes seconds for a network."""
+    return _initial_params(network, jax.random.wrap_key_data(jnp.tile(jax.random.key_data(key), 2), impl="rbg"), *inputs)
+
+
+def centred(layout: Layout, values: Array) -> Array:
+    return 2 * values - 1 if layout.pixels else jnp.clip(values, -6, 6)
+
+
+class CellEncoder(nn.Module):
+    """Maps cells to `(cells, width)`. Their sum equals a dense layer on `[values * mask, mask]`, categories one-hot."""
+
+    layout: Layout
+    width: int
+    scale: float = 0.1
+
+    @nn.compact
+    def __call__(self, cells: Cells) -> Array:
+        index, slope, size = cells.columns, centred(self.layout, cells.values), self.layout.columns
+        if any(self.layout.categories):
+            sizes = np.maximum(self.layout.categories, 1)
+            codes = jnp.asarray(self.layout.categories)[index]
+            code = jnp.clip(cells.values.astype(jnp.int32), 0, jnp.maximum(codes - 1, 0))
+            index = jnp.asarray(np.cumsum(sizes) - sizes)[index] + code
+            slope, size = jnp.where(codes > 0, 0.0, slope), int(sizes.sum())
+        table = self.param("table", nn.initializers.normal(self.scale), (size, 2 * self.width))
+        rows = jnp.take(table, index, axis=0, mode="clip")
+        on = cells.present[..., None]
+        return on * rows[..., : self.width] + (on * slope[..., None]) * rows[..., self.width :]
+
+
+class Trunk(nn.Module):
+    """Hidden layers above a sum of encoded cells, which is normalised because it grows with every purchase."""
+
+    widths: tuple[int, ...]
+    dtype: str = "float32"
+
+    @nn.compact
+    def __call__(self, total: Array, context: Array) -> Array:
+        mixing = self.param("context", nn.initializers.zeros, (context.shape[-1], total.shape[-1]))
+        bias = self.param("bias", nn.initializers.normal(0.1), total.shape[-1:])
+        total = total + bias + context @ mixing
+        hidden = nn.relu(total / jnp.sqrt((total**2).mean(-1, keepdims=True) + 1e-6))
+        for width in self.widths:
+            layer = nn.Dense(width, dtype=self.dtype, kernel_init=nn.initializers.he_normal())
+            hidden = nn.relu(layer(hidden))
+        return hidden

@@ -1,0 +1,44 @@
+"""The classifier, the actor and the critic."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+
+from rafa_jax._src.networks.encoder import CellEncoder, Network, Trunk
+from rafa_jax._src.types import Array, Cells, Layout
+
+
+class SetNetwork(Network):
+    """An MLP on a set of cells, with its first layer exposed so that callers can keep it up to date."""
+
+    layout: Layout
+    widths: tuple[int, ...]
+    outputs: int
+    dtype: str = "float32"
+
+    def setup(self) -> None:
+        self.encoder = CellEncoder(self.layout, self.widths[0])
+        self.trunk = Trunk(self.widths[1:], self.dtype)
+        self.output = nn.Dense(self.outputs, dtype=self.dtype, kernel_init=nn.initializers.normal(0.01))
+
+    def encode(self, cells: Cells) -> Array:
+        return self.encoder(cells)
+
+    def decode(self, total: Array, context: Array) -> tuple[Array, Array]:
+        """The outputs and the last hidden layer, from the sum of the encoded cells."""
+        hidden = self.trunk(total, context)
+        return self.output(hidden).astype(jnp.float32), hidden.astype(jnp.float32)
+
+    def __call__(self, cells: Cells, context: Array) -> Array:
+        return self.decode(self.encode(cells).sum(-2), context)[0]
+
+
+class Critic(nn.Module):
+    """The value of a state from the actor's last hidden layer and a few numbers that only training knows."""
+
+    width: int = 64
+
+    @nn.compact
+    def __call__(self, hidden: Array, privileged: Array) -> Array:
+        layer = nn.relu(nn.Dense(self.width)(privileged) + 0.3 * nn.Dense(self.width)(hidden))
+        layer = nn.relu(nn.Dense(self.width)(layer))
+        return nn.Dense(1, kernel_init=nn.initializers.zeros)(jnp.concatenate([layer, privileged], -1))[..., 0]

@@ -1,0 +1,80 @@
+"""The two networks of PO-MSMA: the masked score network, and the density of its norms."""
+
+import distrax
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from rafa_jax._src.networks.encoder import Network
+from rafa_jax._src.types import Array, Cells, Layout
+
+NOISE_LEVELS = np.geomspace(1.0, 0.01, 10).astype(np.float32)
+
+
+class ScoreNetwork(Network):
+    """`σ s(x̃, m, σ)` for each cell of a noisy, partly seen row.
+
+    The MLP reads the whole set and tilts a small Gaussian mixture for each cell; the output is the exact score of that
+    mixture under the noise. A plain output layer cannot follow the steep scores of pixels at the low noise levels.
+    """
+
+    layout: Layout
+    width: int = 128
+    bumps: int = 8
+    dtype: str = "float32"
+
+    @nn.compact
+    def __call__(self, cells: Cells, noisy: Array, levels: Array) -> Array:
+        """For `noisy` `(n, cells)` at the noise `levels` `(n,)`, returns `(n, cells)`."""
+        normal, zeros, width = nn.initializers.normal, nn.initializers.zeros, self.width
+        sigma, on = jnp.asarray(NOISE_LEVELS)[levels][:, None], cells.present
+        low, high = (0.0, 1.0) if self.layout.pixels else (-2.0, 2.0)
+        middle, half = (low + high) / 2, (high - low) / 2
+        reads = self.param("reads", normal(0.2), (self.layout.columns, 2 * width))[cells.columns]
+        writes = self.param("writes", normal(0.01), (self.layout.columns, 2 * width))[cells.columns]
+        inputs = jnp.where(on, (noisy - middle) / jnp.sqrt(half**2 + sigma**2), 0.0)
+        hidden = (on @ reads[:, :width] + inputs @ reads[:, width:]) / jnp.sqrt(jnp.maximum(on.sum(), 1))
+        for _ in range(2):
+            hidden = nn.silu(hidden + nn.Embed(len(NOISE_LEVELS), width)(levels))
+            hidden = nn.Dense(width, dtype=self.dtype)(hidden).astype(jnp.float32)
+        hidden = nn.silu(hidden)
+        tilt, bend = hidden @ writes[:, :width].T, hidden @ writes[:, width:].T
+
+        grid = jnp.linspace(-1.0, 1.0, self.bumps)[:, None, None]
+        means = middle + half * grid + 0.1 * self.param("means", zeros, grid.shape)
+        spacing = 2 * half / (self.bumps - 1)
+        variance = (0.5 * spacing * jnp.exp(5 * self.param("log_spread", zeros, grid.shape))) ** 2 + sigma**2
+        prior = 5 * self.param("prior", zeros, (self.layout.columns, self.bumps))[cells.columns].T[:, None]
+        logits = prior + tilt * grid + bend * grid**2 - 0.5 * ((noisy - means) ** 2 / variance + jnp.log(variance))
+        score = (jax.nn.softmax(logits, 0) * (means - noisy) / variance).sum(0)
+        return jnp.where(on, sigma * score, 0.0)
+
+
+class NormDensity(Network):
+    """Eq. A.2: a MADE over the norms, conditioned on the mask, with a Gaussian mixture for each."""
+
+    columns: int
+    width: int = 100
+    gaussians: int = 20
+
+    @nn.compact
+    def __call__(self, norms: Array, cells: Cells) -> Array:
+        size = norms.shape[-1]
+        degrees = np.arange(self.width) % size  # A hidden unit of degree d reads the first d norms.
+        count = jnp.maximum(cells.present.sum(), 1)
+        mask = cells.present @ nn.Embed(self.columns, 16)(cells.columns) / jnp.sqrt(count)
+        context = jnp.concatenate([mask, jnp.stack([jnp.log(count) - 2, 2 / count])])
+        hidden = self._masked("first", norms, np.arange(size)[:, None] < degrees)
+        hidden = nn.silu(hidden + nn.Dense(self.width)(context))
+        hidden += nn.silu(self._masked("second", hidden, degrees[:, None] <= degrees) + nn.Dense(self.width)(context))
+        owner = np.repeat(np.arange(size), 3 * self.gaussians)
+        outputs = 0.3 * self._masked("output", hidden, degrees[:, None] <= owner)
+        logits, means, log_scales = outputs.reshape(size, 3, self.gaussians).swapaxes(0, 1)
+        # The floor keeps the spikes of all-black observations from dominating the density and the reward.
+        parts = distrax.Normal(means + jnp.linspace(-2, 2, self.gaussians), 0.03 + nn.softplus(log_scales - 1))
+        return distrax.MixtureSameFamily(distrax.Categorical(logits), parts).log_prob(norms).sum()
+
+    def _masked(self, name: str, inputs: Array, mask: np.ndarray) -> Array:
+        kernel = self.param(name, nn.initializers.lecun_normal(), mask.shape)
+        return inputs @ (kernel * mask) + self.param(f"{name}_bias", nn.initializers.zeros, mask.shape[1:])

@@ -1,0 +1,142 @@
+"""The learned policy, with the group-then-feature head of eq. 6."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from rafa_jax._src.masks import MASKED, entropy, mask_logits, prefix_sums
+from rafa_jax._src.networks.encoder import initial_params
+from rafa_jax._src.networks.heads import SetNetwork
+from rafa_jax._src.policies.base import Policy, View
+from rafa_jax._src.policies.distributions import Grouped
+from rafa_jax._src.types import Array, Cells, Layout, Tree, static
+
+
+@dataclasses.dataclass(frozen=True)
+class Senses:
+    """What the actor reads besides the values bought.
+
+    Attributes:
+      posterior: The surrogate's class probabilities.
+      imputations: The mean and spread of every unseen column.
+      gains: Eq. 4 for every feature, the expensive part.
+      account: The budget left, what is legal, and each current price.
+    """
+
+    posterior: bool = False
+    imputations: bool = False
+    gains: bool = False
+    account: bool = False
+
+    def size(self, classes: int, columns: int, features: int) -> int:
+        widths = (classes + 2, 2 * columns, features, 2 * features + 2)
+        return 1 + sum(width for width, on in zip(widths, dataclasses.astuple(self), strict=True) if on)
+
+
+class Actor(Policy):
+    """An MLP whose first layer is its memory. Its outputs are the slots', groups', stop and class logits.
+
+    Attributes:
+      members: `(groups, slots)` feature indices, ascending within a group and padded with -1.
+      pooled: Whether a group's logit adds that of its best legal feature, which lets groups be ranked as their
+        features are. Without it the two heads are independent, as in the paper.
+      stops: Whether it has the stop action.
+    """
+
+    params: Tree
+    members: Array
+    network: SetNetwork = static()
+    senses: Senses = static()
+    pooled: bool = static(True)
+    stops: bool = static(False)
+
+    @classmethod
+    def init(
+        cls,
+        key: Array,
+        layout: Layout,
+        members: np.ndarray,
+        classes: int,
+        *,
+        widths: tuple[int, ...],
+        senses: Senses,
+        pooled: bool = True,
+        stops: bool = False,
+        dtype: str = "float32",
+    ) -> "Actor":
+        network = SetNetwork(layout, widths, members.size + len(members) + 1 + classes, dtype)
+        context = jnp.zeros(senses.size(classes, layout.columns, int((members >= 0).sum())))
+        return cls(initial_params(network, key, Cells.empty(1), context), jnp.asarray(members), network, senses, pooled, stops)
+
+    def with_senses(self, senses: Senses) -> "Actor":
+        """The same policy with new inputs at zero weight. It must have had none before."""
+        if senses == self.senses:
+            return self
+        assert self.senses == Senses()
+        classes = self.network.outputs - self.members.size - len(self.members) - 1
+        size = senses.size(classes, self.network.layout.columns, int((self.members >= 0).sum()))
+        params = jax.tree.map(lambda leaf: leaf, self.params)
+        trunk = params["params"]["trunk"]
+        trunk["context"] = jnp.pad(trunk["context"], ((0, size - 1), (0, 0)))
+        return self.replace(params=params, senses=senses)
+
+    @property
+    def anytime(self) -> bool:
+        return not self.senses.account
+
+    def start(self) -> Array:
+        return jnp.zeros(self.network.widths[0])
+
+    def update(self, memory: Array, cells: Cells) -> Array:
+        return memory + self._encode(cells).sum(0)
+
+    def notes(self, view: View) -> tuple[Array, Array]:
+        """The network's context, and which slots are legal."""
+        legal = view.observation.legal
+        slots = legal[None] if len(self.members) == 1 else legal[self.members] & (self.members >= 0)
+        return jnp.concatenate([jnp.ravel(part) for part in self._context(view)]), slots
+
+    def choose(self, memory: Array, view: View) -> Grouped:
+        context, legal = self.notes(view)
+        outputs, _ = self.network.apply(self.params, memory, context, method="decode")
+        return self._head(outputs, legal, self.stops and view.error_cost is not None)
+
+    def replay(self, trail: Cells, counts: Array, notes: Tree) -> tuple[Grouped, Array, Array]:
+        """For many states of one episode at once: the distributions, class logits and last hidden layers."""
+        context, legal = notes
+        totals = prefix_sums(self._encode(trail), counts)
+        outputs, hidden = self.network.apply(self.params, totals, context, method="decode")
+        heads = jax.vmap(lambda row, slots: self._head(row, slots, self.stops))(outputs, legal)
+        return heads, outputs[:, self.members.size + len(self.members) + 1 :], hidden  # type: ignore[return-value]
+
+    def _encode(self, cells: Cells) -> Tree:
+        return self.network.apply(self.params, cells, method="encode")
+
+    def _head(self, outputs: Array, legal: Array, may_stop: bool) -> Grouped:
+        slots, groups = self.members.size, len(self.members)
+        feature_logits, group_logits = outputs[:slots].reshape(self.members.shape), outputs[slots : slots + groups]
+        if self.pooled and groups > 1:
+            group_logits += mask_logits(feature_logits, legal).max(-1)
+        stop_logit = outputs[slots + groups] if may_stop else jnp.float32(MASKED)
+        return Grouped(group_logits, feature_logits, stop_logit, self.members, legal)
+
+    def _context(self, view: View) -> list[Array]:
+        observation = view.observation
+        parts = [jnp.log1p(observation.count)]
+        scale = jnp.maximum(view.prices.cost.mean(), 1.0)
+        if self.senses.posterior:
+            stake = jnp.zeros(()) if view.error_cost is None else jnp.log(view.risk() / scale + 0.01) / 2
+            parts += [jnp.exp(view.log_probs), entropy(view.log_probs), stake]
+        if self.senses.imputations:
+            parts += [0.3 * part for part in view.surrogate.impute(view.belief, observation)]
+        if self.senses.gains:
+            gains = view.gains()
+            parts.append(gains / (gains.max() + 1e-6))
+        if self.senses.account:
+            # Money beyond the price of everything changes nothing, so the actor does not see it.
+            left = jnp.minimum(observation.budget, view.prices.cost.sum() + view.prices.fee.sum()) - observation.spent
+            left_now = [jnp.log1p(left / scale), jnp.exp(-left / scale)]
+            parts += [*left_now, 0.3 * observation.legal, 0.3 * jnp.log1p(observation.price / scale)]
+        return parts

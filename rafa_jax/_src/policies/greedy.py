@@ -1,0 +1,52 @@
+"""The greedy policy: the most information for the money."""
+
+import jax.numpy as jnp
+
+from rafa_jax._src import costs
+from rafa_jax._src.masks import first_max
+from rafa_jax._src.policies.base import Policy, View
+from rafa_jax._src.policies.distributions import Ranked
+from rafa_jax._src.types import Array, Tree
+
+_SHARPNESS = 8.0
+
+
+def offers(view: View) -> tuple[Array, Array]:
+    """For each feature, the gain and the price of the best plan that starts with it.
+
+    A plan is a feature with its missing prerequisites, so a dull test gets credit for what it unlocks.
+    """
+    observation, prices, gains = view.observation, view.prices, view.gains()
+    if not prices.requires.size:
+        return gains, observation.price
+    plans = costs.bundles(prices, observation.known)
+    price = costs.bundle_prices(prices, plans, observation.price)
+    gain = view.pooled(gains, plans)
+    blocked = observation.known | (plans & observation.unavailable).any(-1)
+    possible = ~blocked & (price <= observation.budget - observation.spent)
+    best = first_max(jnp.where(plans.T & possible, _rate(gain, price), -1.0))
+    return gain[best], price[best]
+
+
+def _rate(gain: Array, price: Array) -> Array:
+    return (gain + 1e-9) / jnp.maximum(price, 1e-6)
+
+
+class Greedy(Policy):
+    """Buys the highest expected gain (eq. 4) per unit of price.
+
+    With an error cost, a purchase is taken to remove the same share of the risk as of the entropy, and only those
+    that save more than they cost are considered.
+    """
+
+    @property
+    def anytime(self) -> bool:
+        return True
+
+    def choose(self, memory: Tree, view: View) -> Ranked:
+        gain, price = offers(view)
+        legal, scores = view.observation.legal, _SHARPNESS * jnp.log(_rate(gain, price))
+        if view.error_cost is None:
+            return Ranked(scores, legal)
+        worth = legal & (view.risk() * gain / view.doubt() >= price)
+        return Ranked(scores, worth, ~worth.any())

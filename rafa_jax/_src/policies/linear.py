@@ -1,0 +1,36 @@
+"""The budget paper's policy: the legal action with the highest linear Q value."""
+
+import jax.numpy as jnp
+
+from rafa_jax._src.policies.base import Policy, View
+from rafa_jax._src.policies.distributions import Ranked
+from rafa_jax._src.types import Array, Tree, static
+
+
+class LinearPolicy(Policy):
+    """`weights` is `(features, state features)`. A `dynamic` one reads `[mask, values, C / B, 1]`, a static `[mask, 1]`.
+
+    Attributes:
+      budget: The `B` that it was trained for, in price units. At a lower one it is an anytime policy, cut short.
+    """
+
+    weights: Array
+    budget: Array
+    dynamic: bool = static()
+
+    @classmethod
+    def zeros(cls, features: int, columns: int, budget: int, dynamic: bool) -> "LinearPolicy":
+        return cls(jnp.zeros((features, features + 1 + dynamic * (columns + 1))), jnp.asarray(budget), dynamic)
+
+    @property
+    def anytime(self) -> bool:
+        return True
+
+    def notes(self, view: View) -> Array:
+        """The state features."""
+        seen = view.observation
+        dynamic = [seen.values, (seen.spent / jnp.maximum(self.budget, 1))[None]] if self.dynamic else []
+        return jnp.concatenate([seen.known, *dynamic, jnp.ones(1)])
+
+    def choose(self, memory: Tree, view: View) -> Ranked:
+        return Ranked(self.weights @ self.notes(view), view.observation.legal)

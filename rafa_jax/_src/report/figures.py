@@ -1,0 +1,64 @@
+"""Figures that several reports share."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#7f7f7f", "#e69f00", "#56b4e9", "#000000")
+_MARKERS = "osD^vP*X"
+
+
+def literal(text: object) -> str:
+    """A user's text, safe from Matplotlib's reading of dollar signs as mathematics."""
+    return str(text).replace("$", r"\$")
+
+
+def panels(columns: int, rows: int = 1, size: tuple[float, float] = (4.4, 3.5)) -> tuple[Figure, list[Axes]]:
+    drawing = Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
+    axes = list(drawing.subplots(rows, columns, squeeze=False).ravel())
+    for axis in axes:
+        axis.spines[["top", "right"]].set_visible(False)
+    return drawing, axes
+
+
+def draw_curves(axis: Axes, curves: Mapping[str, Mapping[str, Any]], key: str, x: str = "budget") -> None:
+    """One line for each policy that has `key`, with error bars where it has the interval too."""
+    measure, _, subset = key.partition("/")
+    for i, (name, curve) in enumerate(curves.items()):
+        if key in curve:
+            interval = curve.get(f"{measure}_interval" + (f"/{subset}" if subset else ""))
+            bars = None if interval is None else np.abs(np.transpose(interval) - curve[key])
+            style = {"color": COLOURS[i % len(COLOURS)], "marker": _MARKERS[i % len(_MARKERS)], "markersize": 4}
+            axis.errorbar(curve[x], curve[key], bars, label=literal(name), capsize=2, linewidth=1.4, **style)
+    axis.grid(alpha=0.25)
+
+
+def curve_figure(curves: Mapping[str, Mapping[str, Any]], measures: Mapping[str, str], x_label: str, x: str = "budget") -> Figure:
+    """One panel for each of `measures`, which maps a curve's key to its label."""
+    drawing, axes = panels(len(measures))
+    for axis, (key, label) in zip(axes, measures.items(), strict=True):
+        draw_curves(axis, curves, key, x)
+        axis.set(xlabel=x_label, ylabel=label)
+    axes[0].legend(frameon=False)
+    return drawing
+
+
+def episode_figure(images: np.ndarray, orders: np.ndarray, probs: np.ndarray, steps: Sequence[int], labels: Sequence[Any]) -> Figure:
+    """For each image `(height, width, channels)`: the pixels bought by each of `steps`, over the class probabilities."""
+    drawing, axes = panels(len(steps), 2 * len(images), size=(1.5, 1.15))
+    for row, (image, order, label) in enumerate(zip(images, orders, labels, strict=True)):
+        for column, step in enumerate(steps):
+            top, bottom = (axes[(2 * row + i) * len(steps) + column] for i in range(2))
+            top.imshow(image.squeeze(), cmap="gray", vmin=0, vmax=1)
+            down, across = np.divmod(order[:step][order[:step] >= 0], image.shape[1])
+            top.scatter(across, down, s=9, marker="s", facecolors="none", edgecolors="#ff4d4d", linewidths=0.9)
+            top.set_axis_off()
+            top.set_title(f"{step} pixels" if row == 0 else "", fontsize=9)
+            classes = np.arange(probs.shape[-1])
+            bottom.bar(classes, probs[row, step], color=[COLOURS[2] if k == label else COLOURS[4] for k in classes])
+            bottom.set(ylim=(0, 1), xticks=classes[:20], yticks=[0, 1] if column == 0 else [])
+            bottom.tick_params(labelsize=7)
+    return drawing

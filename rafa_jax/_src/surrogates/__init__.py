@@ -1,0 +1,1 @@
+"""Models that turn evidence into a belief about the class."""

@@ -1,0 +1,80 @@
+"""The budget paper's classifiers."""
+
+import jax
+import jax.numpy as jnp
+
+from rafa_jax._src.masks import first_max
+from rafa_jax._src.surrogates.base import Surrogate
+from rafa_jax._src.types import Array, Cells, Component, Evidence, Tree
+
+
+class NaiveBayes(Surrogate):
+    """Independent Gaussians; `mean` and `variance` are `(columns, classes)`. The belief is `log p(y, x_o)`."""
+
+    log_prior: Array
+    mean: Array
+    variance: Array
+
+    def start(self) -> Array:
+        return self.log_prior
+
+    def update(self, belief: Array, cells: Cells) -> Array:
+        terms = jax.scipy.stats.norm.logpdf(cells.values[:, None], self.mean[cells.columns], jnp.sqrt(self.variance[cells.columns]))
+        return belief + jnp.where(cells.present[:, None], terms, 0.0).sum(0)
+
+    def log_probs(self, belief: Array, evidence: Evidence) -> Array:
+        return jax.nn.log_softmax(belief)
+
+    def log_likelihood(self, belief: Array, evidence: Evidence) -> Array:
+        return jax.nn.logsumexp(belief)
+
+
+class Imputer(Component):
+    """Fills unseen columns with their mean or, given a `covariance`, with their Gaussian conditional mean."""
+
+    mean: Array
+    covariance: Array | None = None
+
+    def __call__(self, evidence: Evidence) -> Array:
+        if self.covariance is None:
+            return jnp.where(evidence.seen, evidence.values, self.mean)
+        # μ_u + Σ_uo Σ_oo⁻¹ (x_o - μ_o) on the short list of seen cells; an empty slot is an identity row.
+        trail = evidence.trail
+        rows = self.covariance[trail.columns]
+        block = jnp.where(trail.present[:, None] & trail.present, rows[:, trail.columns], jnp.eye(len(rows)))
+        residual = jnp.where(trail.present, trail.values - self.mean[trail.columns], 0.0)
+        pull = jax.scipy.linalg.cho_solve((jnp.linalg.cholesky(block), True), residual)
+        return jnp.where(evidence.seen, evidence.values, self.mean + pull @ rows)
+
+
+class Logistic(Surrogate):
+    """Logistic regressions on imputed rows. A mask takes the one whose subset is nearest by Hamming distance.
+
+    Attributes:
+      subsets: `(classifiers, columns)` bool. With one classifier it is not read.
+      column_weights: `(columns,)`, one over the width of a column's feature, so that distances count features.
+      weights: `(classifiers, columns + 1, classes)`, the bias last.
+    """
+
+    imputer: Imputer
+    subsets: Array
+    column_weights: Array
+    weights: Array
+
+    def nearest(self, seen: Array) -> Array:
+        return first_max(-jnp.round((self.subsets != seen) @ self.column_weights))
+
+    def inputs(self, evidence: Evidence) -> Array:
+        return jnp.append(self.imputer(evidence) - self.imputer.mean, 1.0)
+
+    def log_probs(self, belief: Tree, evidence: Evidence) -> Array:
+        return jax.nn.log_softmax((self.inputs(evidence) @ self.weights)[self.nearest(evidence.seen)])
+
+
+class ImputedProbabilities(Surrogate):
+    """For rows that are themselves class probabilities: the mean-imputed row, renormalised."""
+
+    imputer: Imputer
+
+    def log_probs(self, belief: Tree, evidence: Evidence) -> Array:
+        return jax.nn.log_softmax(jnp.log(jnp.maximum(self.imputer(evidence), 1e-12)))

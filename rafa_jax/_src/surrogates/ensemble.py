@@ -1,0 +1,25 @@
+"""A calibrated average of surrogates."""
+
+import jax
+import jax.numpy as jnp
+
+from rafa_jax._src.surrogates.base import Surrogate
+from rafa_jax._src.types import Array, Cells, Evidence, Tree
+
+
+class Ensemble(Surrogate):
+    """Averages its members' probabilities by `weights`, then raises them to the power `sharpness`."""
+
+    members: tuple[Surrogate, ...]
+    weights: Array
+    sharpness: Array
+
+    def start(self) -> Tree:
+        return tuple(member.start() for member in self.members)
+
+    def update(self, belief: Tree, cells: Cells) -> Tree:
+        return tuple(member.update(own, cells) for member, own in zip(self.members, belief, strict=True))
+
+    def log_probs(self, belief: Tree, evidence: Evidence) -> Array:
+        each = [member.log_probs(own, evidence) for member, own in zip(self.members, belief, strict=True)]
+        return jax.nn.log_softmax(self.sharpness * jnp.log(self.weights @ jnp.exp(jnp.stack(each)) + 1e-9))

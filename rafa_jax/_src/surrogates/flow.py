@@ -1,0 +1,87 @@
+"""The flow surrogate: conditional densities, samples, the Bayes posterior and side information."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from rafa_jax._src.networks.encoder import initial_params
+from rafa_jax._src.networks.flow import FlowNetwork
+from rafa_jax._src.surrogates.base import Surrogate
+from rafa_jax._src.types import Array, Cells, Evidence, Tree, static
+
+_MARGIN = 0.05
+_LOGIT_SCALE = 3.0  # Brings the logits of black and white to about -1 and 1.
+
+
+class Flow(Surrogate):
+    """Densities are those of `to_latent(values)`: dequantised logits for pixels, the values themselves otherwise."""
+
+    params: Tree
+    log_prior: Array
+    network: FlowNetwork = static()
+    pixels: bool = static(False)
+
+    @classmethod
+    def init(cls, key: Array, network: FlowNetwork, log_prior: Array, pixels: bool = False) -> "Flow":
+        return cls(initial_params(network, key, Cells.empty(1), Cells.empty(1), 0), log_prior, network, pixels)
+
+    def to_latent(self, cells: Cells, dither: Array | float = 0.5) -> Cells:
+        if not self.pixels:
+            return cells
+        squeezed = _MARGIN + (1 - 2 * _MARGIN) * (255 * jnp.clip(cells.values, 0, 1) + dither) / 256
+        latent = jax.scipy.special.logit(squeezed) / _LOGIT_SCALE
+        return cells.replace(values=jnp.where(cells.present, latent, 0.0))
+
+    def from_latent(self, latent: Array) -> Array:
+        if not self.pixels:
+            return latent
+        return jnp.clip(((jax.nn.sigmoid(latent * _LOGIT_SCALE) - _MARGIN) / (1 - 2 * _MARGIN) * 256 - 0.5) / 255, 0, 1)
+
+    def log_density(self, targets: Cells, given: Cells, label: Array, dither: Array | float = 0.5) -> Tree:
+        """`log p(x_u | x_o, y)` for any two disjoint sets of cells."""
+        return self.network.apply(self.params, self.to_latent(targets, dither), self.to_latent(given), label)
+
+    def sample(self, key: Array, columns: Array, given: Cells, label: Array) -> Array:
+        """One joint draw of `columns` from `p(x_u | x_o, y)`."""
+        latent: Tree = self.network.apply(self.params, key, columns, self.to_latent(given), label, method="sample")
+        return self.from_latent(latent)
+
+    def log_joint(self, cells: Cells) -> Array:
+        """`log p(x_o | y) + log p(y)` for every class."""
+        labels = jnp.arange(self.network.classes)
+        return jax.vmap(lambda label: self.log_density(cells, Cells.empty(1), label))(labels) + self.log_prior
+
+    def log_probs(self, belief: Tree, evidence: Evidence) -> Array:
+        """Eq. A.1."""
+        return jax.nn.log_softmax(self.log_joint(evidence.trail))
+
+    def log_likelihood(self, belief: Tree, evidence: Evidence) -> Array:
+        return jax.nn.logsumexp(self.log_joint(evidence.trail))
+
+    def gains(self, belief: Tree, evidence: Evidence) -> Array:
+        """Eq. 4 as `Σ_y p(y) E[log p(x_j | y) - log p(x_j)]`, by Gauss-Hermite quadrature."""
+        log_probs = self.log_probs(belief, evidence)
+        mean, log_std = self._marginals(evidence)
+        points, weights = self._quadrature(mean, log_std)
+        standard = (points[:, :, None] - mean) * jnp.exp(-log_std)
+        log_density = -0.5 * standard**2 - log_std
+        marginal = jax.nn.logsumexp(log_density + log_probs[:, None], axis=2)
+        gain = jnp.exp(log_probs) @ (-0.5 - log_std - jnp.tensordot(weights, marginal, 1))
+        return jnp.where(evidence.seen, 0.0, jnp.maximum(gain, 0.0))
+
+    def impute(self, belief: Tree, evidence: Evidence) -> tuple[Array, Array]:
+        points, weights = self._quadrature(*self._marginals(evidence))
+        values, weights = self.from_latent(points), weights[:, None] * jnp.exp(self.log_probs(belief, evidence))
+        mean = jnp.tensordot(weights, values, 2)
+        spread = jnp.sqrt(jnp.tensordot(weights, (values - mean) ** 2, 2))
+        return jnp.where(evidence.seen, evidence.values, mean), jnp.where(evidence.seen, 0.0, spread)
+
+    def _marginals(self, evidence: Evidence) -> Tree:
+        given = self.to_latent(evidence.trail)
+        labels = jnp.arange(self.network.classes)
+        return jax.vmap(lambda label: self.network.apply(self.params, given, label, method="marginals"))(labels)
+
+    @staticmethod
+    def _quadrature(mean: Array, log_std: Array) -> tuple[Array, Array]:
+        nodes, weights = np.polynomial.hermite_e.hermegauss(7)
+        return mean + jnp.asarray(nodes)[:, None, None] * jnp.exp(log_std), jnp.asarray(weights / weights.sum())

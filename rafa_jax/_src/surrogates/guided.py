@@ -1,0 +1,41 @@
+"""A predictor joined to a mixture that supplies what it lacks."""
+
+from rafa_jax._src.surrogates.base import Surrogate
+from rafa_jax._src.surrogates.mixture import Mixture
+from rafa_jax._src.types import Array, Cells, Evidence, Tree, static
+
+
+class Guided(Surrogate):
+    """Predicts with `predictor`; takes likelihoods, gains and imputations from `guide`.
+
+    With `likelihood_only`, gains and imputations are the predictor's own.
+    """
+
+    predictor: Surrogate
+    guide: Mixture
+    likelihood_only: bool = static(False)
+
+    def start(self) -> Tree:
+        return self.predictor.start(), self.guide.start()
+
+    def update(self, belief: Tree, cells: Cells) -> Tree:
+        return self.predictor.update(belief[0], cells), self.guide.update(belief[1], cells)
+
+    def log_probs(self, belief: Tree, evidence: Evidence) -> Array:
+        return self.predictor.log_probs(belief[0], evidence)
+
+    def log_likelihood(self, belief: Tree, evidence: Evidence) -> Array:
+        return self.guide.log_likelihood(belief[1], evidence)
+
+    def gains(self, belief: Tree, evidence: Evidence) -> Array:
+        if self.likelihood_only:
+            return self.predictor.gains(belief[0], evidence)
+        return self.guide.gains(belief[1], evidence)
+
+    def doubt(self, belief: Tree, evidence: Evidence) -> Array:
+        return self.predictor.doubt(belief[0], evidence) if self.likelihood_only else self.guide.doubt(belief[1], evidence)
+
+    def impute(self, belief: Tree, evidence: Evidence) -> tuple[Array, Array]:
+        if self.likelihood_only:
+            return self.predictor.impute(belief[0], evidence)
+        return self.guide.impute(belief[1], evidence)

@@ -1,0 +1,79 @@
+"""A mixture of independent categoricals for each class, in which every conditional is exact."""
+
+import jax
+import jax.numpy as jnp
+
+from rafa_jax._src.surrogates.base import Surrogate
+from rafa_jax._src.types import Array, Cells, Evidence
+
+_TINY = 1e-12
+
+
+def levels_of(cuts: Array, values: Array) -> Array:
+    """The level of each value: how many of its `cuts` lie below it."""
+    return (values[..., None] > cuts).sum(-1)
+
+
+class Mixture(Surrogate):
+    """The belief is `log p(y, component, x_o)`, `(classes, components)`.
+
+    Attributes:
+      cuts: `(columns, levels - 1)`, the bounds between levels, padded with infinity.
+      centres: `(columns, levels)`, a typical value of each level.
+      log_weights: `(classes, components)`, `log p(y, component)`.
+      log_emissions: `(columns, levels, classes, components)`.
+      coarse: `(classes, components, coarse levels - 1, columns)`, the emissions with neighbouring levels merged,
+        less the last. Gains are exact for these levels.
+    """
+
+    cuts: Array
+    centres: Array
+    log_weights: Array
+    log_emissions: Array
+    coarse: Array
+
+    @classmethod
+    def of(cls, cuts: Array, centres: Array, weights: Array, emissions: Array, merge: Array) -> "Mixture":
+        """From probabilities `emissions` `(classes, components, columns, levels)`, and the one-hot map `merge`
+        `(columns, levels, coarse levels)`."""
+        coarse = jnp.einsum("kmdl,dlc->kmcd", emissions, merge[..., :-1])
+        return cls(cuts, centres, jnp.log(weights + _TINY), jnp.log(emissions + _TINY).transpose(2, 3, 0, 1), coarse)
+
+    def start(self) -> Array:
+        return self.log_weights
+
+    def update(self, belief: Array, cells: Cells) -> Array:
+        rows = self.log_emissions[cells.columns, levels_of(self.cuts[cells.columns], cells.values)]
+        return belief + jnp.tensordot(cells.present.astype(rows.dtype), rows, 1, precision="highest")
+
+    def log_probs(self, belief: Array, evidence: Evidence | None = None) -> Array:
+        return jax.nn.log_softmax(jax.nn.logsumexp(belief, -1))
+
+    def log_likelihood(self, belief: Array, evidence: Evidence | None = None) -> Array:
+        return jax.nn.logsumexp(belief)
+
+    def gains(self, belief: Array, evidence: Evidence) -> Array:
+        """`H(x_j | x_o) - Σ_y p(y | x_o) H(x_j | y, x_o)` for every column."""
+
+        def add_class(totals: tuple[Array, Array], of_class: tuple[Array, Array, Array]) -> tuple[tuple[Array, Array], None]:
+            weight, responsibility, emissions = of_class
+            probs = jnp.tensordot(responsibility, emissions, 1, precision="highest")
+            return (totals[0] + weight * probs, totals[1] + weight * _entropy(probs)), None
+
+        # One class at a time stays in the cache; all at once is bound by memory.
+        zeros = jnp.zeros(self.coarse.shape[2:]), jnp.zeros(self.coarse.shape[3])
+        (marginal, within), _ = jax.lax.scan(add_class, zeros, (jnp.exp(self.log_probs(belief)), jax.nn.softmax(belief), self.coarse))
+        return jnp.where(evidence.seen, 0.0, jnp.maximum(_entropy(marginal) - within, 0.0))
+
+    def impute(self, belief: Array, evidence: Evidence) -> tuple[Array, Array]:
+        responsibility = jax.nn.softmax(belief, axis=(0, 1))
+        probs = jnp.einsum("km,dlkm->dl", responsibility, jnp.exp(self.log_emissions))
+        mean = (probs * self.centres).sum(-1)
+        spread = jnp.sqrt((probs * (self.centres - mean[:, None]) ** 2).sum(-1))
+        return jnp.where(evidence.seen, evidence.values, mean), jnp.where(evidence.seen, 0.0, spread)
+
+
+def _entropy(probs: Array) -> Array:
+    """For each column, from the probabilities of all its levels but the last."""
+    levels = [*probs, 1 - sum(probs)]
+    return -sum((p * jnp.log(jnp.maximum(p, _TINY)) for p in levels), jnp.zeros(()))

@@ -1,0 +1,1 @@
+"""From a table and a price list to a model, and its evaluation."""

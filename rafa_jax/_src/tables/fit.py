@@ -1,0 +1,171 @@
+"""`rafa.fit`: checks a table and its price list, then trains a model."""
+
+import numbers
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+
+from rafa_jax._src import money
+from rafa_jax._src.batch import run_episodes
+from rafa_jax._src.detector.combined import Bounds, Detector
+from rafa_jax._src.episode import Agent
+from rafa_jax._src.errors import InputError, notice
+from rafa_jax._src.model import Model
+from rafa_jax._src.policies.actor import Actor
+from rafa_jax._src.policies.greedy import Greedy
+from rafa_jax._src.rules import Rules
+from rafa_jax._src.schema import Label
+from rafa_jax._src.sharding import Devices
+from rafa_jax._src.tables import labels
+from rafa_jax._src.tables.columns import NumberColumn
+from rafa_jax._src.tables.predictors import Predictors
+from rafa_jax._src.tables.schema import TableSchema, as_table, find_column, fit_schema
+from rafa_jax._src.tables.selection import POLICIES, SURROGATES, Rows, Selection
+from rafa_jax._src.training import detector as detection
+from rafa_jax._src.training.driver import Driver
+from rafa_jax._src.types import Cells
+
+LEAST_ROWS = 20
+_MOST_TRAINING_ROWS = 100_000
+_MOST_TRAINING_CELLS = 20_000_000
+_MOST_CALIBRATION_ROWS = 2000
+
+
+def fit(
+    data: Any,
+    target: Any,
+    *,
+    costs: Any = None,
+    budget: float | None = None,
+    error_cost: Any = None,
+    confidence: float | None = None,
+    seed: int = 0,
+    policy: str = "auto",
+    surrogate: str = "auto",
+    validation: Any = None,
+    false_alarm_rate: float = 0.05,
+    progress: bool = False,
+) -> Model:
+    """Trains a model that buys one feature at a time.
+
+    Args:
+      data: A DataFrame, an array, or a CSV, xlsx or Parquet file.
+      target: The name of the label's column, or the labels themselves.
+      costs: A price list (a file or a DataFrame), a mapping from column to price, or one price for each column.
+        By default every column costs 1.
+      budget: A hard cap on each case's bill; by default the price of everything.
+      error_cost: What a wrong answer costs: one number, or a table of true class by predicted class.
+      confidence: Stop once a class is this likely.
+      seed: The same seed, versions and devices give the same model.
+      policy: `greedy`, `static`, `tree` or `ppo`; `auto` picks on the validation rows.
+      surrogate: `mixture`, `mlp`, `boosting` or `tree`; `auto` weighs them on the validation rows.
+      validation: Rows like `data`, or `(x, y)`; by default a fifth of `data` is held out.
+      false_alarm_rate: How often `is_ood` may be true for ordinary rows.
+      progress: Whether to show progress bars on stderr.
+
+    Raises:
+      InputError: Before any training, if the input cannot be used.
+    """
+    _check_options(seed, policy, surrogate, false_alarm_rate)
+    table, column, name = split_target(data, target)
+    what = f"{table.attrs.get('source', 'The table')}: the target" + ("" if name is None else f" {name!r}")
+    classes = labels.find_classes(column, what)
+    table, y = labelled(table, labels.encode_labels(column, classes, what))
+    if len(y) < LEAST_ROWS:
+        raise InputError(f"{what} has only {len(y)} labelled rows; at least {LEAST_ROWS} are needed.")
+    schema, prices = fit_schema(table, costs, name)
+    budget = money.one_in_currency(prices.total, prices.unit) if budget is None else budget
+    rules, driver = Rules.of(classes, budget, error_cost, confidence), Driver(seed, devices=Devices.local(), progress=progress)
+    train, held_out = _split(driver, schema, classes, table, y, validation)
+    if len(held_out[1]) + 1 < 1 / false_alarm_rate:
+        notice(f"{len(held_out[1])} validation rows are too few for a false alarm rate of {false_alarm_rate:g}, so is_ood is never true.")
+
+    predictors, units = Predictors(driver, schema.layout, len(classes)), prices.units(rules.budget)
+    mixture, log_prior = predictors.mixture(*train), jnp.log(jnp.asarray(np.bincount(y) / len(y), jnp.float32))
+    # Finding a blank takes a step of `rollout`'s scan, so the horizon leaves room for many.
+    horizon = min(prices.features, 4 * prices.most_purchases(units) + 32)
+    base = rules.applied_to(Agent(prices, mixture, Greedy(), log_prior, horizon))
+    selection = Selection(predictors, base, units, train, held_out, surrogate)
+    agent, info = selection.choose(policy)
+    agent = agent.replace(detector=_detector(driver, base.replace(policy=agent.policy), schema, units, train[0]))
+    weights = ", ".join(f"{member} {weight:.2f}" for member, weight in info["surrogate"].items())
+    notice(f"Using the {info['policy']} policy, predicting with {weights}; checked on {len(held_out[1]):,} validation rows.")
+    calibration = held_out[0][:_MOST_CALIBRATION_ROWS]
+    return Model(
+        agent, schema, classes, rules, calibration=calibration, false_alarm_rate=false_alarm_rate, info=info, baselines=selection.baselines(agent)
+    )
+
+
+def _check_options(seed: Any, policy: Any, surrogate: Any, false_alarm_rate: Any) -> None:
+    if not isinstance(seed, numbers.Integral) or seed < 0:
+        raise InputError(f"seed is {seed!r}; give a whole number of 0 or more.")
+    for option, value, known in (("policy", policy, POLICIES), ("surrogate", surrogate, SURROGATES)):
+        if value not in ("auto", *known):
+            raise InputError(f"There is no {option} {value!r}; choose from auto, {', '.join(known)}.")
+    if not 0 < money.checked_amount(false_alarm_rate, "false_alarm_rate") < 1:
+        raise InputError(f"false_alarm_rate is {false_alarm_rate}; give a share between 0 and 1.")
+
+
+def split_target(data: Any, target: Any, names: Any = None) -> tuple[pd.DataFrame, pd.Series, Label | None]:
+    """The feature columns, the labels, and the name of the labels' column if they came from one."""
+    table = as_table(data, names)
+    if np.ndim(target) == 0:
+        name = find_column(table, target, "target column")
+        return table.drop(columns=[name]), table[name], name
+    values = np.asarray(target)
+    if values.shape not in ((len(table),), (len(table), 1)):
+        raise InputError(f"There are {len(table)} rows but labels of shape {values.shape}; give one label for each row.")
+    column = target if isinstance(target, pd.Series) else pd.Series(values.ravel()).infer_objects()
+    if isinstance(column.name, str) and column.name in table and table[column.name].equals(column):
+        return table.drop(columns=[column.name]), column, column.name
+    return table, column, column.name if isinstance(column.name, str) and column.name not in table else None
+
+
+def labelled(table: pd.DataFrame, y: np.ndarray) -> tuple[pd.DataFrame, np.ndarray]:
+    if (y >= 0).all():
+        return table, y
+    notice(f"Left out {int((y < 0).sum()):,} rows whose target is blank.")
+    return table[y >= 0], y[y >= 0]
+
+
+def _split(driver: Driver, schema: TableSchema, classes: list[Label], table: pd.DataFrame, y: np.ndarray, validation: Any) -> tuple[Rows, Rows]:
+    rng = driver.rng("split")
+    if validation is None:
+        train, held = labels.hold_out(rng, y)
+        held_table, held_y = table.iloc[held], y[held]
+    else:
+        if not isinstance(validation, tuple) and schema.target is None:
+            raise InputError("With labels given apart from the data, give validation as a pair (x, y).")
+        rows, target = validation if isinstance(validation, tuple) else (validation, schema.target)
+        held_table, column, _ = split_target(rows, target, schema.inputs)
+        held_table, held_y = labelled(held_table, labels.encode_labels(column, classes, "The validation target"))
+        if not len(held_y):
+            raise InputError("validation has no labelled rows; give some, or leave it out.")
+        train, held = rng.permutation(len(y)), rng.permutation(len(held_y))[:_MOST_TRAINING_ROWS]
+        held_table, held_y = held_table.iloc[held], held_y[held]
+    most = int(np.clip(_MOST_TRAINING_CELLS // len(schema.columns), 5000, _MOST_TRAINING_ROWS))
+    if len(train) > most:
+        notice(f"Training on a random {most:,} of the {len(train):,} rows.")
+        # Each class keeps its first row, so that none vanishes from the sample.
+        train = train[np.union1d(np.arange(most), np.unique(y[train], return_index=True)[1])]
+    held_x = schema.encode(held_table)
+    if np.isinf(held_x).any():
+        raise InputError(schema.complaint(held_table, *np.argwhere(np.isinf(held_x))[0]))
+    return (schema.encode(table.iloc[train]), y[train]), (held_x, held_y)
+
+
+def _detector(driver: Driver, agent: Agent, schema: TableSchema, units: int, x: np.ndarray) -> Detector:
+    """The mixture's likelihood, plus a penalty for a number out of range or a new category."""
+    limits = [
+        (c.scores[0], c.scores[-1], 5.0) if isinstance(c, NumberColumn) else (0, len(c.categories) - 1, 0.0 if c.open_ended else 10.0)
+        for c in schema.columns
+    ]
+    detector = detection.unscaled_detector((0.0, 1.0, 0.0)).replace(bounds=Bounds(*jnp.asarray(limits, jnp.float32).T))
+    if isinstance(agent.policy, Actor):
+        agent = agent.replace(policy=Greedy())
+    (outcome,) = run_episodes(driver.devices, agent, x[:1024], [units], detect=False)
+    trails = jax.vmap(Cells.of)(x[:1024], agent.prices.columns_of(outcome.order))
+    return detection.scale_detector(driver.devices, agent, detector, jax.tree.map(np.asarray, trails))

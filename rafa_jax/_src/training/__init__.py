@@ -1,0 +1,1 @@
+"""Training stages, and the one driver that runs them."""

@@ -1,0 +1,77 @@
+"""Warm start: the actor learns a teacher's whole ranking, on the states that the actor itself reaches."""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from rafa_jax._src import episode
+from rafa_jax._src.episode import Agent, Trajectory
+from rafa_jax._src.masks import mask_logits, masked_mean
+from rafa_jax._src.policies.actor import Actor
+from rafa_jax._src.training.descent import Schedule, descend
+from rafa_jax._src.training.driver import Driver, Metrics, bound
+from rafa_jax._src.training.sources import Episodes
+from rafa_jax._src.types import Array, Tree
+
+
+@dataclasses.dataclass(frozen=True)
+class DistillationConfig:
+    """The warm start.
+
+    Attributes:
+      states: How many states of each episode the teacher labels.
+      sharpness: Multiplies the teacher's scores before the softmax.
+      label_weight: Of the actor's own class prediction, a side task that speeds up learning.
+    """
+
+    schedule: Schedule = Schedule(steps=3000, batch=64, learning_rate=3e-3)
+    states: int = 6
+    sharpness: float = 1.0
+    label_weight: float = 1.0
+
+
+def distillation_loss(
+    config: DistillationConfig, key: Array, actor: Actor, shared: tuple[Episodes, Agent], batch: Tree
+) -> tuple[Array, Metrics]:
+    """`shared` holds the student's episodes and the teacher, whose policy gives a `Ranked` distribution."""
+    (episodes, teacher), (play, pick) = shared, jax.random.split(key)
+    _, trajectories = episodes.replace(agent=episodes.agent.replace(policy=actor)).play(play, batch[0])
+
+    def advice(trajectory: Trajectory, index: Array) -> tuple[Array, Array]:
+        state = episode.revisit(teacher, trajectory, index)
+        ranked: Tree = teacher.policy.choose(state.memory, episode.look(teacher, state))
+        target = jax.nn.softmax(mask_logits(config.sharpness * ranked.scores, ranked.legal))
+        if len(actor.members) > 1:
+            target = jnp.where(actor.members >= 0, target[actor.members], 0.0).ravel()
+        return target, jnp.asarray(ranked.stop, jnp.float32)
+
+    def one(trajectory: Trajectory, draws: Array, label: Array) -> Tree:
+        steps = ((jnp.arange(config.states) + draws) / config.states * trajectory.valid.sum()).astype(jnp.int32)
+        steps = jnp.minimum(steps, len(trajectory.valid) - 1)
+        target, stop = jax.vmap(functools.partial(advice, trajectory))(steps)
+        notes = jax.tree.map(lambda leaf: leaf[steps], trajectory.notes)
+        heads, class_logits, _ = actor.replay(trajectory.observation.trail, trajectory.counts[steps], notes)
+        # One softmax over all slots: with pooled group logits, the two-stage mode is then the best slot overall.
+        logits = mask_logits(heads.feature_logits, heads.legal).reshape(len(steps), -1)
+        imitation = -(1 - stop) * jnp.where(target > 1e-12, target * jax.nn.log_softmax(logits), 0.0).sum(-1)
+        if actor.stops:
+            carry_on = jax.nn.logsumexp(mask_logits(heads.group_logits, heads.legal.any(-1)), -1)
+            imitation += optax.sigmoid_binary_cross_entropy(heads.stop_logit - carry_on, stop)
+        return imitation, -jax.nn.log_softmax(class_logits)[:, label], trajectory.valid[steps]
+
+    draws = jax.random.uniform(pick, (len(batch[1]), config.states))
+    imitation, labels, valid = jax.vmap(one)(trajectories, draws, batch[1])
+    imitation, labels = masked_mean(imitation, valid), masked_mean(labels, valid)
+    return imitation + config.label_weight * labels, {"imitation": imitation, "cross_entropy": labels}
+
+
+def distil(
+    driver: Driver, name: str, config: DistillationConfig, actor: Actor, episodes: Episodes, teacher: Agent, data: Tree
+) -> Actor:
+    assert actor.pooled, "Only a pooled head can follow a ranking of single features."
+    episodes = episodes.replace(agent=episodes.agent.replace(policy=None))
+    loss = bound(distillation_loss, config)
+    return descend(driver, name, config.schedule, loss, actor, (episodes, teacher), data)

@@ -1,0 +1,119 @@
+"""The budget paper's training: episodes, a refit of the classifier and a ridge solve, in one jitted update."""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from rafa_jax._src import episode
+from rafa_jax._src.episode import Agent, Trajectory
+from rafa_jax._src.masks import entropy
+from rafa_jax._src.policies.base import Policy, View
+from rafa_jax._src.policies.distributions import Ranked
+from rafa_jax._src.policies.linear import LinearPolicy
+from rafa_jax._src.rewards import area_rewards
+from rafa_jax._src.surrogates.base import Surrogate
+from rafa_jax._src.surrogates.classic import Logistic
+from rafa_jax._src.training.classic import refit_logistic
+from rafa_jax._src.training.driver import Driver, Metrics, Stage, bound
+from rafa_jax._src.training.ridge import NormalEquations, solve_ridge
+from rafa_jax._src.types import Array, Evidence, Tree
+
+
+@dataclasses.dataclass(frozen=True)
+class IterationConfig:
+    """Policy iteration.
+
+    Attributes:
+      final_epsilon: The share of episodes with a random start falls from 1 towards this, geometrically.
+      refit_steps: Of L-BFGS, in each refit of a logistic classifier. Any other surrogate stays as it is.
+      l2: Of that classifier.
+      alpha: Of the ridge.
+    """
+
+    iterations: int = 16
+    final_epsilon: float = 0.01
+    refit_steps: int = 20
+    l2: float = 1e-5
+    alpha: float = 1.0
+
+
+class _RandomAtFirst(Policy):
+    """Buys at random until `prefix` features are known, then follows `policy`."""
+
+    policy: LinearPolicy
+    prefix: Array
+    noise: Array
+
+    def notes(self, view: View) -> Array:
+        return self.policy.notes(view)
+
+    def choose(self, memory: Tree, view: View) -> Ranked:
+        ranked = self.policy.choose(memory, view)
+        return ranked.replace(scores=jnp.where(view.observation.known.sum() < self.prefix, self.noise, ranked.scores))
+
+
+def _explore(key: Array, agent: Agent, x: Array, epsilon: Array, random: Array) -> tuple[Trajectory, Array]:
+    """An episode, and the length of its random start, which is charged but gives no samples."""
+    policy, (gate, length, order) = agent.policy, jax.random.split(key, 3)
+    assert isinstance(policy, LinearPolicy)
+    noise = jax.random.uniform(order, (agent.prices.features,))
+    # The features that the random order pays for bound the start, which leaves the policy at least one choice.
+    feasible = (jnp.cumsum(agent.prices.cost[jnp.argsort(-noise)]) <= policy.budget).sum()
+    prefix = jax.random.randint(length, (), 0, jnp.maximum(feasible, 1) + 1) * (jax.random.uniform(gate) < epsilon)
+    agent = agent.replace(policy=_RandomAtFirst(policy, jnp.where(random, agent.prices.features, prefix), noise))
+    trajectory = episode.play(key, agent, episode.start(agent, policy.budget, agent.horizon), x, agent.horizon)
+    return trajectory, jnp.where(random, 0, prefix)
+
+
+def _beliefs(agent: Agent, surrogate: Surrogate, trajectories: Trajectory) -> Array:
+    """The refitted classifier's log probabilities along each trajectory."""
+
+    def one(trajectory: Trajectory, count: Array) -> Array:
+        seen = surrogate.absorb(trajectory.observation.trail.first(count), agent.prices.column_count)
+        return jnp.where(count > 0, surrogate.log_probs(*seen), agent.log_prior)
+
+    return jax.lax.map(lambda counts: jax.vmap(one)(trajectories, counts), trajectories.counts.T).swapaxes(0, 1)
+
+
+def iteration(config: IterationConfig, key: Array, state: Tree, shared: Tree, batch: Tree) -> tuple[Tree, Metrics]:
+    (weights, surrogate, equations, index), (agent, discount, stays_random), (x, y) = state, shared, batch
+    agent = agent.replace(surrogate=surrogate, policy=agent.policy.replace(weights=weights))
+    epsilon, random = config.final_epsilon ** (index / config.iterations), (index == 0) | stays_random
+    explore = functools.partial(_explore, agent=agent, epsilon=epsilon, random=random)
+    trajectories, prefixes = jax.vmap(lambda key, row: explore(key, x=row))(jax.random.split(key, len(x)), x)
+    bought, steps = trajectories.actions >= 0, agent.horizon
+
+    def flat(tree: Tree) -> Tree:
+        return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), tree)
+
+    if isinstance(surrogate, Logistic):
+        visited = jax.vmap(jax.vmap(lambda trail, n: Evidence.of(trail.first(n), agent.prices.column_count), (None, 0)))
+        states = flat(visited(trajectories.observation.trail, trajectories.counts[:, 1:]))
+        surrogate = refit_logistic(surrogate, states, jnp.repeat(y, steps), bought.ravel(), config.refit_steps, config.l2)
+    log_probs = _beliefs(agent, surrogate, trajectories)
+    rewards = jax.vmap(area_rewards, (0, 0, None))(log_probs, trajectories.spent, agent.policy.budget)
+    lag = np.arange(steps)[:, None] - np.arange(steps)
+    returns = rewards @ jnp.where(lag == 0, 1.0, jnp.where(lag > 0, discount ** np.maximum(lag, 1), 0.0))
+    chosen = jnp.where(jnp.cumsum(bought, 1) > prefixes[:, None], trajectories.actions, -1)
+    equations = equations.add(*flat((trajectories.notes, chosen, returns)))
+    weights = solve_ridge(equations.gram, equations.moment, config.alpha)
+    metrics = {"loss": -rewards.sum(1).mean(), "final_entropy": entropy(log_probs[:, -1]).mean()}
+    return (weights, surrogate, equations, index + 1), metrics
+
+
+def iterate_policy(
+    driver: Driver, name: str, config: IterationConfig, agent: Agent, data: Tree, discount: float, stays_random: bool = False
+) -> Agent:
+    """Trains the agent's linear policy on all rows in every iteration, and its classifier if that is logistic.
+
+    With `stays_random`, episodes never follow the policy, which trains the classifier for random buying.
+    """
+    policy, rows = agent.policy, len(data[1])
+    assert isinstance(policy, LinearPolicy)
+    stage = Stage(name, bound(iteration, config), config.iterations, rows, indices=lambda _, size: np.arange(size) % rows)
+    state = (policy.weights, agent.surrogate, NormalEquations.zeros(*policy.weights.shape), np.int32(0))
+    weights, surrogate, *_ = driver.run(stage, state, (agent, np.float32(discount), np.bool_(stays_random)), data)
+    return agent.replace(policy=policy.replace(weights=weights), surrogate=surrogate)

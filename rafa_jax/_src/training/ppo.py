@@ -1,0 +1,191 @@
+"""Proximal policy optimisation with generalised advantage estimation."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import struct
+
+from rafa_jax._src.episode import Agent, Trajectory
+from rafa_jax._src.masks import entropy, masked_mean
+from rafa_jax._src.networks.encoder import initial_params
+from rafa_jax._src.networks.heads import Critic
+from rafa_jax._src.policies.actor import Actor
+from rafa_jax._src.policies.distributions import Grouped
+from rafa_jax._src.rewards import RewardConfig, acquisition_rewards
+from rafa_jax._src.sharding import Devices
+from rafa_jax._src.training.descent import Schedule, first_moments
+from rafa_jax._src.training.driver import Driver, Metrics, Stage, bound
+from rafa_jax._src.training.sources import Episodes
+from rafa_jax._src.types import Array, Cells, Tree
+
+_PRIVILEGED = 8
+
+
+@dataclasses.dataclass(frozen=True)
+class PpoConfig:
+    """Each step of `schedule` plays one batch of episodes, then makes `epochs` passes over its `minibatches`."""
+
+    schedule: Schedule = Schedule(steps=200, batch=256, learning_rate=1e-3)
+    critic_learning_rate: float = 3e-3
+    discount: float = 0.99
+    gae_lambda: float = 0.95
+    clip: float = 0.2
+    entropy_bonus: float = 0.0
+    epochs: int = 1
+    minibatches: int = 2
+
+
+def gae(rewards: Array, values: Array, valid: Array, discount: float, lam: float) -> Array:
+    """`A_t = Σ_k (γλ)^k δ_(t+k)` for one episode. All are `(T,)`; the value after the last valid step is 0."""
+    chex.assert_equal_shape([rewards, values, valid])
+    values = jnp.where(valid, values, 0.0)
+    deltas = jnp.where(valid, rewards + discount * jnp.append(values[1:], 0.0) - values, 0.0)
+
+    def back(later: Array, delta: Array) -> tuple[Array, Array]:
+        advantage = delta + discount * lam * later
+        return advantage, advantage
+
+    return jax.lax.scan(back, jnp.zeros(()), deltas, reverse=True)[1]
+
+
+def ppo_loss(log_probs: Array, old_log_probs: Array, advantages: Array, valid: Array, clip: float = 0.2) -> Array:
+    """The clipped objective `-E[min(ρ A, clip(ρ) A)]` over the valid steps."""
+    ratio = jnp.exp(jnp.where(valid, log_probs - old_log_probs, 0.0))
+    return -masked_mean(jnp.minimum(ratio * advantages, jnp.clip(ratio, 1 - clip, 1 + clip) * advantages), valid)
+
+
+class Experience(struct.PyTreeNode):
+    """What the passes of one update need from each episode."""
+
+    trail: Cells
+    counts: Array
+    notes: Tree
+    actions: Array
+    valid: Array
+    log_probs: Array
+    privileged: Array
+    advantages: Array | None = None
+    returns: Array | None = None
+
+
+def _experience(agent: Agent, trajectory: Trajectory, label: Array) -> Experience:
+    """The critic may know the label: it is only a baseline, and the true class's probability explains most returns."""
+    log_probs, steps = trajectory.log_probs[:-1], len(trajectory.valid)
+    truth, doubt, time = jnp.maximum(log_probs[:, label], -10), entropy(log_probs), jnp.arange(steps) / steps
+    left = 1 - trajectory.spent[:-1] / jnp.maximum(trajectory.observation.budget, 1)
+    mistake = jnp.zeros(steps)
+    if agent.error_cost is not None:
+        mistake = agent.error_cost[label][(jnp.exp(log_probs) @ agent.error_cost).argmin(-1)]
+        mistake /= jnp.maximum(agent.error_cost.max(), 1e-6)
+    privileged = jnp.stack([truth, jnp.exp(truth), doubt, time, left, truth * left, doubt * left, mistake], -1)
+    return Experience(
+        trajectory.observation.trail,
+        trajectory.counts[:-1],
+        trajectory.notes,
+        trajectory.actions,
+        trajectory.valid,
+        trajectory.action_log_probs,
+        privileged,
+    )
+
+
+def _assess(agent: Agent, params: Tree, experience: Experience) -> tuple[Array, Array, Array]:
+    """The log probability of each action, the policy's entropy and the value, for one episode."""
+    actor = agent.policy.replace(params=params["actor"])
+    assert isinstance(actor, Actor)
+    heads, _, hidden = actor.replay(experience.trail, experience.counts, experience.notes)
+    values: Tree = Critic().apply(params["critic"], jax.lax.stop_gradient(hidden), experience.privileged)
+    return jax.vmap(Grouped.log_prob)(heads, experience.actions), jax.vmap(Grouped.entropy)(heads), values
+
+
+def _optimiser(config: PpoConfig) -> optax.GradientTransformation:
+    updates = config.epochs * config.minibatches
+    actor = optax.chain(optax.clip_by_global_norm(1.0), config.schedule.optimiser(updates))
+    critic = dataclasses.replace(config.schedule, learning_rate=config.critic_learning_rate).optimiser(updates)
+    return optax.partition({"actor": actor, "critic": critic}, {"actor": "actor", "critic": "critic"})
+
+
+def ppo_update(
+    config: PpoConfig, key: Array, state: Tree, shared: tuple[Episodes, RewardConfig], batch: Tree
+) -> tuple[Tree, Metrics]:
+    (params, moments), (episodes, reward), (x, y) = state, shared, batch
+    agent = episodes.agent.replace(policy=episodes.agent.policy.replace(params=params["actor"]))
+    _, trajectories = episodes.replace(agent=agent).play(key, x)
+    rewards = jax.vmap(functools.partial(acquisition_rewards, reward, agent))(trajectories, y)
+    experience = jax.vmap(functools.partial(_experience, agent))(trajectories, y)
+    values, valid = jax.vmap(functools.partial(_assess, agent, params))(experience)[2], experience.valid
+    discount = config.discount if agent.error_cost is None else 1.0
+    advantages = jax.vmap(lambda *episode: gae(*episode, discount, config.gae_lambda))(rewards, values, valid)
+    centred = advantages - masked_mean(advantages, valid)
+    scaled = centred / jnp.sqrt(masked_mean(centred**2, valid) + 1e-10)
+    experience = experience.replace(advantages=scaled, returns=advantages + values)
+
+    def loss(params: Tree, part: Tree) -> tuple[Array, Metrics]:
+        log_probs, entropies, values = jax.vmap(functools.partial(_assess, agent, params))(part)
+        metrics = {
+            "entropy": masked_mean(entropies, part.valid),
+            "value_error": masked_mean((values - part.returns) ** 2, part.valid),
+        }
+        clipped = ppo_loss(log_probs, part.log_probs, part.advantages, part.valid, config.clip)
+        return clipped - config.entropy_bonus * metrics["entropy"] + 0.5 * metrics["value_error"], metrics
+
+    # Strided minibatches each span every device.
+    parts = jax.tree.map(lambda leaf: leaf.reshape(-1, config.minibatches, *leaf.shape[1:]).swapaxes(0, 1), experience)
+
+    def descend(state: Tree, index: Array) -> tuple[Tree, Metrics]:
+        part = jax.tree.map(lambda leaf: leaf[index % config.minibatches], parts)
+        (value, metrics), grads = jax.value_and_grad(loss, has_aux=True)(state[0], part)
+        changes, moments = _optimiser(config).update(grads, state[1], state[0])
+        return (optax.apply_updates(state[0], changes), moments), {"loss": value, **metrics}
+
+    state, metrics = jax.lax.scan(descend, (params, moments), jnp.arange(config.epochs * config.minibatches))
+    return state, {"return": rewards.sum(1).mean(), **jax.tree.map(jnp.mean, metrics)}
+
+
+def _returns(shared: tuple[Episodes, RewardConfig], chunk: Tree) -> tuple[Array, Array]:
+    episodes, reward = shared
+    _, trajectories = episodes.play(jax.random.key(0), chunk[0])
+    rewards = jax.vmap(functools.partial(acquisition_rewards, reward, episodes.agent))(trajectories, chunk[1])
+    return rewards.sum(1), trajectories.prediction == chunk[1]
+
+
+def validation_return(devices: Devices, reward: RewardConfig, episodes: Episodes, data: Tree) -> dict[str, float]:
+    """The mean undiscounted return and the final accuracy of the policy as it predicts: without sampling."""
+    plain = Episodes(episodes.agent, episodes.budgets, episodes.steps)
+    returns, right = devices.map_rows(_returns, (plain, reward), data)
+    return {"return": float(np.mean(returns)), "accuracy": float(np.mean(right))}
+
+
+def ppo_stage(
+    name: str, key: Array, config: PpoConfig, reward: RewardConfig, episodes: Episodes
+) -> tuple[Stage, Tree, Tree]:
+    """The stage, its first state and its shared input."""
+    actor = episodes.agent.policy
+    assert isinstance(actor, Actor)
+    critic = initial_params(Critic(), key, jnp.zeros(actor.network.widths[-1]), jnp.zeros(_PRIVILEGED))
+    params = {"actor": actor.params, "critic": critic}
+    update = bound(ppo_update, config)
+    stage = Stage(name, update, config.schedule.steps, config.schedule.batch, multiple=config.minibatches)
+    shared = episodes.replace(agent=episodes.agent.replace(policy=actor.replace(params=None)), sample=True)
+    return stage, (params, first_moments(_optimiser(config), params)), (shared, reward)
+
+
+def fit_ppo(
+    driver: Driver, name: str, config: PpoConfig, reward: RewardConfig, episodes: Episodes, data: Tree, validation: Tree
+) -> Actor:
+    """Improves the actor of `episodes`, and returns the one with the best validation return."""
+    actor: Tree = episodes.agent.policy
+
+    def score(state: Tree) -> float:
+        agent = episodes.agent.replace(policy=actor.replace(params=state[0]["actor"]))
+        return validation_return(driver.devices, reward, episodes.replace(agent=agent), validation)["return"]
+
+    stage, state, shared = ppo_stage(name, driver.key(name), config, reward, episodes)
+    judge: Callable[[Tree], float] | None = score if validation is not None else None
+    return actor.replace(params=driver.run(dataclasses.replace(stage, judge=judge), state, shared, data)[0]["actor"])
