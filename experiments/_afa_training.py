@@ -11,7 +11,7 @@ from experiments._tasks import Task
 from rafa_jax._src import grouping
 from rafa_jax._src.data.levels import pixel_levels, table_levels
 from rafa_jax._src.detector.combined import Bounds
-from rafa_jax._src.detector.msma import ScoreModel
+from rafa_jax._src.detector.msma import Msma, ScoreModel
 from rafa_jax._src.episode import Agent
 from rafa_jax._src.networks.flow import FlowNetwork
 from rafa_jax._src.networks.heads import SetNetwork
@@ -56,11 +56,12 @@ class Pipeline:
             teacher = self.teacher()
         with timed("grouping"):
             members = self.groups(teacher)
-        student = self.student(teacher, members)
+        student, explorer = self.student(teacher, members)
         with timed("detector"):
-            explorer = student if config.actor.warm_start else teacher.replace(policy=RandomOrder())
             scores = self.score_model(explorer)
-            student = student.replace(detector=self.with_detector("explorer", explorer, scores).detector)
+            # Fitted on sampled masks: a density that knew only the usual ones would punish all exploration.
+            msma = self.msma("explorer", explorer, scores, sample=True)
+            student = student.replace(detector=detection.unscaled_detector(config.detector.weights, msma))
         agents, progress = {}, {}
         with timed("ppo"):
             for name, beta in (("robust", config.reward.beta), ("gsmrl", 0.0)):
@@ -76,7 +77,7 @@ class Pipeline:
         schema = self.task.schema
         return dataclasses.replace(self.config.augment, shape=schema.shape) if isinstance(schema, ImageSchema) else Augment()
 
-    def _episodes(self, agent: Agent) -> Episodes:
+    def episodes(self, agent: Agent) -> Episodes:
         """A policy that ignores its budget always plays the longest; its shorter episodes are prefixes of that."""
         longest = self.task.prices.units(self.config.budgets[-1])
         budgets = [longest] if agent.policy.anytime else [self.task.prices.units(b) for b in self.config.budgets]
@@ -98,8 +99,8 @@ class Pipeline:
         information = self.driver.cached("information", lambda: grouping.mutual_information(self.driver.devices, teacher, x, y).tolist())
         return grouping.group_by_score(np.array(information), self.config.actor.groups)
 
-    def student(self, teacher: Agent, members: np.ndarray) -> Agent:
-        """The actor before PPO, with the surrogate trained on its masks.
+    def student(self, teacher: Agent, members: np.ndarray) -> tuple[Agent, Agent]:
+        """The actor before PPO with the surrogate trained on its masks, and a cheaper agent that makes such masks.
 
         It is distilled without side information, which would put the surrogate into every step of every rollout.
         """
@@ -111,11 +112,11 @@ class Pipeline:
         assert isinstance(mixture, Mixture)
         if warm:
             with driver.timed("distillation"):
-                episodes = self._episodes(teacher.replace(policy=actor))
+                episodes = self.episodes(teacher.replace(policy=actor))
                 actor = distil(driver, "distillation", config.distillation, actor, episodes, teacher, task.train)
         with driver.timed("surrogate"):
-            episodes = self._episodes(teacher.replace(policy=actor if warm else RandomOrder()))
-            episodes = episodes.replace(sample=True, borrowed_share=_BORROWED_MASK_SHARE)
+            explorer = teacher.replace(policy=actor if warm else RandomOrder())
+            episodes = self.episodes(explorer).replace(sample=True, borrowed_share=_BORROWED_MASK_SHARE)
             if isinstance(predictor, Flow):
                 predictor = fit_flow(driver, "flow", config.flow, predictor, episodes, task.train)
             elif isinstance(predictor, MaskedMlp):
@@ -123,7 +124,7 @@ class Pipeline:
         senses = config.actor.senses
         own_side_information = isinstance(predictor, Flow) and (senses.imputations or senses.gains)
         surrogate = Guided(predictor, mixture, likelihood_only=own_side_information) if predictor else mixture
-        return teacher.replace(surrogate=surrogate, policy=actor.with_senses(senses))
+        return teacher.replace(surrogate=surrogate, policy=actor.with_senses(senses)), explorer
 
     def _untrained_predictor(self) -> Flow | MaskedMlp | None:
         config, layout, classes = self.config, self.task.layout, len(self.task.classes)
@@ -135,36 +136,39 @@ class Pipeline:
             return MaskedMlp.init(key, SetNetwork(layout, config.classifier.widths, classes, config.dtype))
         return None
 
-    def _trails(self, agent: Agent, rows: int) -> Cells:
-        return detection.record_trails(self.driver.devices, self._episodes(agent.replace(detector=None)), self.task.train[0][:rows])
+    def _trails(self, agent: Agent, x: np.ndarray, sample: bool = False) -> Cells:
+        return detection.record_trails(self.driver.devices, self.episodes(agent.replace(detector=None)).replace(sample=sample), x)
 
     def score_model(self, explorer: Agent) -> ScoreModel:
         config, x = self.config, self.task.train[0][: 3 * self.config.detector.rollouts]
-        trails = self._trails(explorer, len(x))
+        trails = self._trails(explorer, x, sample=True)
         model = ScoreModel.init(self.driver.key("scores"), ScoreNetwork(self.task.layout, config.detector.width, dtype=config.dtype))
         data = (x, np.where(trails.present, trails.columns, -1))
         return detection.fit_scores(self.driver, "scores", config.detector.scores, model, Recorded(0.0, _RANDOM_MASK_SHARE), data)
 
+    def msma(self, name: str, agent: Agent, scores: ScoreModel, sample: bool = False) -> Msma:
+        settings = self.config.detector
+        trails = self._trails(agent, self.task.train[0][: settings.rollouts], sample)
+        return detection.fit_msma(self.driver, f"density_{name}", settings.density, scores, trails)
+
     def with_detector(self, name: str, agent: Agent, scores: ScoreModel) -> Agent:
         """Every policy gets a density of the norms, and scales, from its own rollouts."""
-        settings, columns = self.config.detector, self.task.layout.columns
-        trails = self._trails(agent, settings.rollouts)
-        msma = detection.fit_msma(self.driver, f"density_{name}", settings.density, scores, trails)
+        settings, columns, msma = self.config.detector, self.task.layout.columns, self.msma(name, agent, scores)
         detector = detection.unscaled_detector(settings.weights, msma)
         if isinstance(self.task.schema, ImageSchema) and self.task.schema.white < 255:
             detector = detector.replace(bounds=Bounds(jnp.zeros(columns), jnp.ones(columns), jnp.full(columns, 20.0)))
-        held_out = detection.record_trails(self.driver.devices, self._episodes(agent.replace(detector=None)), self.task.validation[0][:_SCALING_ROWS])
+        held_out = self._trails(agent, self.task.validation[0][:_SCALING_ROWS])
         return agent.replace(detector=detection.scale_detector(self.driver.devices, agent, detector, held_out))
 
     def improved(self, name: str, student: Agent, reward: RewardConfig) -> tuple[Agent, dict[str, Any]]:
         driver, task = self.driver, self.task
         if student.policy.anytime and not reward.answer_steps:
             reward = dataclasses.replace(reward, answer_steps=tuple(task.prices.most_purchases(task.prices.units(b)) for b in self.config.budgets))
-        actor = fit_ppo(driver, f"ppo_{name}", self.config.ppo, reward, self._episodes(student), task.train, task.validation)
+        actor = fit_ppo(driver, f"ppo_{name}", self.config.ppo, reward, self.episodes(student), task.train, task.validation)
         agents = {"before": student, "after": student.replace(policy=actor)}
 
         def measure() -> dict[str, Any]:
-            return {when: validation_return(driver.devices, reward, self._episodes(a), task.validation) for when, a in agents.items()}
+            return {when: validation_return(driver.devices, reward, self.episodes(a), task.validation) for when, a in agents.items()}
 
         return agents["after"], driver.cached(f"returns_{name}", measure)
 

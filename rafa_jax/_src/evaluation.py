@@ -4,13 +4,15 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
-from rafa_jax._src import metrics
+from rafa_jax._src import episode, metrics
 from rafa_jax._src.batch import Outcome, run_episodes
 from rafa_jax._src.detector.combined import PARTS, conformal_threshold
 from rafa_jax._src.episode import Agent
 from rafa_jax._src.sharding import Devices
+from rafa_jax._src.types import Array, Tree
 
 Curve = dict[str, Any]
 
@@ -75,3 +77,31 @@ def _detection(usual: Outcome, unusual: Outcome) -> dict[str, Any]:
     parts = {f"auroc_{name}": metrics.auroc(usual.ood_parts[:, i], unusual.ood_parts[:, i]) for i, name in enumerate(PARTS)}
     found = {"auroc": area, "auroc_interval": interval, "auroc_msma_interval": parts["auroc_msma"][1]}
     return found | {name: part[0] for name, part in parts.items()}
+
+
+def _paths(shared: Tree, chunk: Tree) -> tuple[Array, Array, Array]:
+    agent, units, seed = shared
+
+    def one(x: Array, row: Array) -> tuple[Array, Array, Array]:
+        key, state = jax.random.fold_in(jax.random.key(seed), row), episode.start(agent, units, agent.horizon)
+        trajectory = episode.play(key, agent, state, x, agent.horizon)
+        return episode.answer(agent, trajectory.log_probs), trajectory.spent, trajectory.order
+
+    return jax.vmap(one)(*chunk)
+
+
+def anytime_error(devices: Devices, agent: Agent, trial: Trial, budget: float, seeds: Sequence[int] = (0,)) -> Curve:
+    """The budget paper's measures, along whole episodes at `budget`, which the agent's horizon must cover."""
+    units, rows = agent.prices.units(budget), (trial.x, np.arange(len(trial.x), dtype=np.int32))
+    runs = [devices.map_rows(_paths, (agent, np.int32(units), np.uint32(seed)), rows) for seed in seeds]
+    answers, spent, order = (np.concatenate(parts) for parts in zip(*runs, strict=True))
+    errors = answers != np.tile(trial.y, len(seeds))[:, None]
+    areas = metrics.error_areas(errors, spent, budget / agent.prices.unit).reshape(len(seeds), -1).mean(0)
+    grid = np.linspace(0, units, 53)
+    return {
+        "area": float(areas.mean()),
+        "area_interval": metrics.mean_interval(areas),
+        "final_error": float(errors[:, -1].mean()),
+        "anytime_error": np.mean([np.interp(grid, *row) for row in zip(spent, errors, strict=True)], 0).tolist(),
+        "purchases_by_step": [(np.bincount(step + 1, minlength=agent.prices.features + 1)[1:] / len(step)).tolist() for step in order.T],
+    }

@@ -1,8 +1,10 @@
-"""The model folder: a JSON manifest with a format version, plus arrays. Nothing is unpickled or imported by name."""
+"""The model folder: a JSON manifest with a format version, plus arrays. Nothing is unpickled, and a file can name no import."""
 
 import dataclasses
 import hashlib
+import importlib
 import json
+import pkgutil
 import zipfile
 import zlib
 from pathlib import Path
@@ -29,6 +31,10 @@ def _type_name(cls: type) -> str:
 
 
 def _storable_types() -> dict[str, type]:
+    """Every subclass of the stored bases, once the package's own modules have all been imported."""
+    for module in pkgutil.walk_packages([str(Path(__file__).parent)], f"{__package__}."):
+        if not module.name.startswith((f"{__package__}.cli", f"{__package__}.report")):
+            importlib.import_module(module.name)
     found: list[type] = [Component, Network, Record, Layout, Senses]
     for cls in found:
         found += cls.__subclasses__()

@@ -15,7 +15,7 @@ from rafa_jax._src.networks.score import NormDensity
 from rafa_jax._src.sharding import Devices
 from rafa_jax._src.training.descent import Schedule, descend
 from rafa_jax._src.training.driver import Driver, Metrics
-from rafa_jax._src.training.sources import Episodes, Source, draw_counts
+from rafa_jax._src.training.sources import Augment, Episodes, Source, draw_counts
 from rafa_jax._src.types import Array, Cells, Tree
 
 _PREFIXES = 6
@@ -52,12 +52,13 @@ def fit_scores(driver: Driver, name: str, schedule: Schedule, model: ScoreModel,
 
 
 def _trails(episodes: Episodes, chunk: Tree) -> Cells:
-    return episodes.trails(jax.random.key(0), (chunk,))[1]
+    return episodes.trails(jax.random.key(chunk[1][0]), chunk)[1]
 
 
 def record_trails(devices: Devices, episodes: Episodes, x: np.ndarray) -> Cells:
-    """What the policy buys for each row, as it predicts."""
-    return devices.map_rows(_trails, Episodes(episodes.agent, episodes.budgets, episodes.steps), x)
+    """What the policy buys for each row."""
+    rows = (x, np.arange(len(x), dtype=np.int32))
+    return devices.map_rows(_trails, episodes.replace(augment=Augment()), rows)
 
 
 def _prefix_norms(model: ScoreModel, chunk: Tree) -> Array:

@@ -153,7 +153,8 @@ class Driver:
                 for index in range(step, min(step + stride, stage.steps)):
                     with self._tracing(stage.name, first < index <= first + _PROFILED_STEPS):
                         key, position, batch = self.feed(stage, index, data)
-                        state, metrics = update(key, position, state, shared, batch)
+                        with jax.transfer_guard("disallow"):
+                            state, metrics = update(key, position, state, shared, batch)
                         # One update in flight: queued CPU collectives can starve each other of threads.
                         window.append(jax.block_until_ready(metrics) if jax.default_backend() == "cpu" else metrics)
                 step += len(window)

@@ -62,7 +62,7 @@ def fit_mixture(
     x: np.ndarray,
     y: np.ndarray,
     classes: int,
-    augment: Augment = Augment(),  # noqa: B008
+    augment: Augment = Augment(),
     name: str = "mixture",
 ) -> Mixture:
     """Each row of a batch holds one example of every class, so an example meets only its own class's components."""

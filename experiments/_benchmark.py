@@ -1,0 +1,162 @@
+"""The `benchmark` experiment. Speed does not depend on the weights, so it needs no data and trains almost nothing."""
+
+import dataclasses
+import functools
+import os
+import platform
+import resource
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+
+from experiments import _afa_configs, _numpy_episodes, _scaling
+from experiments._afa_configs import AfaConfig
+from experiments._runner import Experiment, Findings
+from rafa_jax._src import episode
+from rafa_jax._src.batch import run_episodes
+from rafa_jax._src.costs import make_prices
+from rafa_jax._src.episode import Agent
+from rafa_jax._src.policies.linear import LinearPolicy
+from rafa_jax._src.report import page
+from rafa_jax._src.surrogates.classic import Imputer
+from rafa_jax._src.tables.fit import fit
+from rafa_jax._src.training.classic import untrained_logistic
+from rafa_jax._src.training.driver import Driver
+from rafa_jax._src.training.ppo import ppo_stage
+from rafa_jax._src.training.sources import Episodes
+from rafa_jax._src.types import Tree
+
+
+@dataclasses.dataclass(frozen=True)
+class BenchmarkConfig:
+    """`recipe` sizes the networks for images of `side` pixels; each timing is the median of `repeats`.
+
+    With `scaling`, each training update is compiled and read, and nothing is timed.
+    """
+
+    recipe: AfaConfig = _afa_configs.MNIST
+    side: int = 28
+    rows: int = 1024
+    repeats: int = 5
+    scaling: bool = False
+
+
+CONFIGS = {
+    "mnist": BenchmarkConfig(),
+    "digits": BenchmarkConfig(_afa_configs.DIGITS, side=8, rows=256, repeats=3),
+    "scaling": BenchmarkConfig(scaling=True),
+}
+
+
+def _timed(call: Callable[[], Any], repeats: int) -> tuple[float, float]:
+    """The seconds that the first call spends compiling, and the median seconds of a later one."""
+    seconds = []
+    for _ in range(repeats + 1):
+        began = time.perf_counter()
+        jax.block_until_ready(call())
+        seconds.append(time.perf_counter() - began)
+    usual = float(np.median(seconds[1:]))
+    return max(seconds[0] - usual, 0.0), usual
+
+
+def _acquisition(config: BenchmarkConfig, driver: Driver, agents: dict[str, Agent], x: np.ndarray) -> dict[str, float]:
+    found = {}
+    for name, agent in agents.items():
+        run = functools.partial(run_episodes, driver.devices, agent, x, [agent.horizon], detect=name.endswith("detect"))
+        found[f"compile_seconds/{name}"], seconds = _timed(run, config.repeats)
+        found[f"steps_per_second/{name}"] = len(x) * agent.horizon / seconds
+    agent, step = agents["actor"], jax.jit(episode.step)
+
+    def from_python() -> Tree:
+        state, key, row = first, jax.random.key(0), jnp.asarray(x[0])
+        for _ in range(agent.horizon):
+            state, _ = step(key, agent, state, row)
+        return state
+
+    first = episode.start(agent, agent.horizon, agent.horizon)
+    return found | {"steps_per_second/actor_python_loop": agent.horizon / _timed(from_python, 5 * config.repeats)[1]}
+
+
+def _ppo(config: BenchmarkConfig, driver: Driver, agent: Agent, data: Tree) -> dict[str, float]:
+    episodes = Episodes(agent, jnp.array([agent.horizon]), agent.horizon)
+    stage, state, shared = ppo_stage("ppo", driver.key("ppo"), config.recipe.ppo, config.recipe.reward, episodes)
+    update, (shared, state) = driver.compile(stage), driver.devices.replicate((shared, state))
+
+    def once() -> Tree:
+        nonlocal state
+        key, step, batch = driver.feed(stage, 0, data)
+        state, metrics = update(key, step, state, shared, batch)
+        return metrics
+
+    compiling, seconds = _timed(once, config.repeats)
+    return {"compile_seconds/ppo": compiling, "steps_per_second/ppo": stage.batch * agent.horizon / seconds}
+
+
+def _live_case(config: BenchmarkConfig) -> dict[str, float]:
+    """A model from `fit` on a 20-column table; a step is `observe` and the next proposal."""
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(config.rows, 20))).add_prefix("test")
+    model = fit(table, np.digitize(table.iloc[:, :4].sum(axis=1), [-1, 1]), budget=10)
+
+    def whole() -> None:
+        case = opened
+        while (feature := case.next_feature) is not None:
+            case = case.observe(feature, 0.3)
+
+    opened = model.start()
+    return {"milliseconds/live_step": 1000 * _timed(whole, 10 * config.repeats)[1] / model.budget}
+
+
+def _linear_paths(agent: Agent, x: jax.Array) -> Tree:
+    trajectories = jax.vmap(lambda row: episode.rollout(jax.random.key(0), agent, row, 26, steps=agent.horizon))(x)
+    return trajectories.order, trajectories.log_probs.argmax(-1)
+
+
+def _budget_paper(config: BenchmarkConfig, driver: Driver) -> dict[str, float]:
+    """A dynamic linear policy and a logistic classifier of ILSVRC-65's size, with an answer after every purchase."""
+    rng, size, budget = np.random.default_rng(0), 57, 26
+    prices, x = make_prices([1] * size), rng.random((8 * config.rows, size), np.float32)
+    policy = LinearPolicy(jnp.asarray(rng.normal(size=(size, 2 * size + 2)), jnp.float32), jnp.asarray(budget), True)
+    classifier = untrained_logistic(Imputer(jnp.asarray(x.mean(0))), prices, size)
+    classifier = classifier.replace(weights=jnp.asarray(rng.normal(size=classifier.weights.shape), jnp.float32))
+    agent = Agent(prices, classifier, policy, jnp.zeros(size), budget)
+    compiled = functools.partial(driver.devices.map_rows, _linear_paths, agent, x, 512)
+    plain = functools.partial(_numpy_episodes.run, agent, x[:200], budget)
+    if (compiled()[0][:200] == plain()[0]).mean() < 0.98:
+        raise AssertionError("The NumPy loop and the compiled episode buy different features.")
+    fast, slow = len(x) / _timed(compiled, config.repeats)[1], 200 / _timed(plain, config.repeats)[1]
+    return {"episodes_per_second/linear": fast, "episodes_per_second/linear_numpy_loop": slow, "ratio/linear_over_numpy": fast / slow}
+
+
+def _peak_megabytes() -> float:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak / 2**20 if sys.platform == "darwin" else peak / 2**10
+
+
+def _run(config: BenchmarkConfig, data: None, driver: Driver) -> Findings:
+    jax.config.update("jax_enable_compilation_cache", False)  # A cache would hide the compile times.
+    task = _scaling.random_task(config.side, config.rows)
+    machine = {"devices": [d.device_kind for d in jax.devices()], "cores": os.cpu_count(), "system": platform.machine(), "jax": jax.__version__}
+    if config.scaling:
+        stages = _scaling.read_updates(config.recipe, task)
+        rows = [[name, s["batch"], f"{s['bytes_exchanged'] / 1e6:.2f}", f"{s['flops'] / 1e9:.2f}"] for name, s in stages.items()]
+        table: list[list[Any]] = [["update", "batch", "MB exchanged", "GFLOP a device"], *rows]
+        return Findings({"machine": machine, "updates": stages}, table, lambda: [page.table(table)])
+    agents = _scaling.untrained_agents(config.recipe, task)
+    robust = agents["robust"]
+    found = _acquisition(
+        config, driver, {"actor": agents["explorer"], "robust": robust, "robust_detect": robust, "greedy": agents["greedy"]}, task.train[0]
+    )
+    found |= _ppo(config, driver, robust, task.train) | _budget_paper(config, driver) | _live_case(config)
+    found["megabytes/peak"] = _peak_megabytes()
+    table = [["measure", "value"], *([name, f"{value:,.2f}" if value < 100 else f"{value:,.0f}"] for name, value in sorted(found.items()))]
+    return Findings({"machine": machine, "benchmark": found}, table, lambda: [page.paragraph(str(machine)), page.table(table)])
+
+
+EXPERIMENT = Experiment("benchmark", "Speed, memory and communication of the compiled path.", CONFIGS, lambda *_: None, _run)

@@ -1,0 +1,16 @@
+import os
+from pathlib import Path
+
+import pytest
+
+# Tests are small, so compiling is most of their time. Two workers share the cores, and spinning threads starve them.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    if "RAFA_DATA_DIR" not in os.environ:
+        pytest.skip("RAFA_DATA_DIR is not set")
+    return Path(os.environ["RAFA_DATA_DIR"])

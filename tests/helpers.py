@@ -1,0 +1,15 @@
+import jax
+import numpy as np
+
+from rafa_jax._src.sharding import Devices
+from rafa_jax._src.training.driver import Driver
+
+
+def driver(seed=0, workdir=None, **options):
+    return Driver(seed, workdir, devices=Devices.local(), **options)
+
+
+def jittered(params, scale, seed=0):
+    """Fresh networks start near the identity, where many faults would not show."""
+    rng = np.random.default_rng(seed)
+    return jax.tree.map(lambda leaf: (np.asarray(leaf) + scale * rng.normal(size=leaf.shape)).astype("f"), params)

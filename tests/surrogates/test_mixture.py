@@ -1,0 +1,72 @@
+import itertools
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.stats
+
+import rafa_jax as rafa
+from rafa_jax._src import grouping
+from rafa_jax._src.batch import run_episodes
+from rafa_jax._src.data.levels import pixel_levels
+from rafa_jax._src.sharding import Devices
+from rafa_jax._src.surrogates.mixture import Mixture
+from rafa_jax._src.training.mixture import MixtureConfig, fit_mixture
+from tests.helpers import driver
+
+RNG = np.random.default_rng(0)
+WEIGHTS, EMISSIONS = RNG.dirichlet(np.ones(6)).reshape(3, 2), RNG.dirichlet(np.ones(3) * 0.7, (3, 2, 4))
+JOINT = np.einsum("km,kma,kmb,kmc,kmd->kabcd", WEIGHTS, *EMISSIONS.transpose(2, 0, 1, 3))
+ROWS = np.array(list(itertools.product(range(3), repeat=4)), "f")
+MIXTURE = Mixture.of(*map(jnp.asarray, (np.tile([0.5, 1.5], (4, 1)), np.tile([0.0, 1, 2], (4, 1)), WEIGHTS, EMISSIONS, np.tile(np.eye(3), (4, 1, 1)))))
+AGENT = rafa.Agent(rafa.make_prices([1] * 4), MIXTURE, rafa.Greedy(), jnp.log(WEIGHTS.sum(1)), 4)
+
+
+def pair_table(seen, column):
+    """p(y, x_column, x_seen) by enumeration."""
+    table = JOINT
+    for axis, level in seen.items():
+        table = np.take(table, [level], axis + 1)
+    return table.sum(tuple(axis + 1 for axis in range(4) if axis != column))
+
+
+def information(seen, column):
+    table, entropy = pair_table(seen, column), scipy.stats.entropy
+    return 0.0 if column in seen else entropy(table.sum(0)) + entropy(table.sum(1)) - entropy(table.ravel())
+
+
+def test_every_conditional_matches_enumeration():
+    seen = {0: 2, 3: 1}
+    arguments = MIXTURE.absorb(rafa.Cells.of(jnp.array([2.0, 0, 0, 1]), jnp.array([3, -1, 0])), 4)
+    table = pair_table(seen, 1)
+    np.testing.assert_allclose(np.exp(MIXTURE.log_probs(*arguments)), table.sum(1) / table.sum(), atol=1e-5)
+    np.testing.assert_allclose(MIXTURE.gains(*arguments), [information(seen, j) for j in range(4)], atol=1e-5)
+    assert MIXTURE.log_likelihood(*arguments) == pytest.approx(np.log(table.sum()), abs=1e-5)
+    assert MIXTURE.impute(*arguments)[0][1] == pytest.approx(table.sum(0) @ np.arange(3) / table.sum(), abs=1e-5)
+
+
+def test_greedy_buys_what_enumeration_would_and_a_sweep_extends_its_episodes():
+    outcomes = run_episodes(Devices.local(), AGENT, ROWS, [1, 3])
+    for row, short, order in zip(ROWS, outcomes[0].order, outcomes[1].order, strict=True):
+        seen = {}
+        for feature in order[:3]:
+            assert feature == np.argmax([information(seen, j) for j in range(4)])
+            seen[int(feature)] = int(row[feature])
+        assert short.tolist() == [order[0], -1, -1, -1]
+
+
+def test_grouping_ranks_by_mutual_information():
+    y, row = np.divmod(RNG.choice(JOINT.size, 8000, p=JOINT.ravel()), len(ROWS))
+    found = grouping.mutual_information(Devices.local(), AGENT, ROWS[row], y)
+    np.testing.assert_allclose(found, [information({}, j) for j in range(4)], atol=0.015)
+    assert grouping.group_by_score(np.array([1, 9, 3, 8, 7.0]), 2).tolist() == [[1, 3, 4], [0, 2, -1]]
+
+
+def test_em_finds_components_that_no_single_column_shows_even_with_blanks():
+    bits = RNG.integers(2, size=(3000, 2))
+    x, y = np.repeat(bits, 3, 1).astype("f"), bits[:, 0] ^ bits[:, 1]
+    x[RNG.random(x.shape) < 0.3] = np.nan
+    mixture = fit_mixture(driver(), MixtureConfig(6, steps=20, temper=1.0), pixel_levels(6, 2, 2), x, y, 2)
+    for row, columns, expected in (([1, 0], [0, 4], 1.0), ([1, 1], [2, 3], 0.0), ([1, 1], [0, -1], 0.5)):
+        arguments = mixture.absorb(rafa.Cells.holding(jnp.array(columns), jnp.array(row, "f")), 6)
+        assert np.exp(mixture.log_probs(*arguments)[1]) == pytest.approx(expected, abs=0.05)

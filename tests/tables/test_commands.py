@@ -1,0 +1,112 @@
+"""`rafa fit` once, on a table in which no row is complete, and then the other commands on its model."""
+
+import io
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import recall_score, roc_auc_score
+
+import rafa_jax as rafa
+from rafa_jax._src.cli.main import main
+from tests import clinic
+
+NAMES = {"fine": "fine", "flu": "=flu", "gout": "<b>gout$_$"}
+
+
+def labelled(rows, seed):
+    table, y = clinic.patients(rows, seed, blank=0.03)
+    one_blank = np.eye(7, dtype=bool)[np.random.default_rng(seed).choice([0, 1, 5, 6], rows)]
+    return table.mask(one_blank).assign(illness=[NAMES[label] for label in y], id=[f"{i:04}" for i in range(rows)])
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("clinic")
+    labelled(1000, 0).to_csv(folder / "train.csv", index=False, sep=";", decimal=",")
+    labelled(500, 1).to_csv(folder / "test.csv", index=False)
+    clinic.COSTS.to_csv(folder / "costs.csv", index=False)
+    options = ["--target", "Illness", "--costs", folder / "costs.csv", "--budget", "2.8", "--error_cost", "20"]
+    assert main(list(map(str, ["fit", folder / "train.csv", *options, "--out", folder / "model"]))) == 0
+    return folder
+
+
+@pytest.fixture(scope="module")
+def model(folder):
+    return rafa.load(folder / "model")
+
+
+@pytest.fixture
+def run(folder, capsys, monkeypatch):
+    def run(*arguments, typed="", status=0):
+        monkeypatch.chdir(folder)
+        monkeypatch.setattr("sys.stdin", io.StringIO(typed))
+        assert main(arguments) == status
+        return capsys.readouterr()
+
+    return run
+
+
+def test_the_model_buys_what_pays_and_says_what_it_picked(model):
+    test = labelled(2000, 2)
+    result = model.acquire(test)
+    assert (result.prediction == test.illness).mean() > 0.82 and result.spent.mean() < 2.7
+    assert abs(result.probabilities.max(1).mean() - (result.prediction == test.illness).mean()) < 0.05
+    assert result.is_ood.mean() < 0.09
+    assert set(model.info["validation_loss"]) == {"greedy", "static", "tree"} and model.info["policy"] in model.info["validation_loss"]
+    assert model.acquire(test, error_cost=2).spent.mean() < result.spent.mean() < model.acquire(test, error_cost=None).spent.mean()
+
+
+def test_a_new_category_or_an_absurd_number_is_unusual(model):
+    assert model.start(known={"ward": "moon"}).is_ood and model.start(known={"age": 900}).is_ood
+    assert not model.start(known={"ward": "North", "age": 52}).is_ood
+
+
+def test_predict_writes_inert_csv_in_input_order(run, model, folder):
+    output = pd.read_csv(io.StringIO(run("predict", "model", "test.csv", "--keep", "id").out), dtype={"id": str})
+    result = model.acquire(folder / "test.csv")
+    assert list(output) == ["id", "prediction", "probability", "spent", "bought", "stop_reason", "is_ood"]
+    assert output.id.tolist() == [f"{i:04}" for i in range(500)]
+    assert output.prediction.tolist() == [label.replace("=", "'=") for label in result.prediction]
+    np.testing.assert_allclose(output.spent, [clinic.bill(filter(None, b.split("&"))) for b in output.bought.fillna("")])
+
+
+def test_evaluate_agrees_with_scikit_learn_and_escapes_its_report(run, model, folder):
+    found, test = json.loads(run("evaluate", "model", "test.csv", "--json").out), labelled(500, 1)
+    result = model.acquire(test)
+    assert found["accuracy"] == (result.prediction == test.illness).mean() == found["curves"]["model"]["accuracy"][-1]
+    assert list(found["recall"].values()) == pytest.approx(recall_score(test.illness, result.prediction, average=None))
+    assert found["auroc"] == pytest.approx(roc_auc_score(test.illness, result.probabilities, multi_class="ovr"))
+    assert set(found["curves"]) == {"model", "fixed_panel", "decision_tree", "random", "everything"}
+    assert found["curves"]["everything"]["spent"][0] == pytest.approx(found["curves"]["random"]["spent"][-1])
+    report = (folder / "model-report.html").read_text()
+    assert "&lt;b&gt;gout" in report and "<b>" not in report
+
+
+def test_ask_asks_again_saves_and_resumes(run, model, folder):
+    first = model.start(known={"ward": "east", "age": 50}).next_feature
+    column = clinic.COLUMNS[first][0]
+    typed = "1..2\n9999\n0.5\n" + "unavailable\n" * (first == "scan") + "save visit.json\n"
+    said = run("ask", "model", "--known", "ward=east", "--known", "age=50", typed=typed).err
+    assert said.count(f"{column} (usually") == 3 and "not a number" in said and "far outside" in said and "bits" in said
+    case = model.resume((folder / "visit.json").read_text())
+    assert case.spent == pytest.approx(clinic.bill([first]))
+    assert "Prediction: " in run("ask", "model", "--resume", "visit.json", typed="unavailable\n" * 9).out
+    assert model.resume((folder / "visit.json").read_text()).stop_reason is not None
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["predict", "nowhere", "test.csv"], "not a model folder"),
+        (["predict", "model", "costs.csv"], "has no column 'age'"),
+        (["predict", "model", "test.csv", "--keep", "idd"], "Did you mean 'id'"),
+        (["predict", "model", "test.csv", "--budget", "lots"], "not a finite number"),
+        (["fit", "train.csv", "--target", "illness", "--out", "."], "other than a model"),
+        (["ask", "model", "--resume", "test.csv"], "damaged"),
+    ],
+)
+def test_errors_are_one_line_with_status_two(run, arguments, message):
+    output = run(*arguments, status=2)
+    assert output.out == "" and message in output.err and output.err.count("\n") == 1
