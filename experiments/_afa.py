@@ -47,7 +47,15 @@ def _run(config: AfaConfig, task: Task, driver: Driver) -> Findings:
         "not_run": list(task.not_run),
     }
     rules, info = Rules(float(config.budgets[-1])), {"surrogate": config.surrogate, "policy": "ppo"}
-    model = Model(agents["robust"], task.schema, task.classes, rules, calibration=task.calibration, false_alarm_rate=rate, info=info)
+    model = Model(
+        agents["robust"],
+        task.schema,
+        task.classes,
+        rules,
+        calibration=task.calibration,
+        false_alarm_rate=rate,
+        info=info,
+    )
     table = _table(curves, config)
     return Findings(results, table, lambda: _report(config, task, agents["robust"], results, table), model)
 
@@ -55,7 +63,11 @@ def _run(config: AfaConfig, task: Task, driver: Driver) -> Findings:
 def _table(curves: dict[str, Curve], config: AfaConfig) -> page.Rows:
     rows: list[list[object]] = [["% at budget", *config.budgets]]
     for measure in _MEASURES:
-        rows += [[f"{measure}: {name}", *(f"{100 * v:.1f}" for v in c[measure])] for name, c in curves.items() if measure in c]
+        rows += [
+            [f"{measure}: {name}", *(f"{100 * v:.1f}" for v in c[measure])]
+            for name, c in curves.items()
+            if measure in c
+        ]
     return rows
 
 
@@ -63,10 +75,13 @@ def _report(config: AfaConfig, task: Task, agent: Agent, results: dict[str, Any]
     curves, bought = results["policies"], "features bought"
     parts = [
         page.paragraph(
-            f"{len(task.test[1]):,} {config.data.report_on} rows of {config.data.name}. Bars are 95 % intervals. The learned "
-            f"policies predict with the {config.surrogate}, the others with the mixture; random is the mean of five runs."
+            f"{len(task.test[1]):,} {config.data.report_on} rows of {config.data.name}. Bars are 95 % intervals. "
+            f"The learned policies predict with the {config.surrogate}, the others with the mixture; "
+            "random is the mean of five runs."
         ),
-        page.figure(figures.curve_figure(curves, {"accuracy": "accuracy"}, bought), "Accuracy against budget (Figure 3)."),
+        page.figure(
+            figures.curve_figure(curves, {"accuracy": "accuracy"}, bought), "Accuracy against budget (Figure 3)."
+        ),
     ]
     for name, rows in task.ood.items():
         measures = {f"auroc/{name}": "AUROC, shipped score", f"auroc_msma/{name}": "AUROC, PO-MSMA alone"}
@@ -97,7 +112,12 @@ def _report(config: AfaConfig, task: Task, agent: Agent, results: dict[str, Any]
 def _examples(config: AfaConfig, task: Task, schema: ImageSchema, agent: Agent) -> str:
     x = np.concatenate([task.test[0][:_EXAMPLES], *(rows[:1] for rows in task.ood.values())])
     labels = [*task.test[1][:_EXAMPLES], *[None] * len(task.ood)]
-    play = jax.jit(jax.vmap(lambda agent, row: rollout(jax.random.key(0), agent, row, config.budgets[-1], steps=agent.horizon), (None, 0)))
+    play = jax.jit(
+        jax.vmap(
+            lambda agent, row: rollout(jax.random.key(0), agent, row, config.budgets[-1], steps=agent.horizon),
+            (None, 0),
+        )
+    )
     episodes, steps = play(agent, x), [min(budget, agent.horizon) for budget in config.budgets]
     images = np.asarray(as_values(x)).reshape(-1, *schema.shape)  # type: ignore[arg-type]
     drawing = figures.episode_figure(images, np.asarray(episodes.order), np.exp(episodes.log_probs), steps, labels)
@@ -105,4 +125,6 @@ def _examples(config: AfaConfig, task: Task, schema: ImageSchema, agent: Agent) 
     return page.figure(drawing, caption)
 
 
-EXPERIMENT = Experiment("afa", "Classify from a few bought features, and detect unfamiliar inputs.", CONFIGS, _load, _run)
+EXPERIMENT = Experiment(
+    "afa", "Classify from a few bought features, and detect unfamiliar inputs.", CONFIGS, _load, _run
+)

@@ -39,7 +39,13 @@ class AfaConfig:
     data: DataConfig
     budgets: tuple[int, ...]
     surrogate: Literal["flow", "mlp", "mixture"] = "flow"
-    policies: tuple[Literal["robust", "gsmrl", "greedy", "static", "random"], ...] = ("robust", "gsmrl", "greedy", "static", "random")
+    policies: tuple[Literal["robust", "gsmrl", "greedy", "static", "random"], ...] = (
+        "robust",
+        "gsmrl",
+        "greedy",
+        "static",
+        "random",
+    )
     dtype: Literal["float32", "bfloat16"] = "float32"
     augment: Augment = Augment()
     mixture: MixtureConfig = MixtureConfig()

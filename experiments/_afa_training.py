@@ -66,16 +66,24 @@ class Pipeline:
         with timed("ppo"):
             for name, beta in (("robust", config.reward.beta), ("gsmrl", 0.0)):
                 if name == "robust" or name in config.policies:
-                    agents[name], progress[name] = self.improved(name, student, dataclasses.replace(config.reward, beta=beta))
+                    agents[name], progress[name] = self.improved(
+                        name, student, dataclasses.replace(config.reward, beta=beta)
+                    )
         with timed("baselines"):
-            agents |= {name: self.baseline(name, teacher) for name in ("greedy", "static", "random") if name in config.policies}
+            agents |= {
+                name: self.baseline(name, teacher) for name in ("greedy", "static", "random") if name in config.policies
+            }
         with timed("detector"):
             return {name: self.with_detector(name, agent, scores) for name, agent in agents.items()}, progress
 
     @property
     def _augment(self) -> Augment:
         schema = self.task.schema
-        return dataclasses.replace(self.config.augment, shape=schema.shape) if isinstance(schema, ImageSchema) else Augment()
+        return (
+            dataclasses.replace(self.config.augment, shape=schema.shape)
+            if isinstance(schema, ImageSchema)
+            else Augment()
+        )
 
     def episodes(self, agent: Agent) -> Episodes:
         """A policy that ignores its budget always plays the longest; its shorter episodes are prefixes of that."""
@@ -89,14 +97,18 @@ class Pipeline:
         if task.layout.pixels:
             levels = pixel_levels(task.layout.columns, settings.levels, settings.coarse_levels)
         else:
-            levels = table_levels(*task.train, task.layout.categories, settings.levels, settings.coarse_levels, blur=0.0)
+            levels = table_levels(
+                *task.train, task.layout.categories, settings.levels, settings.coarse_levels, blur=0.0
+            )
         mixture = fit_mixture(self.driver, settings, levels, *task.train, len(task.classes), self._augment)
         horizon = task.prices.most_purchases(task.prices.units(self.config.budgets[-1]))
         return Agent(task.prices, mixture, Greedy(), jnp.asarray(task.log_prior), horizon)
 
     def groups(self, teacher: Agent) -> np.ndarray:
         x, y = (rows[:_SELECTION_ROWS] for rows in self.task.validation)
-        information = self.driver.cached("information", lambda: grouping.mutual_information(self.driver.devices, teacher, x, y).tolist())
+        information = self.driver.cached(
+            "information", lambda: grouping.mutual_information(self.driver.devices, teacher, x, y).tolist()
+        )
         return grouping.group_by_score(np.array(information), self.config.actor.groups)
 
     def student(self, teacher: Agent, members: np.ndarray) -> tuple[Agent, Agent]:
@@ -106,7 +118,14 @@ class Pipeline:
         """
         config, task, driver, warm = self.config, self.task, self.driver, self.config.actor.warm_start
         actor = Actor.init(
-            driver.key("actor"), task.layout, members, len(task.classes), widths=config.actor.widths, senses=Senses(), pooled=warm, dtype=config.dtype
+            driver.key("actor"),
+            task.layout,
+            members,
+            len(task.classes),
+            widths=config.actor.widths,
+            senses=Senses(),
+            pooled=warm,
+            dtype=config.dtype,
         )
         mixture, predictor = teacher.surrogate, self._untrained_predictor()
         assert isinstance(mixture, Mixture)
@@ -137,14 +156,20 @@ class Pipeline:
         return None
 
     def _trails(self, agent: Agent, x: np.ndarray, sample: bool = False) -> Cells:
-        return detection.record_trails(self.driver.devices, self.episodes(agent.replace(detector=None)).replace(sample=sample), x)
+        return detection.record_trails(
+            self.driver.devices, self.episodes(agent.replace(detector=None)).replace(sample=sample), x
+        )
 
     def score_model(self, explorer: Agent) -> ScoreModel:
         config, x = self.config, self.task.train[0][: 3 * self.config.detector.rollouts]
         trails = self._trails(explorer, x, sample=True)
-        model = ScoreModel.init(self.driver.key("scores"), ScoreNetwork(self.task.layout, config.detector.width, dtype=config.dtype))
+        model = ScoreModel.init(
+            self.driver.key("scores"), ScoreNetwork(self.task.layout, config.detector.width, dtype=config.dtype)
+        )
         data = (x, np.where(trails.present, trails.columns, -1))
-        return detection.fit_scores(self.driver, "scores", config.detector.scores, model, Recorded(0.0, _RANDOM_MASK_SHARE), data)
+        return detection.fit_scores(
+            self.driver, "scores", config.detector.scores, model, Recorded(0.0, _RANDOM_MASK_SHARE), data
+        )
 
     def msma(self, name: str, agent: Agent, scores: ScoreModel, sample: bool = False) -> Msma:
         settings = self.config.detector
@@ -163,12 +188,20 @@ class Pipeline:
     def improved(self, name: str, student: Agent, reward: RewardConfig) -> tuple[Agent, dict[str, Any]]:
         driver, task = self.driver, self.task
         if student.policy.anytime and not reward.answer_steps:
-            reward = dataclasses.replace(reward, answer_steps=tuple(task.prices.most_purchases(task.prices.units(b)) for b in self.config.budgets))
-        actor = fit_ppo(driver, f"ppo_{name}", self.config.ppo, reward, self.episodes(student), task.train, task.validation)
+            reward = dataclasses.replace(
+                reward,
+                answer_steps=tuple(task.prices.most_purchases(task.prices.units(b)) for b in self.config.budgets),
+            )
+        actor = fit_ppo(
+            driver, f"ppo_{name}", self.config.ppo, reward, self.episodes(student), task.train, task.validation
+        )
         agents = {"before": student, "after": student.replace(policy=actor)}
 
         def measure() -> dict[str, Any]:
-            return {when: validation_return(driver.devices, reward, self.episodes(a), task.validation) for when, a in agents.items()}
+            return {
+                when: validation_return(driver.devices, reward, self.episodes(a), task.validation)
+                for when, a in agents.items()
+            }
 
         return agents["after"], driver.cached(f"returns_{name}", measure)
 
@@ -176,6 +209,8 @@ class Pipeline:
         """The baselines predict with the mixture, which is exact on any mask; the flow knows only the actor's."""
         if name == "static":
             x = self.task.validation[0][:_SELECTION_ROWS]
-            order = self.driver.cached("static_order", lambda: select_order(self.driver.devices, teacher, x, teacher.horizon))
+            order = self.driver.cached(
+                "static_order", lambda: select_order(self.driver.devices, teacher, x, teacher.horizon)
+            )
             return teacher.replace(policy=FixedOrder.of(order, teacher.prices.features))
         return teacher.replace(policy=RandomOrder()) if name == "random" else teacher

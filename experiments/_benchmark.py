@@ -131,7 +131,11 @@ def _budget_paper(config: BenchmarkConfig, driver: Driver) -> dict[str, float]:
     if (compiled()[0][:200] == plain()[0]).mean() < 0.98:
         raise AssertionError("The NumPy loop and the compiled episode buy different features.")
     fast, slow = len(x) / _timed(compiled, config.repeats)[1], 200 / _timed(plain, config.repeats)[1]
-    return {"episodes_per_second/linear": fast, "episodes_per_second/linear_numpy_loop": slow, "ratio/linear_over_numpy": fast / slow}
+    return {
+        "episodes_per_second/linear": fast,
+        "episodes_per_second/linear_numpy_loop": slow,
+        "ratio/linear_over_numpy": fast / slow,
+    }
 
 
 def _peak_megabytes() -> float:
@@ -142,21 +146,39 @@ def _peak_megabytes() -> float:
 def _run(config: BenchmarkConfig, data: None, driver: Driver) -> Findings:
     jax.config.update("jax_enable_compilation_cache", False)  # A cache would hide the compile times.
     task = _scaling.random_task(config.side, config.rows)
-    machine = {"devices": [d.device_kind for d in jax.devices()], "cores": os.cpu_count(), "system": platform.machine(), "jax": jax.__version__}
+    machine = {
+        "devices": [d.device_kind for d in jax.devices()],
+        "cores": os.cpu_count(),
+        "system": platform.machine(),
+        "jax": jax.__version__,
+    }
     if config.scaling:
         stages = _scaling.read_updates(config.recipe, task)
-        rows = [[name, s["batch"], f"{s['bytes_exchanged'] / 1e6:.2f}", f"{s['flops'] / 1e9:.2f}"] for name, s in stages.items()]
+        rows = [
+            [name, s["batch"], f"{s['bytes_exchanged'] / 1e6:.2f}", f"{s['flops'] / 1e9:.2f}"]
+            for name, s in stages.items()
+        ]
         table: list[list[Any]] = [["update", "batch", "MB exchanged", "GFLOP a device"], *rows]
         return Findings({"machine": machine, "updates": stages}, table, lambda: [page.table(table)])
     agents = _scaling.untrained_agents(config.recipe, task)
     robust = agents["robust"]
     found = _acquisition(
-        config, driver, {"actor": agents["explorer"], "robust": robust, "robust_detect": robust, "greedy": agents["greedy"]}, task.train[0]
+        config,
+        driver,
+        {"actor": agents["explorer"], "robust": robust, "robust_detect": robust, "greedy": agents["greedy"]},
+        task.train[0],
     )
     found |= _ppo(config, driver, robust, task.train) | _budget_paper(config, driver) | _live_case(config)
     found["megabytes/peak"] = _peak_megabytes()
-    table = [["measure", "value"], *([name, f"{value:,.2f}" if value < 100 else f"{value:,.0f}"] for name, value in sorted(found.items()))]
-    return Findings({"machine": machine, "benchmark": found}, table, lambda: [page.paragraph(str(machine)), page.table(table)])
+    table = [
+        ["measure", "value"],
+        *([name, f"{value:,.2f}" if value < 100 else f"{value:,.0f}"] for name, value in sorted(found.items())),
+    ]
+    return Findings(
+        {"machine": machine, "benchmark": found}, table, lambda: [page.paragraph(str(machine)), page.table(table)]
+    )
 
 
-EXPERIMENT = Experiment("benchmark", "Speed, memory and communication of the compiled path.", CONFIGS, lambda *_: None, _run)
+EXPERIMENT = Experiment(
+    "benchmark", "Speed, memory and communication of the compiled path.", CONFIGS, lambda *_: None, _run
+)

@@ -37,7 +37,9 @@ def _classifier(kind: str, config: BudgetConfig, task: BudgetTask, x: np.ndarray
         return classic.fit_naive_bayes(x, y, len(task.classes))
     imputer = classic.fit_imputer(x, gaussian=kind == "logistic_gaussian")
     if kind != "imputed_probabilities":
-        return classic.untrained_logistic(imputer, task.prices, len(task.classes), config.subsets if kind == "logistic_matched" else 1)
+        return classic.untrained_logistic(
+            imputer, task.prices, len(task.classes), config.subsets if kind == "logistic_matched" else 1
+        )
     if x.shape[1] != len(task.classes):
         raise InputError("imputed_probabilities needs one column for each class; choose another classifier.")
     return ImputedProbabilities(imputer)
@@ -58,18 +60,25 @@ def train(name: str, kind: str, config: BudgetConfig, task: BudgetTask, driver: 
     return agent.replace(policy=RandomOrder()) if random else agent
 
 
-def _score(agent: Agent, config: BudgetConfig, task: BudgetTask, driver: Driver, budgets: list[float]) -> dict[str, Any]:
+def _score(
+    agent: Agent, config: BudgetConfig, task: BudgetTask, driver: Driver, budgets: list[float]
+) -> dict[str, Any]:
     seeds = range(driver.seed, driver.seed + (_RANDOM_REPEATS if agent.policy.samples else 1))
     trial = Trial(*task.test)
-    return evaluate(driver.devices, agent, trial, budgets, seeds) | anytime_error(driver.devices, agent, trial, config.budget, seeds)
+    return evaluate(driver.devices, agent, trial, budgets, seeds) | anytime_error(
+        driver.devices, agent, trial, config.budget, seeds
+    )
 
 
-def _hedged(agent: Agent, tree: LabelTree, config: BudgetConfig, task: BudgetTask, driver: Driver, budgets: list[float]) -> dict[str, Any]:
+def _hedged(
+    agent: Agent, tree: LabelTree, config: BudgetConfig, task: BudgetTask, driver: Driver, budgets: list[float]
+) -> dict[str, Any]:
     """One λ for each budget, fitted on the training rows and scored on the held-out ones."""
     units = [task.prices.units(budget) for budget in budgets]
     fitting, scoring = (run_episodes(driver.devices, agent, x, units, detect=False) for x, _ in (task.train, task.test))
     lambdas = [fit_hedge(tree, np.exp(outcome.log_probs), task.train[1], config.guarantee) for outcome in fitting]
-    answers = np.asarray(jax.vmap(hedge, (None, 0, 0))(tree, np.exp([o.log_probs for o in scoring]), np.array(lambdas)))
+    probabilities = jnp.exp(jnp.stack([outcome.log_probs for outcome in scoring]))
+    answers = np.asarray(jax.vmap(hedge, (None, 0, 0))(tree, probabilities, jnp.array(lambdas)))
     return {
         "guarantee": config.guarantee,
         "budget": budgets,
@@ -84,12 +93,16 @@ def _run(config: BudgetConfig, task: BudgetTask, driver: Driver) -> Findings:
     units = np.unique(np.linspace(0, task.prices.units(config.budget), config.points + 1).round().astype(int))
     budgets, agents = money.in_currency(units, task.prices.unit).tolist(), {}
     results: dict[str, Any] = {"policies": {}, "classifiers": {}}
-    runs = [(name, config.classifier) for name in POLICIES] + [(_SHIPPED, kind) for kind in config.compare if kind != config.classifier]
+    runs = [(name, config.classifier) for name in POLICIES] + [
+        (_SHIPPED, kind) for kind in config.compare if kind != config.classifier
+    ]
     for name, kind in runs:
         with driver.timed("policy_iteration"):
             agent = train(name, kind, config, task, driver)
         with driver.timed("evaluation"):
-            curve = driver.cached(f"evaluation_{name}_{kind}", functools.partial(_score, agent, config, task, driver, budgets))
+            curve = driver.cached(
+                f"evaluation_{name}_{kind}", functools.partial(_score, agent, config, task, driver, budgets)
+            )
         if kind == config.classifier:
             agents[name], results["policies"][name] = agent, curve
         if name == _SHIPPED:

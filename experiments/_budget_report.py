@@ -14,24 +14,36 @@ _MOST_NAMED_FEATURES = 20
 
 def _rows(header: str, scores: dict[str, Any]) -> list[list[str]]:
     def row(name: str, score: dict[str, Any]) -> list[str]:
-        return [name, f"{score['area']:.3f}", "{:.3f} to {:.3f}".format(*score["area_interval"]), f"{score['final_error']:.3f}"]
+        return [
+            name,
+            f"{score['area']:.3f}",
+            "{:.3f} to {:.3f}".format(*score["area_interval"]),
+            f"{score['final_error']:.3f}",
+        ]
 
     return [[header, "area", "95 % interval", "final error"], *(row(*item) for item in scores.items())]
 
 
 def table(results: dict[str, Any]) -> page.Rows:
     classifiers = results["classifiers"]
-    return _rows("policy", results["policies"]) + ([[""] * 4, *_rows("classifier", classifiers)] if len(classifiers) > 1 else [])
+    return _rows("policy", results["policies"]) + (
+        [[""] * 4, *_rows("classifier", classifiers)] if len(classifiers) > 1 else []
+    )
 
 
 def _errors(policies: dict[str, Any]) -> Figure:
     drawing, (capped, anytime) = figures.panels(2)
-    curves = {n: c | {"error": 1 - np.array(c["accuracy"]), "error_interval": 1 - np.array(c["accuracy_interval"])} for n, c in policies.items()}
+    curves = {
+        n: c | {"error": 1 - np.array(c["accuracy"]), "error_interval": 1 - np.array(c["accuracy_interval"])}
+        for n, c in policies.items()
+    }
     figures.draw_curves(capped, curves, "error")
     capped.set(xlabel="budget", ylabel="error", ylim=(-0.02, 1))
     capped.legend(frameon=False, fontsize=9)
     for colour, curve in zip(figures.COLOURS, policies.values(), strict=False):
-        anytime.plot(np.linspace(0, curve["budget"][-1], len(curve["anytime_error"])), curve["anytime_error"], color=colour)
+        anytime.plot(
+            np.linspace(0, curve["budget"][-1], len(curve["anytime_error"])), curve["anytime_error"], color=colour
+        )
     anytime.set(xlabel="cost so far", ylabel="error, interpolated", ylim=(-0.02, 1))
     anytime.grid(alpha=0.25)
     return drawing
@@ -41,7 +53,14 @@ def _trajectories(policies: dict[str, Any], names: tuple[Any, ...]) -> Figure:
     drawing, axes = figures.panels(len(policies), size=(2.0, 3.6))
     for axis, (name, curve) in zip(axes, policies.items(), strict=True):
         shares = np.transpose(curve["purchases_by_step"])
-        axis.imshow(shares, aspect="auto", cmap="Blues", vmin=0, vmax=1, extent=(0.5, shares.shape[1] + 0.5, len(names) - 0.5, -0.5))
+        axis.imshow(
+            shares,
+            aspect="auto",
+            cmap="Blues",
+            vmin=0,
+            vmax=1,
+            extent=(0.5, shares.shape[1] + 0.5, len(names) - 0.5, -0.5),
+        )
         axis.set_title(name, fontsize=9)
         axis.set(xlabel="step")
         axis.xaxis.get_major_locator().set_params(integer=True, nbins=5)  # type: ignore[call-arg]
@@ -69,15 +88,28 @@ def _specificity(hedging: dict[str, Any], tree: LabelTree) -> Figure:
 def report(config: BudgetConfig, task: BudgetTask, results: dict[str, Any]) -> list[str]:
     policies = results["policies"]
     parts = [
-        page.paragraph(f"{len(task.test[1]):,} {config.report_on} rows of {config.data}, budget {config.budget:g}, classifier {config.classifier}."),
+        page.paragraph(
+            f"{len(task.test[1]):,} {config.report_on} rows of {config.data}, budget {config.budget:g}, "
+            f"classifier {config.classifier}."
+        ),
         page.table(_rows("policy", policies)),
-        page.figure(_errors(policies), "Error against cost (Figures 3 and 4). Left: with the budget as a hard cap. Right: along full episodes, whose mean is the area."),
-        page.figure(_trajectories(policies, task.schema.features), "Feature trajectories (Figure 3): the share of rows that buy each feature at each step."),
+        page.figure(
+            _errors(policies),
+            "Error against cost (Figures 3 and 4). Left: with the budget as a hard cap. "
+            "Right: along full episodes, whose mean is the area.",
+        ),
+        page.figure(
+            _trajectories(policies, task.schema.features),
+            "Feature trajectories (Figure 3): the share of rows that buy each feature at each step.",
+        ),
     ]
     if config.note:
         parts.insert(1, page.paragraph(config.note))
     if len(results["classifiers"]) > 1:
-        parts += [page.heading("Classifiers, each with its own dynamic non-myopic policy"), page.table(_rows("classifier", results["classifiers"]))]
+        parts += [
+            page.heading("Classifiers, each with its own dynamic non-myopic policy"),
+            page.table(_rows("classifier", results["classifiers"])),
+        ]
     if task.tree is not None:
         caption = "Constant accuracy with rising specificity (Figure 5). Right: the share of answers at each node."
         parts += [page.heading("Hedging your bets"), page.figure(_specificity(results["hedging"], task.tree), caption)]

@@ -105,12 +105,16 @@ class Experiment:
         workdir = flags.workdir or Path("runs", f"{self.name}-{flags.config}")
         identity = {"experiment": self.name, "config": flags.config, "seed": flags.seed, "fields": _flat(config)}
         with _claimed(workdir, json.loads(json.dumps(identity))):
-            if not jax.config.jax_compilation_cache_dir:
+            if not jax.config.values["jax_compilation_cache_dir"]:
                 jax.config.update("jax_compilation_cache_dir", str(workdir.resolve() / "compiled"))
-            driver = Driver(flags.seed, workdir, progress=True, checkpoint_seconds=flags.checkpoint_seconds, profile=flags.profile)
+            driver = Driver(
+                flags.seed, workdir, progress=True, checkpoint_seconds=flags.checkpoint_seconds, profile=flags.profile
+            )
             findings = self.run(config, data, driver)
             if driver.primary:
-                seconds = {name: round(s, 1) for name, s in (driver.seconds | {"total": time.monotonic() - began}).items()}
+                seconds = {
+                    name: round(s, 1) for name, s in (driver.seconds | {"total": time.monotonic() - began}).items()
+                }
                 self._write(workdir, {"config": flags.config, "seed": flags.seed, "seconds": seconds}, findings)
 
     def _write(self, workdir: Path, header: dict[str, Any], findings: Findings) -> None:
@@ -185,4 +189,6 @@ def _check_identity(workdir: Path, identity: dict[str, Any]) -> None:
         raise InputError(f"{path} is damaged, or not from an experiment; choose another --workdir.") from error
     for name in before:
         if name != "fields" and before[name] != now.get(name):
-            raise InputError(f"{workdir} holds a run with {name}={before[name]}, not {now.get(name)}; choose another --workdir.")
+            raise InputError(
+                f"{workdir} holds a run with {name}={before[name]}, not {now.get(name)}; choose another --workdir."
+            )

@@ -47,12 +47,18 @@ def random_task(side: int, rows: int) -> Task:
 def untrained_agents(recipe: AfaConfig, task: Task, recorder: Recorder | None = None) -> dict[str, Agent]:
     """Agents of the recipe's sizes. On the way, `recorder` sees one stage of each kind."""
     recorder = recorder or Recorder()
-    pipeline = Pipeline(dataclasses.replace(recipe, detector=dataclasses.replace(recipe.detector, rollouts=256)), task, recorder)
+    pipeline = Pipeline(
+        dataclasses.replace(recipe, detector=dataclasses.replace(recipe.detector, rollouts=256)), task, recorder
+    )
     teacher = pipeline.teacher()
-    student, explorer = pipeline.student(teacher, grouping.group_by_score(np.zeros(task.prices.features), recipe.actor.groups))
+    student, explorer = pipeline.student(
+        teacher, grouping.group_by_score(np.zeros(task.prices.features), recipe.actor.groups)
+    )
     msma = pipeline.msma("norms", explorer, pipeline.score_model(explorer))
     student = student.replace(detector=unscaled_detector(recipe.detector.weights, msma))
-    recorder.run(*ppo_stage("ppo", recorder.key("ppo"), recipe.ppo, recipe.reward, pipeline.episodes(student)), task.train)
+    recorder.run(
+        *ppo_stage("ppo", recorder.key("ppo"), recipe.ppo, recipe.reward, pipeline.episodes(student)), task.train
+    )
     return {"robust": student, "explorer": explorer, "greedy": teacher}
 
 
@@ -67,6 +73,12 @@ def read_updates(recipe: AfaConfig, task: Task) -> dict[str, dict[str, Any]]:
     untrained_agents(recipe, task, recorder)
     for name, (stage, state, shared, data) in recorder.stages.items():
         key, step, batch = recorder.feed(stage, 0, data)
-        program = recorder.compile(stage).lower(key, step, *recorder.devices.replicate((state, shared)), batch).compile()
-        found[name] = {"batch": stage.batch, "bytes_exchanged": bytes_exchanged(program.as_text()), "flops": program.cost_analysis()["flops"]}
+        program = (
+            recorder.compile(stage).lower(key, step, *recorder.devices.replicate((state, shared)), batch).compile()
+        )
+        found[name] = {
+            "batch": stage.batch,
+            "bytes_exchanged": bytes_exchanged(program.as_text()),
+            "flops": program.cost_analysis()["flops"],
+        }
     return found

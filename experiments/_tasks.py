@@ -69,7 +69,9 @@ def load_task(config: DataConfig, data_dir: Path, seed: int) -> Task:
     held = config.validation + config.calibration
     if held >= len(y):
         raise InputError(f"data.validation and data.calibration hold out {held} of {len(y)} rows; lower them.")
-    validation, calibration, train = np.split(np.random.default_rng(seed).permutation(len(y)), [config.validation, held])
+    validation, calibration, train = np.split(
+        np.random.default_rng(seed).permutation(len(y)), [config.validation, held]
+    )
     train = train[: config.train]
     test = (x[validation], y[validation]) if config.report_on == "validation" else task.test
     return dataclasses.replace(
@@ -109,14 +111,30 @@ def _image_task(config: DataConfig, data_dir: Path) -> Task:
         ood[name] = encoded(other.test[: config.test])
     pixels = shape[0] * shape[1]
     prices = make_prices([1] * pixels, columns=np.arange(pixels * shape[2]).reshape(pixels, -1).tolist())
-    train, test = (encoded(source.train), source.train_labels.astype(np.int32)), (encoded(source.test), source.test_labels)
+    train, test = (
+        (encoded(source.train), source.train_labels.astype(np.int32)),
+        (encoded(source.test), source.test_labels),
+    )
     classes = list(range(int(source.train_labels.max()) + 1))
-    return Task(schema, Layout(pixels * shape[2], pixels=True), prices, classes, train, train, train[0], test, ood, tuple(not_run))
+    return Task(
+        schema,
+        Layout(pixels * shape[2], pixels=True),
+        prices,
+        classes,
+        train,
+        train,
+        train[0],
+        test,
+        ood,
+        tuple(not_run),
+    )
 
 
 def as_priced_table(data: synthetic.Priced) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The rows with named columns, and their price list."""
-    columns = [[name] if n == 1 else [f"{name}_{i}" for i in range(n)] for name, n in zip(data.names, data.widths, strict=True)]
+    columns = [
+        [name] if n == 1 else [f"{name}_{i}" for i in range(n)] for name, n in zip(data.names, data.widths, strict=True)
+    ]
     table = pd.DataFrame(data.x, columns=[column for feature in columns for column in feature])
     return table, pd.DataFrame({"feature": data.names, "cost": data.costs, "columns": columns})
 
@@ -130,4 +148,14 @@ def _generated(config: DataConfig, seed: int) -> Task:
     x, y = schema.encode(table), data.y.astype(np.int32)
     noise = schema.encode(rng.uniform(data.x.min(0), data.x.max(0), (tested, data.x.shape[1])))
     train, classes = (x[tested:], y[tested:]), list(range(int(y.max()) + 1))
-    return Task(schema, schema.layout, prices, classes, train, train, train[0], (x[:tested], y[:tested]), {"uniform_noise": noise})
+    return Task(
+        schema,
+        schema.layout,
+        prices,
+        classes,
+        train,
+        train,
+        train[0],
+        (x[:tested], y[:tested]),
+        {"uniform_noise": noise},
+    )

@@ -17,7 +17,9 @@ def test_auroc_matches_scikit_learn_with_ties_and_its_interval_covers():
 
 
 def test_rate_interval_is_wilsons():
-    assert metrics.rate_interval(47, 50) == pytest.approx(tuple(scipy.stats.binomtest(47, 50).proportion_ci(method="wilson")))
+    assert metrics.rate_interval(47, 50) == pytest.approx(
+        tuple(scipy.stats.binomtest(47, 50).proportion_ci(method="wilson"))
+    )
 
 
 def test_area_interpolates_between_purchases_and_holds_after_the_last():
@@ -27,5 +29,7 @@ def test_area_interpolates_between_purchases_and_holds_after_the_last():
 
 def test_the_conformal_threshold_holds_its_rate_in_expectation():
     rng = np.random.default_rng(0)
-    assert np.mean([1 - conformal_threshold(rng.random(39), 0.05) for _ in range(4000)]) == pytest.approx(0.05, abs=0.003)
+    assert np.mean([1 - conformal_threshold(rng.random(39), 0.05) for _ in range(4000)]) == pytest.approx(
+        0.05, abs=0.003
+    )
     assert conformal_threshold(rng.random(18), 0.05) == np.inf

@@ -50,7 +50,9 @@ class Dearest(rafa.Policy):
 
 @functools.cache
 def build(kind, scale=1.0):
-    schema, prices = fit_schema(TABLE, clinic.COSTS.assign(cost=clinic.COSTS.cost * scale, fee=clinic.COSTS.fee * scale), None)
+    schema, prices = fit_schema(
+        TABLE, clinic.COSTS.assign(cost=clinic.COSTS.cost * scale, fee=clinic.COSTS.fee * scale), None
+    )
     x, key, layout, log_prior = schema.encode(TABLE), jax.random.key(0), schema.layout, jnp.log(PRIOR)
     rng = np.random.default_rng(0)
 
@@ -68,7 +70,10 @@ def build(kind, scale=1.0):
         surrogate = classic.untrained_logistic(classic.fit_imputer(x, gaussian=True), prices, 3)
         surrogate = surrogate.replace(weights=jnp.asarray(rng.normal(size=(1, 8, 3)), "f"))
     elif kind == "fixed_mlp":
-        policy, surrogate = FixedOrder.of([4, 5, 3, 2, 0], 6), shaken(MaskedMlp.init(key, SetNetwork(layout, (8, 8), 3)))
+        policy, surrogate = (
+            FixedOrder.of([4, 5, 3, 2, 0], 6),
+            shaken(MaskedMlp.init(key, SetNetwork(layout, (8, 8), 3))),
+        )
     elif kind == "tree_tree":
         policy = fit_tree(prices, 28, None, x, Y, 3)
         surrogate = policy.tree
@@ -119,12 +124,18 @@ def test_no_budget_gives_the_prior(model):
 
 def test_alone_in_a_batch_step_by_step_and_scanned_agree(model):
     result = model.acquire(ROWS, 2.0)
-    scanned = jax.jit(jax.vmap(rafa.rollout, (None, None, 0, None)))(jax.random.key(5), model.agent, model.encode(ROWS), 2.0)
+    scanned = jax.jit(jax.vmap(rafa.rollout, (None, None, 0, None)))(
+        jax.random.key(5), model.agent, model.encode(ROWS), 2.0
+    )
     assert [bought(model, o) for o in np.asarray(scanned.order)] == [bought(model, o) for o in result.order]
     for i, row in ROWS[:10].iterrows():
         case = clinic.step_by_step(model.start(2.0), row)
         assert [e.feature for e in case.history if e.kind == "bought"] == bought(model, result.order[i])
-        assert (case.spent, case.stop_reason, case.prediction) == (result.spent[i], result.stop_reason[i], result.prediction[i])
+        assert (case.spent, case.stop_reason, case.prediction) == (
+            result.spent[i],
+            result.stop_reason[i],
+            result.prediction[i],
+        )
         np.testing.assert_allclose(case.probabilities, result.probabilities[i], atol=1e-4)
         assert case.ood_score == pytest.approx(result.ood_score[i], abs=1e-3)
     np.testing.assert_array_equal(model.acquire(ROWS[3:4], 2.0).order[0], result.order[3])
@@ -154,7 +165,9 @@ def test_the_currency_changes_no_decision(kind):
 @pytest.mark.parametrize("kind", ["greedy_mixture", "linear_logistic"])
 def test_a_curve_is_acquire_at_each_budget(kind):
     model, (rows, labels) = build(kind), clinic.patients(200, seed=3)
-    curve = evaluate(model._devices, model.agent, Trial(model.encode(rows), np.searchsorted(CLASSES, labels)), [0.2, 1.0, 1.5])
+    curve = evaluate(
+        model._devices, model.agent, Trial(model.encode(rows), np.searchsorted(CLASSES, labels)), [0.2, 1.0, 1.5]
+    )
     assert curve["accuracy"] == [(model.acquire(rows, b).prediction == labels).mean() for b in curve["budget"]]
 
 
@@ -201,7 +214,9 @@ def test_greedy_buys_dull_prerequisites_for_what_they_unlock():
 
 def test_a_budget_above_the_trained_one_is_served_with_a_notice(caplog):
     full = build("fixed_mlp")
-    model = rafa.Model(full.agent.replace(horizon=1), full._schema, full.classes, Rules(0.0), calibration=full._calibration)
+    model = rafa.Model(
+        full.agent.replace(horizon=1), full._schema, full.classes, Rules(0.0), calibration=full._calibration
+    )
     result = model.acquire(clinic.patients(20, blank=0)[0], 1e12)
     assert (result.spent == 2.8).all() and (result.order >= 0).all() and "trained for" in caplog.text
 

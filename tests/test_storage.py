@@ -69,7 +69,7 @@ def test_a_case_from_the_model_in_memory_resumes_in_the_loaded_one(folder):
 
 
 def test_the_stored_types_still_have_the_fields_of_format_1():
-    """Saved models name these types and fields. Renaming or dropping one needs a migration; a new one needs a default."""
+    """Saved models name these types and fields. Renaming one needs a migration; a new one needs a default."""
     released = json.loads((Path(__file__).parent / "format_1.json").read_text())
     types = storage._storable_types()
     for name, fields in released.items():

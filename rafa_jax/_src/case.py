@@ -149,7 +149,9 @@ class Case:
         rate = (1.0 if bits is None else bits) / np.maximum(price, 1e-6)
         ranked = sorted(np.flatnonzero(legal), key=lambda i: (i != self._status.action, -rate[i]))
         return [
-            Candidate(self._setting.features[i], self._setting.money(price[i]), None if bits is None else float(bits[i]))
+            Candidate(
+                self._setting.features[i], self._setting.money(price[i]), None if bits is None else float(bits[i])
+            )
             for i in ranked[:count]
         ]
 
@@ -231,9 +233,15 @@ class Case:
                 raise TypeError("error_cost must be a table")
             case = cls._opened(setting_for(rules), {entry.feature: entry.value for entry in history[:given]})
             for entry in history[given:]:
-                case = case.skip(entry.feature) if entry.kind == "unavailable" else case.observe(entry.feature, entry.value)
+                case = (
+                    case.skip(entry.feature)
+                    if entry.kind == "unavailable"
+                    else case.observe(entry.feature, entry.value)
+                )
             return case
         except InputError:
             raise
         except (ValueError, KeyError, TypeError) as error:
-            raise InputError(f"The saved case is damaged ({type(error).__name__}: {error}); restore it from a copy.") from error
+            raise InputError(
+                f"The saved case is damaged ({type(error).__name__}: {error}); restore it from a copy."
+            ) from error

@@ -49,7 +49,7 @@ class Prices(Component):
         columns = np.where(order[..., None] >= 0, np.asarray(self.columns)[order], -1).reshape(len(order), -1)
         return np.take_along_axis(columns, np.argsort(columns < 0, axis=1, kind="stable"), 1)[:, : self.column_count]
 
-    def units(self, budget: float) -> int:
+    def units(self, budget: object) -> int:
         return money.budget_units(money.checked_amount(budget, "The budget"), self.unit)
 
     def most_purchases(self, units: int) -> int:
@@ -122,7 +122,9 @@ def _padded(lists: Sequence[Sequence[int]]) -> Array:
     return jnp.asarray(table)
 
 
-def quote(prices: Prices, known: Array, unavailable: Array, fees_paid: Array, left: Array) -> tuple[Array, Array, Array]:
+def quote(
+    prices: Prices, known: Array, unavailable: Array, fees_paid: Array, left: Array
+) -> tuple[Array, Array, Array]:
     """The one legality-and-price rule.
 
     Returns:

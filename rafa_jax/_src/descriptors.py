@@ -39,17 +39,29 @@ class DescriptorSchema(Schema):
 
     def _probabilities(self, feature: int, images: np.ndarray) -> np.ndarray:
         head = self.heads[feature]
-        return scipy.special.softmax(describe(self.names[feature], images)[0] @ head[:-1] + head[-1], 1).astype(np.float32)
+        return scipy.special.softmax(describe(self.names[feature], images)[0] @ head[:-1] + head[-1], 1).astype(
+            np.float32
+        )
 
 
 def checked_images(rows: Any) -> np.ndarray:
     images = np.asarray(rows)
-    if images.shape[1:] != (_SIDE, _SIDE) or images.dtype.kind not in "ui" or not images.size or images.min() < 0 or images.max() > 255:
-        raise InputError(f"Expected {_SIDE} × {_SIDE} images with whole grey levels from 0 to 255; got {images.dtype} {images.shape}.")
+    if (
+        images.shape[1:] != (_SIDE, _SIDE)
+        or images.dtype.kind not in "ui"
+        or not images.size
+        or images.min() < 0
+        or images.max() > 255
+    ):
+        raise InputError(
+            f"Expected {_SIDE} × {_SIDE} images of whole grey levels from 0 to 255; got {images.dtype} {images.shape}."
+        )
     return images.astype(np.uint8)
 
 
-def fit_descriptors(names: tuple[str, ...], images: np.ndarray, labels: np.ndarray) -> tuple[DescriptorSchema, np.ndarray]:
+def fit_descriptors(
+    names: tuple[str, ...], images: np.ndarray, labels: np.ndarray
+) -> tuple[DescriptorSchema, np.ndarray]:
     """The schema, and the training rows encoded out of fold, so that they are as noisy as new ones."""
     heads, encoded = [], []
     for name in names:

@@ -12,7 +12,18 @@ from rafa_jax._src.detector.combined import Detector
 from rafa_jax._src.errors import InputError
 from rafa_jax._src.policies.base import Policy, View
 from rafa_jax._src.surrogates.base import Surrogate
-from rafa_jax._src.types import STOP, Array, Cells, Component, Evidence, Observation, StopReason, Tree, as_values, static
+from rafa_jax._src.types import (
+    STOP,
+    Array,
+    Cells,
+    Component,
+    Evidence,
+    Observation,
+    StopReason,
+    Tree,
+    as_values,
+    static,
+)
 
 
 class Agent(Component):
@@ -153,7 +164,9 @@ def decide(key: Array, agent: Agent, state: State, sample: bool = False) -> tupl
     rules.append((~observation.legal.any(), jnp.int32(StopReason.BUDGET)))
     if agent.error_cost is not None:
         # Not even a perfect test could pay for itself.
-        rules.append((~(observation.legal & (observation.price <= view.risk())).any(), jnp.int32(StopReason.NOT_WORTH_IT)))
+        rules.append(
+            (~(observation.legal & (observation.price <= view.risk())).any(), jnp.int32(StopReason.NOT_WORTH_IT))
+        )
     reason = jnp.zeros((), jnp.int32)
     for fires, why in reversed(rules):
         reason = jnp.where(fires, why, reason)
@@ -165,7 +178,9 @@ def decide(key: Array, agent: Agent, state: State, sample: bool = False) -> tupl
     action = jnp.where(valid & (action >= 0) & observation.legal[action], action, STOP).astype(jnp.int32)
     reason = jnp.where(valid & (action == STOP), jnp.int32(StopReason.NOT_WORTH_IT), reason)
     log_prob = jnp.where(valid, distribution.log_prob(action), 0.0)
-    record = Step(action, valid, log_prob, view.log_probs, observation.spent, observation.count, agent.policy.notes(view))
+    record = Step(
+        action, valid, log_prob, view.log_probs, observation.spent, observation.count, agent.policy.notes(view)
+    )
     return state.replace(stop_reason=reason), record
 
 

@@ -28,7 +28,9 @@ class Trial:
     false_alarm_rate: float = 0.05
 
 
-def evaluate(devices: Devices, agent: Agent, trial: Trial, budgets: Sequence[float], seeds: Sequence[int] = (0,)) -> Curve:
+def evaluate(
+    devices: Devices, agent: Agent, trial: Trial, budgets: Sequence[float], seeds: Sequence[int] = (0,)
+) -> Curve:
     """Each measure as a list over `budgets`, averaged over `seeds`, which matter only to a policy that samples."""
     units = [agent.prices.units(budget) for budget in budgets]
     detect = agent.detector is not None and bool(trial.ood)
@@ -74,7 +76,9 @@ def _near_constant(agent: Agent, x: np.ndarray) -> np.ndarray:
 
 def _detection(usual: Outcome, unusual: Outcome) -> dict[str, Any]:
     area, interval = metrics.auroc(usual.ood_score, unusual.ood_score)
-    parts = {f"auroc_{name}": metrics.auroc(usual.ood_parts[:, i], unusual.ood_parts[:, i]) for i, name in enumerate(PARTS)}
+    parts = {
+        f"auroc_{name}": metrics.auroc(usual.ood_parts[:, i], unusual.ood_parts[:, i]) for i, name in enumerate(PARTS)
+    }
     found = {"auroc": area, "auroc_interval": interval, "auroc_msma_interval": parts["auroc_msma"][1]}
     return found | {name: part[0] for name, part in parts.items()}
 
@@ -103,5 +107,7 @@ def anytime_error(devices: Devices, agent: Agent, trial: Trial, budget: float, s
         "area_interval": metrics.mean_interval(areas),
         "final_error": float(errors[:, -1].mean()),
         "anytime_error": np.mean([np.interp(grid, *row) for row in zip(spent, errors, strict=True)], 0).tolist(),
-        "purchases_by_step": [(np.bincount(step + 1, minlength=agent.prices.features + 1)[1:] / len(step)).tolist() for step in order.T],
+        "purchases_by_step": [
+            (np.bincount(step + 1, minlength=agent.prices.features + 1)[1:] / len(step)).tolist() for step in order.T
+        ],
     }

@@ -48,7 +48,10 @@ def label_tree(parents: Mapping[Any, Any], classes: Sequence[Any]) -> LabelTree:
     under = {node: np.array([node == label for label in classes]) for node in everything}
     for node in reversed(everything[1:]):
         under[links[node]] |= under[node]
-    nodes = (*classes, *sorted((node for node in everything[::-1] if node in inner), key=lambda node: under[node].sum()))
+    nodes = (
+        *classes,
+        *sorted((node for node in everything[::-1] if node in inner), key=lambda node: under[node].sum()),
+    )
     covers = np.stack([under[node] for node in nodes])
     return LabelTree(jnp.asarray(covers), jnp.asarray(np.log2(len(classes) / covers.sum(1)), jnp.float32), nodes)
 
@@ -64,7 +67,9 @@ def fit_hedge(tree: LabelTree, probabilities: Any, labels: Any, guarantee: float
     if not 0 < guarantee < 1:
         raise InputError(f"guarantee is {guarantee}; give an accuracy between 0 and 1.")
     if np.shape(probabilities) != (len(labels), tree.covers.shape[1]):
-        raise InputError(f"Expected probabilities of shape {(len(labels), tree.covers.shape[1])}, not {np.shape(probabilities)}.")
+        raise InputError(
+            f"Expected probabilities of shape {(len(labels), tree.covers.shape[1])}, not {np.shape(probabilities)}."
+        )
     low, high = 0.0, guarantee * float(tree.specificity.max()) / (1 - guarantee)
     covers, choose = np.asarray(tree.covers), jax.jit(hedge)
     for _ in range(_BISECTIONS):

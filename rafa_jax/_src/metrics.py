@@ -11,7 +11,9 @@ def rate_interval(hits: float, total: int) -> Interval:
     """Wilson's interval, which stays sensible near 0 and 1."""
     rate, pull = hits / total, _Z**2 / total
     half = _Z * np.sqrt(rate * (1 - rate) / total + pull / (4 * total))
-    return float(max(0.0, (rate + pull / 2 - half) / (1 + pull))), float(min(1.0, (rate + pull / 2 + half) / (1 + pull)))
+    return float(max(0.0, (rate + pull / 2 - half) / (1 + pull))), float(
+        min(1.0, (rate + pull / 2 + half) / (1 + pull))
+    )
 
 
 def mean_interval(values: np.ndarray) -> Interval:
@@ -32,7 +34,9 @@ def auroc(negatives: np.ndarray, positives: np.ndarray) -> tuple[float, Interval
 def reliability(confidence: np.ndarray, right: np.ndarray, bins: int = 10) -> np.ndarray:
     """For each bin of confidence that holds rows: their mean confidence, their accuracy, and their share."""
     which = np.minimum((confidence * bins).astype(int), bins - 1)
-    return np.array([[confidence[which == b].mean(), right[which == b].mean(), (which == b).mean()] for b in np.unique(which)])
+    return np.array(
+        [[confidence[which == b].mean(), right[which == b].mean(), (which == b).mean()] for b in np.unique(which)]
+    )
 
 
 def calibration_error(confidence: np.ndarray, right: np.ndarray) -> float:

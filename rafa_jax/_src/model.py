@@ -174,7 +174,9 @@ class Model:
             fitted.confidence if confidence is FITTED else confidence,
         )
         if min(prices.units(rules.budget), prices.total) > prices.units(fitted.budget):
-            self._notice_once(f"The budget {rules.budget:g} is above the {fitted.budget:g} that this model was trained for.")
+            self._notice_once(
+                f"The budget {rules.budget:g} is above the {fitted.budget:g} that this model was trained for."
+            )
         return rules
 
     def _agent_for(self, rules: Rules) -> Agent:

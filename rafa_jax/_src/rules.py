@@ -56,7 +56,10 @@ def _error_matrix(error_cost: Any, classes: Sequence[Label]) -> tuple[tuple[floa
     if matrix.shape != (len(classes),) * 2:
         raise InputError(f"error_cost has shape {matrix.shape}; give one number, or a row and a column for each class.")
     return tuple(
-        tuple(money.checked_amount(cost, f"error_cost of answering {b!r} for {a!r}") for b, cost in zip(classes, row, strict=True))
+        tuple(
+            money.checked_amount(cost, f"error_cost of answering {b!r} for {a!r}")
+            for b, cost in zip(classes, row, strict=True)
+        )
         for a, row in zip(classes, matrix, strict=True)
     )
 
@@ -77,7 +80,9 @@ def _by_label(table: pd.DataFrame, classes: Sequence[Label]) -> np.ndarray:
             raise InputError(f"The error_cost table names a class in more than one {axis}; keep one.")
         missing = [label for label in classes if name_key(label) not in keys]
         if missing:
-            raise InputError(f"The error_cost table has no {axis} for class {missing[0]!r}; it needs all of {list(classes)}.")
+            raise InputError(
+                f"The error_cost table has no {axis} for class {missing[0]!r}; it needs all of {list(classes)}."
+            )
         positions.append([keys[name_key(label)] for label in classes])
     matrix = table.to_numpy(object)[np.ix_(*positions)]
     return np.where(pd.isna(matrix) & np.eye(len(classes), dtype=bool), 0.0, matrix)

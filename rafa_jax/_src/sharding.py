@@ -44,8 +44,10 @@ class Devices:
         """`data[indices]` split by row. Each host reads only the rows of its own devices."""
 
         def place(leaf: np.ndarray) -> jax.Array:
-            shape = indices.shape + leaf.shape[1:]
-            return jax.make_array_from_callback(shape, self.by_row, lambda share: leaf[indices[share[0]]])
+            def rows(share: Tree) -> np.ndarray:
+                return leaf[indices[share[0]]]
+
+            return jax.make_array_from_callback(indices.shape + leaf.shape[1:], self.by_row, rows)
 
         return jax.tree.map(place, data)
 

@@ -1,4 +1,4 @@
-"""The model folder: a JSON manifest with a format version, plus arrays. Nothing is unpickled, and a file can name no import."""
+"""The model folder: a versioned JSON manifest, plus arrays. Nothing is unpickled, and a file can name no import."""
 
 import dataclasses
 import hashlib
@@ -133,4 +133,6 @@ def load(folder: files.PathLike) -> tuple[dict[str, Any], str]:
         raise
     except (OSError, EOFError, ValueError, KeyError, TypeError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
         cause = f"{type(error).__name__}: {str(error)[:80]}"
-        raise InputError(f"The model in {path} is damaged ({cause}); restore it from a copy, or fit it again.") from error
+        raise InputError(
+            f"The model in {path} is damaged ({cause}); restore it from a copy, or fit it again."
+        ) from error

@@ -59,7 +59,13 @@ def test_with_no_network_the_error_says_which_files_to_put_where(tmp_path, monke
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(gzip.compress(RAW[0])[:-30], "truncated"), (RAW[0][:-1], "truncated"), (b"<html>", "not an IDX"), (b"", "not an IDX"), (RAW[2], "checksum")],
+    [
+        (gzip.compress(RAW[0])[:-30], "truncated"),
+        (RAW[0][:-1], "truncated"),
+        (b"<html>", "not an IDX"),
+        (b"", "not an IDX"),
+        (RAW[2], "checksum"),
+    ],
     ids=range(5),
 )
 def test_a_wrong_file_is_named(tmp_path, content, message):

@@ -8,7 +8,9 @@ from rafa_jax._src.data.cells import read_number
 from rafa_jax._src.data.price_list import Item, read_price_list
 from rafa_jax._src.data.table_files import read_table
 
-CLEAN = pd.DataFrame({"dose": [0.125, 1.375, np.nan, -2.0], "town": ["Malmö", "a, b", "Nice", "Nice"], "n": [1.0, 2, 3, 4]})
+CLEAN = pd.DataFrame(
+    {"dose": [0.125, 1.375, np.nan, -2.0], "town": ["Malmö", "a, b", "Nice", "Nice"], "n": [1.0, 2, 3, 4]}
+)
 TEXT = CLEAN.to_csv(index=False)
 SAVED = {
     "plain": TEXT.encode(),
@@ -51,7 +53,13 @@ def test_clear_columns_settle_a_doubtful_one(tmp_path):
     for text, expected in (('a,b\n"1,234",0.5\n', 1234), ("a;b\n1.234;0,5\n", 1234), ("a;b\n1,234;7\n", 1.234)):
         (tmp_path / "t.csv").write_text(text)
         assert read_table(tmp_path / "t.csv").a.iloc[0] == expected
-    assert [read_number(cell) for cell in ("1,5", "1.234", "1,234.5", "1,234", "1.2.3")] == [1.5, 1.234, 1234.5, np.inf, np.inf]
+    assert [read_number(cell) for cell in ("1,5", "1.234", "1,234.5", "1,234", "1.2.3")] == [
+        1.5,
+        1.234,
+        1234.5,
+        np.inf,
+        np.inf,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -84,15 +92,21 @@ def test_a_file_over_the_limit_is_refused_unread(tmp_path):
 
 
 COLUMNS = ["age", "T3", "ecg_1", "ecg_2", "notes"]
-ITEMS = [Item("age", 1.0, ("age",)), Item("T3", 9.31, ("T3",), ("age",), (("draw", 2.1),)), Item("ECG", 1200.5, ("ecg_1", "ecg_2"), ("age", "T3"))]
+ITEMS = [
+    Item("age", 1.0, ("age",)),
+    Item("T3", 9.31, ("T3",), ("age",), (("draw", 2.1),)),
+    Item("ECG", 1200.5, ("ecg_1", "ecg_2"), ("age", "T3")),
+]
 
 
 @pytest.mark.parametrize(
     "text",
     [
         "feature,cost,fee_name,fee,requires,columns\nage,1\nT3,9.31,draw,2.10,age\nECG,1200.5,,,age & T3,ecg_*\n",
-        'Feature , COST,Fee name,Fee,Requires,Columns\nECG,"$1,200.50",,,AGE&t3,ecg_2 & ecg_1\n Age,$1.00,n/a,,,\nt3,$9.31,Draw,$2.10,age,\n',
-        "Prices\ncolumns;cost;feature;fee;fee_name;requires\n;1 €;age;;;\n;9,31 €;T3;2,10 €;draw;age\necg*;1.200,50 €;ECG;;;age & T3\n",
+        "Feature , COST,Fee name,Fee,Requires,Columns\n"
+        'ECG,"$1,200.50",,,AGE&t3,ecg_2 & ecg_1\n Age,$1.00,n/a,,,\nt3,$9.31,Draw,$2.10,age,\n',
+        "Prices\ncolumns;cost;feature;fee;fee_name;requires\n"
+        ";1 €;age;;;\n;9,31 €;T3;2,10 €;draw;age\necg*;1.200,50 €;ECG;;;age & T3\n",
     ],
 )
 def test_price_lists_as_people_write_them(tmp_path, caplog, text):

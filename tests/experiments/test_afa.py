@@ -27,7 +27,10 @@ def finished(tmp_path_factory):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Driver, "run", recording)
-        assert EXPERIMENT.execute(EXPERIMENT.parse([f"--workdir={workdir}", *TINY, "--set=policies=robust,static,random"])) == 0
+        assert (
+            EXPERIMENT.execute(EXPERIMENT.parse([f"--workdir={workdir}", *TINY, "--set=policies=robust,static,random"]))
+            == 0
+        )
     return workdir, stages
 
 

@@ -15,7 +15,13 @@ def workdir(tmp_path_factory):
     workdir = tmp_path_factory.mktemp("budget")
     rows = [f"{leaf},half{leaf // 4}" for leaf in range(8)] + ["half0,all", "half1,all", "all,"]
     (workdir / "tree.csv").write_text("\n".join(["node,parent", *rows]))
-    settings = ("train=2500", "iteration.iterations=8", "iteration.refit_steps=10", "points=4", f"tree={workdir / 'tree.csv'}")
+    settings = (
+        "train=2500",
+        "iteration.iterations=8",
+        "iteration.refit_steps=10",
+        "points=4",
+        f"tree={workdir / 'tree.csv'}",
+    )
     assert EXPERIMENT.execute(EXPERIMENT.parse([f"--workdir={workdir}", *(f"--set={s}" for s in settings)])) == 0
     return workdir
 
@@ -38,15 +44,22 @@ def test_its_model_buys_three_signs_and_then_an_orthant_that_agrees(workdir):
     assert (poor.spent == 0).all() and np.abs(poor.probabilities - 1 / 8).max() < 0.03
 
 
-@pytest.mark.parametrize("assignment", ["budget=-1", "budget=inf", "costs=1,-1", "costs=1,2", "guarantee=1", "tree=absent.csv"])
+@pytest.mark.parametrize(
+    "assignment", ["budget=-1", "budget=inf", "costs=1,-1", "costs=1,2", "guarantee=1", "tree=absent.csv"]
+)
 def test_bad_settings_are_refused(tmp_path, assignment):
-    assert EXPERIMENT.execute(EXPERIMENT.parse([f"--workdir={tmp_path}", f"--data_dir={tmp_path}", f"--set={assignment}"])) == 2
+    assert (
+        EXPERIMENT.execute(EXPERIMENT.parse([f"--workdir={tmp_path}", f"--data_dir={tmp_path}", f"--set={assignment}"]))
+        == 2
+    )
 
 
 def test_descriptors_tell_stripes_apart_and_one_purchase_computes_the_same():
     rng, y = np.random.default_rng(0), np.arange(24) % 3
     down, across = np.mgrid[:64, :64]
-    images = np.uint8(100 + 60 * np.sin(np.stack([down, across, down + across])[y] / 2) + rng.integers(60, size=(24, 64, 64)))
+    images = np.uint8(
+        100 + 60 * np.sin(np.stack([down, across, down + across])[y] / 2) + rng.integers(60, size=(24, 64, 64))
+    )
     schema, out_of_fold = fit_descriptors(tuple(DESCRIPTORS), images[:18], y[:18])
     encoded, gabor = schema.encode(images[18:]).reshape(6, -1, 3), schema.features.index("gabor")
     assert len(DESCRIPTORS) >= 10 and np.isfinite(out_of_fold).all() and (encoded[:, gabor].argmax(1) == y[18:]).all()

@@ -36,7 +36,9 @@ def test_bad_flags_get_one_line_and_write_nothing(tmp_path, capsys, arguments, m
 
 
 def test_overrides_reach_nested_fields_with_their_types():
-    config = EXPERIMENT.config("digits", ["flow.schedule.steps=7", "reward.beta=-0.5", "actor.widths=[8,4]", "data.test=none"])
+    config = EXPERIMENT.config(
+        "digits", ["flow.schedule.steps=7", "reward.beta=-0.5", "actor.widths=[8,4]", "data.test=none"]
+    )
     assert config.flow.schedule == Schedule(7, 64, 5e-3)
     assert (config.reward.beta, config.actor.widths, config.data.test) == (-0.5, (8, 4), None)
 
@@ -54,7 +56,9 @@ def test_the_network_is_contacted_only_when_asked():
         _runner.join_hosts(EXPERIMENT.parse(["--distributed"]))
         initialize.assert_called_once_with()
         _runner.join_hosts(EXPERIMENT.parse(["--coordinator=127.0.0.1:9", "--num_processes=2", "--process_id=1"]))
-        initialize.assert_called_with("127.0.0.1:9", 2, 1, cluster_detection_method="deactivate", coordinator_bind_address="127.0.0.1:9")
+        initialize.assert_called_with(
+            "127.0.0.1:9", 2, 1, cluster_detection_method="deactivate", coordinator_bind_address="127.0.0.1:9"
+        )
 
 
 def test_from_scratch_skips_the_teacher_and_bfloat16_keeps_float32_outputs():
@@ -62,7 +66,11 @@ def test_from_scratch_skips_the_teacher_and_bfloat16_keeps_float32_outputs():
     task, recorder = _scaling.random_task(8, 64), _scaling.Recorder()
     pipeline = Pipeline(config, task, recorder)
     student, explorer = pipeline.student(pipeline.teacher(), np.arange(64).reshape(8, 8))
-    assert list(recorder.stages) == ["mixture", "flow"] and isinstance(explorer.policy, RandomOrder) and not student.policy.pooled
+    assert (
+        list(recorder.stages) == ["mixture", "flow"]
+        and isinstance(explorer.policy, RandomOrder)
+        and not student.policy.pooled
+    )
     traced = jax.jit(rafa.rollout).trace(jax.random.key(0), student, task.train[0][0], 4.0)
     assert "bf16" in str(traced.jaxpr)
     assert traced.out_info.log_probs.dtype == traced.out_info.action_log_probs.dtype == jnp.float32
@@ -70,10 +78,15 @@ def test_from_scratch_skips_the_teacher_and_bfloat16_keeps_float32_outputs():
 
 def test_warps_move_pixels_without_inventing_grey_levels():
     image = np.pad(np.full((4, 4), 200, np.uint8), 4).ravel()
-    warped = jax.vmap(Augment(0.5, shift=2.0, shape=(12, 12, 1)), (0, None))(jax.random.split(jax.random.key(0), 400), image)
+    warped = jax.vmap(Augment(0.5, shift=2.0, shape=(12, 12, 1)), (0, None))(
+        jax.random.split(jax.random.key(0), 400), image
+    )
     assert set(np.unique(warped)) == {0, 200} and 0.4 < (warped != image).any(1).mean() < 0.55
 
 
 def test_collectives_are_sized_from_a_programs_text():
-    program = "%a = (f32[2,3]{1,0}, bf16[4]{0}) all-reduce(%x, %y)\n%b = f32[9]{0} add(%all-reduce, %c)\n%d = pred[5]{0} all-gather(%e)"
+    program = (
+        "%a = (f32[2,3]{1,0}, bf16[4]{0}) all-reduce(%x, %y)\n%b = f32[9]{0} add(%all-reduce, %c)\n"
+        "%d = pred[5]{0} all-gather(%e)"
+    )
     assert _scaling.bytes_exchanged(program) == 24 + 8 + 5

@@ -14,7 +14,9 @@ ACTIONS = jnp.arange(-1, 8)
 def grouped(legal, stop=MASKED, seed=0):
     rng = np.random.default_rng(seed)
     slots = np.asarray(legal, bool)[MEMBERS] & (MEMBERS >= 0)
-    return rafa.Grouped(*map(jnp.asarray, (rng.normal(size=3), rng.normal(size=(3, 3)), np.float32(stop), MEMBERS, slots)))
+    return rafa.Grouped(
+        *map(jnp.asarray, (rng.normal(size=3), rng.normal(size=(3, 3)), np.float32(stop), MEMBERS, slots))
+    )
 
 
 @pytest.mark.parametrize("stop", [MASKED, 0.5])

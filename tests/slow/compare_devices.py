@@ -1,4 +1,4 @@
-"""Runs one update of every stage on one device and on all, and prints the largest differences. Needs its own process."""
+"""Runs one update of every stage on one device and on all, and prints the largest differences."""
 
 import json
 
@@ -14,7 +14,9 @@ from tests.helpers import jittered
 def main():
     recorder, task = _scaling.Recorder(), _scaling.random_task(8, 256)
     for surrogate in ("mlp", "flow"):
-        _scaling.untrained_agents(_afa.EXPERIMENT.config("digits", [f"surrogate={surrogate}", "augment.share=0.5"]), task, recorder)
+        _scaling.untrained_agents(
+            _afa.EXPERIMENT.config("digits", [f"surrogate={surrogate}", "augment.share=0.5"]), task, recorder
+        )
     config = _budget.EXPERIMENT.config("orthants", ["train=800", "iteration.refit_steps=3"])
     _budget.train("dynamic_nonmyopic", "logistic_mean", config, _budget.load_task(config, None, 0), recorder)
     differences = {}
@@ -26,7 +28,9 @@ def main():
             driver = Driver(0, devices=devices)
             key, step, batch = driver.feed(stage, 0, data)
             assert len(jax.tree.leaves(batch)[0].addressable_shards[0].data) * devices.count == stage.batch
-            results.append(to_host(driver.compile(stage)(key, step, *devices.replicate((to_host(state), shared)), batch)))
+            results.append(
+                to_host(driver.compile(stage)(key, step, *devices.replicate((to_host(state), shared)), batch))
+            )
         pairs = zip(*map(jax.tree.leaves, results), strict=True)
         differences[name] = max(float(np.linalg.norm(1.0 * a - b) / (np.linalg.norm(1.0 * a) + 1e-3)) for a, b in pairs)
     print(json.dumps({"devices": jax.device_count(), "differences": differences}))

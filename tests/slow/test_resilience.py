@@ -90,7 +90,9 @@ def test_two_processes_on_loopback_match_one(launch, unbroken, tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
-    hosts = [launch(tmp_path, *SMALL, f"--coordinator={address}", "--num_processes=2", f"--process_id={i}") for i in (0, 1)]
+    hosts = [
+        launch(tmp_path, *SMALL, f"--coordinator={address}", "--num_processes=2", f"--process_id={i}") for i in (0, 1)
+    ]
     printed = [host.communicate(timeout=900)[0] for host in hosts]
     assert [host.returncode for host in hosts] == [0, 0] and "accuracy" in printed[0] and "accuracy" not in printed[1]
     assert policies(tmp_path)["robust"]["accuracy"][-1] == pytest.approx(unbroken["robust"]["accuracy"][-1], abs=0.03)

@@ -32,8 +32,12 @@ def test_gaussian_imputation_matches_the_closed_form():
     root, mean = RNG.normal(size=(5, 5)), RNG.normal(size=5)
     covariance, x, seen, unseen = root @ root.T + np.eye(5), RNG.normal(size=5), [3, 0], [1, 2, 4]
     expected = x.copy()
-    expected[unseen] = mean[unseen] + covariance[np.ix_(unseen, seen)] @ np.linalg.solve(covariance[np.ix_(seen, seen)], (x - mean)[seen])
-    found = Imputer(jnp.asarray(mean), jnp.asarray(covariance))(rafa.Evidence.of(rafa.Cells.of(jnp.asarray(x), jnp.array([3, -1, 0])), 5))
+    expected[unseen] = mean[unseen] + covariance[np.ix_(unseen, seen)] @ np.linalg.solve(
+        covariance[np.ix_(seen, seen)], (x - mean)[seen]
+    )
+    found = Imputer(jnp.asarray(mean), jnp.asarray(covariance))(
+        rafa.Evidence.of(rafa.Cells.of(jnp.asarray(x), jnp.array([3, -1, 0])), 5)
+    )
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
@@ -71,5 +75,7 @@ def test_exported_boosting_matches_scikit_learn(labels):
 
 def test_calibration_undoes_overconfidence_and_drops_a_useless_member():
     sound = classic.fit_naive_bayes(X, Y, 3)
-    assert calibrate(Devices.local(), [sound.replace(variance=sound.variance / 2)], X, Y).sharpness == pytest.approx(0.5, abs=0.05)
+    assert calibrate(Devices.local(), [sound.replace(variance=sound.variance / 2)], X, Y).sharpness == pytest.approx(
+        0.5, abs=0.05
+    )
     assert calibrate(Devices.local(), [sound, sound.replace(mean=sound.mean[::-1])], X, Y).weights[0] > 0.85

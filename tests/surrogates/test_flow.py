@@ -28,7 +28,9 @@ def test_it_inverts_and_its_log_determinant_is_the_jacobians(flow):
     @jax.jit
     def check(x):
         network = flow.network.bind(flow.params)
-        bijector = network.bijector(jnp.array([0, 1, 2, 3]), jnp.array([True, True, False, True]), network.context(GIVEN), 1)
+        bijector = network.bijector(
+            jnp.array([0, 1, 2, 3]), jnp.array([True, True, False, True]), network.context(GIVEN), 1
+        )
         noise, log_det = bijector.forward_and_log_det(x)
         return noise, bijector.inverse(noise), log_det, jax.jacfwd(bijector.forward)(x)
 
@@ -44,23 +46,31 @@ def test_a_conditional_density_integrates_to_one_and_samples_follow_it(flow):
     points = np.stack(np.meshgrid(grid, grid), -1).reshape(-1, 2)
     mass = np.exp(jax.jit(jax.vmap(lambda v: flow.log_density(cells([0, 3], v), GIVEN, 1)))(points)) * 0.1**2
     assert mass.sum() == pytest.approx(1, abs=2e-3)
-    draws = jax.jit(jax.vmap(lambda k: flow.sample(k, jnp.array([0, 3]), GIVEN, 1)))(jax.random.split(jax.random.key(0), 20_000))
+    draws = jax.jit(jax.vmap(lambda k: flow.sample(k, jnp.array([0, 3]), GIVEN, 1)))(
+        jax.random.split(jax.random.key(0), 20_000)
+    )
     np.testing.assert_allclose(draws.mean(0), mass @ points, atol=0.04)
     np.testing.assert_allclose((draws**2).mean(0), mass @ points**2, rtol=0.06)
 
 
 def test_order_and_padding_change_no_density(flow):
     density = jax.jit(lambda targets: flow.log_density(targets, GIVEN, 0))
-    assert density(cells([2, 0, -1, 1], [0.5, -1, 0, 2])) == pytest.approx(density(cells([-1, 1, 2, 0], [0, 2, 0.5, -1])), abs=1e-5)
+    assert density(cells([2, 0, -1, 1], [0.5, -1, 0, 2])) == pytest.approx(
+        density(cells([-1, 1, 2, 0], [0, 2, 0.5, -1])), abs=1e-5
+    )
 
 
 def test_side_information_matches_numerical_integration(flow):
     grid, evidence = np.linspace(-15, 15, 3001), rafa.Evidence.of(GIVEN, 5)
     density = jax.vmap(jax.vmap(lambda v, y: flow.log_density(cells([2], v[None]), GIVEN, y), (0, None)), (None, 0))
     by_class = np.exp(np.asarray(jax.jit(density)(grid, jnp.arange(2)), float)) + 1e-300
-    probs, gains, (mean, spread) = jax.jit(lambda e: (jnp.exp(flow.log_probs((), e)), flow.gains((), e), flow.impute((), e)))(evidence)
+    probs, gains, (mean, spread) = jax.jit(
+        lambda e: (jnp.exp(flow.log_probs((), e)), flow.gains((), e), flow.impute((), e))
+    )(evidence)
     marginal = np.asarray(probs) @ by_class
-    assert gains[2] == pytest.approx(np.asarray(probs) @ (by_class * np.log(by_class / marginal)).sum(1) * 0.01, rel=0.03)
+    assert gains[2] == pytest.approx(
+        np.asarray(probs) @ (by_class * np.log(by_class / marginal)).sum(1) * 0.01, rel=0.03
+    )
     assert mean[2] == pytest.approx(marginal @ grid * 0.01, abs=1e-3)
     assert spread[2] ** 2 == pytest.approx(marginal @ (grid - float(mean[2])) ** 2 * 0.01, rel=1e-2)
     assert (gains[4], spread[4], mean[4]) == (0, 0, np.float32(0.7))

@@ -18,7 +18,12 @@ RNG = np.random.default_rng(0)
 WEIGHTS, EMISSIONS = RNG.dirichlet(np.ones(6)).reshape(3, 2), RNG.dirichlet(np.ones(3) * 0.7, (3, 2, 4))
 JOINT = np.einsum("km,kma,kmb,kmc,kmd->kabcd", WEIGHTS, *EMISSIONS.transpose(2, 0, 1, 3))
 ROWS = np.array(list(itertools.product(range(3), repeat=4)), "f")
-MIXTURE = Mixture.of(*map(jnp.asarray, (np.tile([0.5, 1.5], (4, 1)), np.tile([0.0, 1, 2], (4, 1)), WEIGHTS, EMISSIONS, np.tile(np.eye(3), (4, 1, 1)))))
+MIXTURE = Mixture.of(
+    *map(
+        jnp.asarray,
+        (np.tile([0.5, 1.5], (4, 1)), np.tile([0.0, 1, 2], (4, 1)), WEIGHTS, EMISSIONS, np.tile(np.eye(3), (4, 1, 1))),
+    )
+)
 AGENT = rafa.Agent(rafa.make_prices([1] * 4), MIXTURE, rafa.Greedy(), jnp.log(WEIGHTS.sum(1)), 4)
 
 

@@ -54,8 +54,15 @@ def test_the_model_buys_what_pays_and_says_what_it_picked(model):
     assert (result.prediction == test.illness).mean() > 0.82 and result.spent.mean() < 2.7
     assert abs(result.probabilities.max(1).mean() - (result.prediction == test.illness).mean()) < 0.05
     assert result.is_ood.mean() < 0.09
-    assert set(model.info["validation_loss"]) == {"greedy", "static", "tree"} and model.info["policy"] in model.info["validation_loss"]
-    assert model.acquire(test, error_cost=2).spent.mean() < result.spent.mean() < model.acquire(test, error_cost=None).spent.mean()
+    assert (
+        set(model.info["validation_loss"]) == {"greedy", "static", "tree"}
+        and model.info["policy"] in model.info["validation_loss"]
+    )
+    assert (
+        model.acquire(test, error_cost=2).spent.mean()
+        < result.spent.mean()
+        < model.acquire(test, error_cost=None).spent.mean()
+    )
 
 
 def test_a_new_category_or_an_absurd_number_is_unusual(model):
@@ -69,7 +76,9 @@ def test_predict_writes_inert_csv_in_input_order(run, model, folder):
     assert list(output) == ["id", "prediction", "probability", "spent", "bought", "stop_reason", "is_ood"]
     assert output.id.tolist() == [f"{i:04}" for i in range(500)]
     assert output.prediction.tolist() == [label.replace("=", "'=") for label in result.prediction]
-    np.testing.assert_allclose(output.spent, [clinic.bill(filter(None, b.split("&"))) for b in output.bought.fillna("")])
+    np.testing.assert_allclose(
+        output.spent, [clinic.bill(filter(None, b.split("&"))) for b in output.bought.fillna("")]
+    )
 
 
 def test_evaluate_agrees_with_scikit_learn_and_escapes_its_report(run, model, folder):

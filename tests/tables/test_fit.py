@@ -20,7 +20,7 @@ def test_arrays_of_150_rows_with_overridden_choices():
 
 @pytest.mark.parametrize(("error_cost", "tested"), [(100, {0, 1}), (5, {0}), (1, set())])
 def test_the_tree_keeps_only_the_tests_that_pay(error_cost, tested):
-    """Column 0 costs 1 and takes the error from 40 % to 10 %; column 1 costs 4 in half the cases and removes the rest."""
+    """Column 0 costs 1 and takes the error from 40 % to 10 %; column 1 costs 4 in half the cases and ends it."""
     x = np.random.default_rng(0).random((2000, 3), np.float32)
     y = ((x[:, 0] > 0.5) & (x[:, 1] > 0.2)).astype(int)
     policy = fit_tree(rafa.make_prices([1, 4, 1]), 6, error_cost * (1 - np.eye(2)), x, y, 2)
@@ -38,7 +38,10 @@ def test_ppo_can_be_chosen_and_respects_the_rules():
 @pytest.mark.data
 def test_thyroid(data_dir):
     folder = data_dir / "thyroid"
-    model, test = rafa.fit(folder / "train.csv", "diagnosis", costs=folder / "costs.csv", budget=70, error_cost=1000), pd.read_csv(folder / "test.csv")
+    model, test = (
+        rafa.fit(folder / "train.csv", "diagnosis", costs=folder / "costs.csv", budget=70, error_cost=1000),
+        pd.read_csv(folder / "test.csv"),
+    )
     result = model.acquire(test)
     wrong = (result.prediction != test.diagnosis).mean()
     assert wrong <= 0.01 and result.spent.mean() + 1000 * wrong <= 33

@@ -43,7 +43,11 @@ def test_bad_input_is_refused_in_one_line_before_training(monkeypatch, table, op
 
 def test_identifiers_are_left_out_and_measurements_are_not(caplog):
     rng = np.random.default_rng(0)
-    ids = {"row": rng.permutation(150), "name": [f"P-{i}" for i in range(150)], "patient_id": rng.permutation(10**5)[:150]}
+    ids = {
+        "row": rng.permutation(150),
+        "name": [f"P-{i}" for i in range(150)],
+        "patient_id": rng.permutation(10**5)[:150],
+    }
     schema, _ = fit_schema(ROWS.assign(**ids, income=rng.permutation(10**5)[:150]), None, None)
     assert schema.features == (*ROWS, "income") and caplog.text.count("identifier") == 3
 
@@ -51,7 +55,9 @@ def test_identifiers_are_left_out_and_measurements_are_not(caplog):
 def test_spellings_of_one_value_encode_alike_and_a_new_category_gets_its_own_code():
     table = pd.DataFrame({"smokes": ["Yes", "no", "yes ", "No"] * 5, "flag": [0, 1] * 10, "grade": ["1", "2b"] * 10})
     schema, _ = fit_schema(table, None, None)
-    encoded = schema.encode(pd.DataFrame({" GRADE": [1.0, "1", "3"], "Smokes": [True, "Y", "maybe"], "flag": ["yes", 1, "?"]}))
+    encoded = schema.encode(
+        pd.DataFrame({" GRADE": [1.0, "1", "3"], "Smokes": [True, "Y", "maybe"], "flag": ["yes", 1, "?"]})
+    )
     np.testing.assert_array_equal(encoded[0], encoded[1])
     np.testing.assert_array_equal(encoded[0], schema.encode(table.assign(flag=1))[0])
     np.testing.assert_array_equal(encoded[2], [2, np.nan, 2])

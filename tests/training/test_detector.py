@@ -26,7 +26,9 @@ def cells(x, columns):
 @pytest.fixture(scope="module")
 def scores():
     model = ScoreModel.init(jax.random.key(0), ScoreNetwork(Layout(3), width=24))
-    return fit_scores(driver(), "scores", Schedule(700, 64, 6e-3), model, Recorded(0.0, 1.0), (X, np.zeros((len(X), 3), np.int32)))
+    return fit_scores(
+        driver(), "scores", Schedule(700, 64, 6e-3), model, Recorded(0.0, 1.0), (X, np.zeros((len(X), 3), np.int32))
+    )
 
 
 @pytest.mark.parametrize("columns", [[0, -1, -1], [1, 0, -1], [0, 2, 1]])
@@ -42,7 +44,9 @@ def test_it_learns_a_gaussians_marginal_scores(scores, columns):
 
 
 def test_msma_notices_a_broken_correlation_that_no_marginal_shows(scores):
-    msma = fit_msma(driver(), "msma", Schedule(150, 32, 5e-3), scores, jax.tree.map(np.asarray, cells(X[:2000], [0, 1, -1])))
+    msma = fit_msma(
+        driver(), "msma", Schedule(150, 32, 5e-3), scores, jax.tree.map(np.asarray, cells(X[:2000], [0, 1, -1]))
+    )
     surprise = jax.jit(jax.vmap(lambda row: -msma.log_density(row)))
     assert auroc(surprise(cells(X[-500:], [0, 1, -1])), surprise(cells(X[-500:] * [1, -1, 1], [0, 1, -1])))[0] > 0.66
     assert (surprise(cells(X[-500:], [-1, -1, -1])) == 0).all()

@@ -32,7 +32,9 @@ def run(workdir, during=None, blow_up_at=-1, **stage):
         return rng.integers(100, size=size)
 
     first = {"position": np.zeros(500, "f"), "count": np.int32(0)}
-    state = driver(3, workdir, checkpoint_seconds=0).run(Stage("walk", walk, 10, 4, indices=indices, **stage), first, np.int32(blow_up_at), DATA)
+    state = driver(3, workdir, checkpoint_seconds=0).run(
+        Stage("walk", walk, 10, 4, indices=indices, **stage), first, np.int32(blow_up_at), DATA
+    )
     return np.asarray(state["position"]), len(asked)
 
 
@@ -53,7 +55,9 @@ def test_sigterm_saves_and_the_same_call_resumes_exactly(tmp_path):
 def test_a_damaged_newest_checkpoint_gives_way_to_the_earlier_one(tmp_path, caplog, damage):
     whole, _ = run(tmp_path)
     newest = tmp_path / "checkpoints/walk/10"
-    largest = max((p for p in newest.rglob("*") if p.is_file() and p.parent.name == "d"), key=lambda p: p.stat().st_size)
+    largest = max(
+        (p for p in newest.rglob("*") if p.is_file() and p.parent.name == "d"), key=lambda p: p.stat().st_size
+    )
     content = bytearray(largest.read_bytes())
     content[len(content) // 2] ^= 0xFF
     largest.write_bytes(content[:20] if damage == "truncate" else content)

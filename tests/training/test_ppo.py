@@ -20,7 +20,7 @@ from rafa_jax._src.types import Layout
 from tests.helpers import driver
 
 RNG = np.random.default_rng(0)
-# Column 0 says nothing of the label, but names which of columns 1 and 2 is the label. Column 3 is right 70 % of the time.
+# Column 0 says nothing of the label, but names which of columns 1 and 2 is the label. Column 3 is 70 % right.
 X = RNG.choice([-1.0, 1.0], (4000, 4)).astype("f")
 Y = (np.where(X[:, 0] > 0, X[:, 1], X[:, 2]) > 0).astype(np.int32)
 X[:, 3] = (2 * Y - 1) * RNG.choice([-1, 1], len(Y), p=[0.3, 0.7])
@@ -37,8 +37,19 @@ class Counting(rafa.Surrogate):
 def agent_for(costs, surrogate=None, error_cost=None):
     senses = Senses(account=True)
     members = np.array([[0, 1], [2, 3]])
-    actor = Actor.init(jax.random.key(0), Layout(4), members, 2, widths=(32, 32), senses=senses, pooled=False, stops=error_cost is not None)
-    return rafa.Agent(rafa.make_prices(costs), surrogate or Counting(), actor, jnp.log(jnp.full(2, 0.5)), 4, error_cost=error_cost)
+    actor = Actor.init(
+        jax.random.key(0),
+        Layout(4),
+        members,
+        2,
+        widths=(32, 32),
+        senses=senses,
+        pooled=False,
+        stops=error_cost is not None,
+    )
+    return rafa.Agent(
+        rafa.make_prices(costs), surrogate or Counting(), actor, jnp.log(jnp.full(2, 0.5)), 4, error_cost=error_cost
+    )
 
 
 def trained(agent, units, reward, x=X, y=Y, steps=120):
@@ -57,7 +68,9 @@ def test_gae_matches_a_plain_loop():
 
 def test_the_clipped_loss_by_hand():
     ratios, advantages = np.array([2.0, 2.0, 0.5, 9.0]), np.array([1.0, -1.0, -1.0, 9.0])
-    assert rafa.ppo_loss(np.log(ratios), np.zeros(4), advantages, np.arange(4) < 3) == pytest.approx(-(1.2 - 2 - 0.8) / 3)
+    assert rafa.ppo_loss(np.log(ratios), np.zeros(4), advantages, np.arange(4) < 3) == pytest.approx(
+        -(1.2 - 2 - 0.8) / 3
+    )
 
 
 def test_rewards_add_up_to_the_papers_objectives():
@@ -65,7 +78,9 @@ def test_rewards_add_up_to_the_papers_objectives():
     trajectory = rafa.rollout(jax.random.key(0), agent, X[0], 6)
     entropies = scipy.stats.entropy(np.exp(trajectory.log_probs), axis=1)
     expected = entropies[0] - entropies[-1] - 0.1 * 6 / 2.5 + trajectory.log_probs[-1, Y[0]]
-    assert acquisition_rewards(RewardConfig(alpha=0.1), agent, trajectory, Y[0]).sum() == pytest.approx(expected, abs=1e-5)
+    assert acquisition_rewards(RewardConfig(alpha=0.1), agent, trajectory, Y[0]).sum() == pytest.approx(
+        expected, abs=1e-5
+    )
     above_curve = 1 - np.trapezoid([*entropies / np.log(2), entropies[-1] / np.log(2)], [*trajectory.spent, 8]) / 8
     assert area_rewards(trajectory.log_probs, trajectory.spent, 8).sum() == pytest.approx(above_curve, abs=1e-5)
 
@@ -73,7 +88,9 @@ def test_rewards_add_up_to_the_papers_objectives():
     trajectory = rafa.rollout(jax.random.key(0), agent, X[0], 10)
     for label in (0, 1):
         cost = trajectory.spent[-1] + agent.error_cost[label, trajectory.prediction]
-        assert acquisition_rewards(RewardConfig(), agent, trajectory, label).sum() == pytest.approx(np.log(2) - cost / 100, abs=1e-5)
+        assert acquisition_rewards(RewardConfig(), agent, trajectory, label).sum() == pytest.approx(
+            np.log(2) - cost / 100, abs=1e-5
+        )
 
 
 def test_from_scratch_it_buys_the_uninformative_feature_that_the_optimum_needs():
@@ -109,6 +126,8 @@ def test_distillation_copies_a_teacher():
     teacher = agent_for([1] * 4).replace(policy=FixedOrder.of([2, 0, 3], 4))
     actor = Actor.init(jax.random.key(0), Layout(4), np.array([[0, 1], [2, 3]]), 2, widths=(16,), senses=Senses())
     episodes = Episodes(teacher, jnp.array([3]), 3)
-    actor = distil(driver(), "distil", DistillationConfig(Schedule(150, 32, 2e-2), states=3), actor, episodes, teacher, (X, Y))
+    actor = distil(
+        driver(), "distil", DistillationConfig(Schedule(150, 32, 2e-2), states=3), actor, episodes, teacher, (X, Y)
+    )
     student = teacher.replace(policy=actor.with_senses(Senses(posterior=True)))
     assert (run_episodes(Devices.local(), student, X[:64], [3])[0].order == [2, 0, 3, -1]).all()

@@ -21,7 +21,9 @@ def test_two_batches_of_samples_solve_as_scikit_learn_does_on_all():
     equations = NormalEquations.zeros(3, 6)
     for half in (slice(200), slice(200, None)):
         equations = equations.add(states[half], actions[half], returns[half])
-    expected = [Ridge(7.0, fit_intercept=False).fit(states[actions == a], returns[actions == a]).coef_ for a in range(3)]
+    expected = [
+        Ridge(7.0, fit_intercept=False).fit(states[actions == a], returns[actions == a]).coef_ for a in range(3)
+    ]
     np.testing.assert_allclose(rafa.solve_ridge(equations.gram, equations.moment, 7.0), expected, atol=1e-5)
 
 

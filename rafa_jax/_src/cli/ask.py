@@ -82,7 +82,10 @@ def _answer(column: Column) -> str | None:
 
 def _next(model: Model, case: Case) -> Case:
     _say("\n" + _standing(model, case))
-    offers = [f"{c.feature} (price {c.price:g}" + (")" if c.gain is None else f", {c.gain:.2f} bits)") for c in case.candidates()]
+    offers = [
+        f"{c.feature} (price {c.price:g}" + (")" if c.gain is None else f", {c.gain:.2f} bits)")
+        for c in case.candidates()
+    ]
     _say(f"Next: {offers[0]}." + (f" Alternatives: {', '.join(offers[1:])}." if offers[1:] else ""))
     columns = table_schema(model).columns_of(model.features.index(case.next_feature))
     values: dict[Any, str | None] = {column.name: _answer(column) for column in columns}

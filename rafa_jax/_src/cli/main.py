@@ -39,12 +39,18 @@ def _number_or_file(text: str) -> float | str:
 
 def _add_rules(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--budget", type=_number, help="a hard cap on each case's bill")
-    parser.add_argument("--error_cost", type=_number_or_file, help="what a wrong answer costs: a number, or a file of true class by predicted class")
+    parser.add_argument(
+        "--error_cost",
+        type=_number_or_file,
+        help="what a wrong answer costs: a number, or a file of true class by predicted class",
+    )
     parser.add_argument("--confidence", type=_number, help="stop once a class is this likely")
 
 
 def _rules(options: argparse.Namespace) -> dict[str, Any]:
-    return {name: value for name in ("budget", "error_cost", "confidence") if (value := getattr(options, name)) is not None}
+    return {
+        name: value for name in ("budget", "error_cost", "confidence") if (value := getattr(options, name)) is not None
+    }
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -79,7 +85,9 @@ def _parser() -> argparse.ArgumentParser:
     _add_rules(sub)
 
     sub = command("ask", _ask, "one case, question by question", "model")
-    sub.add_argument("--known", action="append", default=[], metavar="FEATURE=VALUE", help="a value already at hand; repeatable")
+    sub.add_argument(
+        "--known", action="append", default=[], metavar="FEATURE=VALUE", help="a value already at hand; repeatable"
+    )
     sub.add_argument("--save", type=Path, metavar="FILE", help="save the case here after every answer")
     sub.add_argument("--resume", type=Path, metavar="FILE", help="go on with a saved case, and keep saving to it")
     _add_rules(sub)
@@ -93,7 +101,10 @@ def _fit(options: argparse.Namespace) -> None:
     settings = {name: getattr(options, name) for name in names} | _rules(options)
     model = fit(options.table, options.target, progress=sys.stderr.isatty(), **settings)
     model.save(options.out)
-    print(f"Saved {options.out}: {len(model.features)} features, {len(model.classes)} classes, the {model.info['policy']} policy.")
+    print(
+        f"Saved {options.out}: {len(model.features)} features, {len(model.classes)} classes, "
+        f"the {model.info['policy']} policy."
+    )
 
 
 def _evaluate(options: argparse.Namespace) -> None:

@@ -16,8 +16,8 @@ YES_NO = dict.fromkeys(("yes", "y", "true", "t", "1"), "1") | dict.fromkeys(("no
 
 _EXPONENT = r"(?:[eE][+-]?[0-9]+)?"
 _PATTERNS = {
-    mark: rf"[+-]?(?:(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{group} ][0-9]{{3}})+)(?:[{mark}][0-9]*)?|[{mark}][0-9]+){_EXPONENT}"
-    r"|[+-]?(?:[iI]nf(?:inity)?|INF)"
+    mark: rf"[+-]?(?:(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{group} ][0-9]{{3}})+)(?:[{mark}][0-9]*)?|[{mark}][0-9]+)"
+    rf"{_EXPONENT}|[+-]?(?:[iI]nf(?:inity)?|INF)"
     for mark, group in ((".", ","), (",", "."))
 }
 _PLAIN_NUMBER = re.compile(r"[+-]?[0-9]{1,30}(?:[.,][0-9]{1,30})?")
@@ -34,7 +34,7 @@ def name_key(name: object) -> str:
 def is_blank(value: object) -> bool:
     if isinstance(value, str):
         return value.strip().casefold() in BLANKS
-    return value is None or (np.ndim(value) == 0 and bool(pd.isna(value)))  # type: ignore[arg-type,call-overload]
+    return value is None or (np.ndim(value) == 0 and bool(pd.isna(value)))  # type: ignore[arg-type]
 
 
 def plain(value: Any) -> Any:

@@ -55,7 +55,7 @@ def _digits(data_dir: Path) -> ImageSet:
 
 
 def _photo_patches(data_dir: Path) -> ImageSet:
-    """Patches of scikit-learn's two sample photographs, each stretched to full contrast so that grey alone is no clue."""
+    """Patches of scikit-learn's sample photographs, each stretched to full contrast so that grey alone is no clue."""
     from sklearn.datasets import load_sample_images
 
     rng, patches = np.random.default_rng(0), []
@@ -72,7 +72,9 @@ def _read_omniglot_zip(path: Path) -> np.ndarray:
         raise InputError(f"{path} fails its checksum. Delete it, or replace it with the published file.")
     with zipfile.ZipFile(path) as archive:
         names = sorted(name for name in archive.namelist() if name.endswith(".png") and not name.startswith("__"))
-        images = [Image.open(archive.open(name)).convert("L").resize((28, 28), Image.Resampling.BILINEAR) for name in names]
+        images = [
+            Image.open(archive.open(name)).convert("L").resize((28, 28), Image.Resampling.BILINEAR) for name in names
+        ]
     return 255 - np.stack([np.asarray(image) for image in images])
 
 
@@ -84,7 +86,9 @@ def _omniglot(data_dir: Path, development: bool = False) -> ImageSet:
         download(_OMNIGLOT_URL, published, _read_omniglot_zip, remedy)
     images = read_npz(prepared, "x")[0] if prepared.exists() else _read_omniglot_zip(published)
     if images.dtype != np.uint8 or images.ndim != 3 or len(images) <= _OMNIGLOT_DEVELOPMENT:
-        raise InputError(f"{prepared} must hold over {_OMNIGLOT_DEVELOPMENT} uint8 images, not {images.dtype} {images.shape}.")
+        raise InputError(
+            f"{prepared} must hold over {_OMNIGLOT_DEVELOPMENT} uint8 images, not {images.dtype} {images.shape}."
+        )
     return ImageSet((images[:_OMNIGLOT_DEVELOPMENT] if development else images[_OMNIGLOT_DEVELOPMENT:])[..., None])
 
 

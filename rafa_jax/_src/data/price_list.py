@@ -47,7 +47,9 @@ def _amount_table(cells: pd.DataFrame, where: str, attrs: dict[Any, Any]) -> pd.
         if table[name].dtype != float:
             text = tidy(table[name]).dropna()
             odd = text[~text.str.fullmatch(r"[+-]?[0-9.,]+")]
-            cause = f"{odd.iloc[0]!r} in row {odd.index[0]} is not an amount" if len(odd) else "the decimal marks differ"
+            cause = (
+                f"{odd.iloc[0]!r} in row {odd.index[0]} is not an amount" if len(odd) else "the decimal marks differ"
+            )
             raise InputError(f"{where}: {cause}; write each {name} like 12.50.")
     return table
 
@@ -78,7 +80,9 @@ def read_price_list(costs: Any, columns: Sequence[Any]) -> list[Item]:
         needed = _split(row["requires"], names)
         for other in needed:
             if name_key(other) not in names:
-                raise InputError(f"{source}: {name!r} requires {other!r}, which is not listed. {suggestion(other, names.values())}")
+                raise InputError(
+                    f"{source}: {name!r} requires {other!r}, which is not listed. {suggestion(other, names.values())}"
+                )
         items.append(
             Item(
                 name,
@@ -130,11 +134,15 @@ def _fees(table: pd.DataFrame, amounts: pd.Series, source: str) -> dict[str, flo
     for feature, name, amount in zip(table["feature"], table["fee_name"], amounts, strict=True):
         if is_blank(name):
             if not np.isnan(amount) and amount != 0:
-                raise InputError(f"{source}: {feature!r} has a fee but no fee_name; name the fee, or add it to the cost.")
+                raise InputError(
+                    f"{source}: {feature!r} has a fee but no fee_name; name the fee, or add it to the cost."
+                )
         elif not np.isnan(amount):
             checked = money.checked_amount(amount, f"{source}: the fee {name!r}")
             if fees.setdefault(name_key(name), checked) != checked:
-                raise InputError(f"{source} gives the fee {name!r} two amounts, {fees[name_key(name)]:g} and {amount:g}; keep one.")
+                raise InputError(
+                    f"{source} gives the fee {name!r} two amounts, {fees[name_key(name)]:g} and {amount:g}; keep one."
+                )
     for cell in table["fee_name"]:
         for name in _split(cell, fees):
             if name_key(name) not in fees:
@@ -149,9 +157,13 @@ def _matching(patterns: list[Any], by_key: Mapping[str, Any], source: str) -> tu
         expression = ".*".join(map(re.escape, re.split(r"\*+", key)))
         matches = {key} if key in by_key else {other for other in by_key if re.fullmatch(expression, other)}
         if not matches:
-            raise InputError(f"{source} prices {pattern!r}, which matches no feature column. {suggestion(pattern, by_key.values())}")
+            raise InputError(
+                f"{source} prices {pattern!r}, which matches no feature column. {suggestion(pattern, by_key.values())}"
+            )
         found |= matches
-    return (by_key[found.pop()],) if len(found) == 1 else tuple(column for key, column in by_key.items() if key in found)
+    return (
+        (by_key[found.pop()],) if len(found) == 1 else tuple(column for key, column in by_key.items() if key in found)
+    )
 
 
 def _check_items(items: list[Item], columns: Sequence[Any], source: str) -> None:
@@ -159,7 +171,9 @@ def _check_items(items: list[Item], columns: Sequence[Any], source: str) -> None
     for item in items:
         for column in item.columns:
             if owners.setdefault(column, item.name) != item.name:
-                raise InputError(f"{source}: both {owners[column]!r} and {item.name!r} reveal the column {column!r}; keep one.")
+                raise InputError(
+                    f"{source}: both {owners[column]!r} and {item.name!r} reveal the column {column!r}; keep one."
+                )
     try:
         graphlib.TopologicalSorter({item.name: item.requires for item in items}).prepare()
     except graphlib.CycleError as error:

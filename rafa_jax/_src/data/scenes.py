@@ -14,7 +14,9 @@ def _skimage() -> Any:
     try:
         import skimage
     except ImportError as error:
-        raise InputError("The scene descriptors need scikit-image; install this package with its 'scenes' extra.") from error
+        raise InputError(
+            "The scene descriptors need scikit-image; install this package with its 'scenes' extra."
+        ) from error
     return skimage
 
 
@@ -37,7 +39,9 @@ def _edge_directions(image: np.ndarray) -> np.ndarray:
 def _cooccurrence(image: np.ndarray) -> np.ndarray:
     feature = _skimage().feature
     matrix = feature.graycomatrix(image // 16, [1, 3], np.arange(4) * np.pi / 4, levels=16, normed=True)
-    return np.ravel([feature.graycoprops(matrix, name) for name in ("dissimilarity", "homogeneity", "energy", "correlation")])
+    return np.ravel(
+        [feature.graycoprops(matrix, name) for name in ("dissimilarity", "homogeneity", "energy", "correlation")]
+    )
 
 
 def _binary_patterns(image: np.ndarray, radii: tuple[int, ...]) -> np.ndarray:

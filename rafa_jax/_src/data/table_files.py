@@ -58,7 +58,11 @@ def read_table(path: files.PathLike, *, as_written: Collection[str] | bool = (),
 def place(table: pd.DataFrame, row: int, column: object) -> str:
     """Where a cell is, in the user's terms."""
     source = table.attrs.get("source")
-    return f"{source}, row {table.index[row]}, column {column!r}" if source else f"Row {table.index[row]}, column {column!r}"
+    return (
+        f"{source}, row {table.index[row]}, column {column!r}"
+        if source
+        else f"Row {table.index[row]}, column {column!r}"
+    )
 
 
 def check_columns(table: pd.DataFrame) -> None:
@@ -71,7 +75,7 @@ def check_columns(table: pd.DataFrame) -> None:
 
 
 def parse_numbers(table: pd.DataFrame, names: Iterable[object]) -> None:
-    """Converts, in place, the text columns that hold only numbers. Clear columns settle the decimal mark of the rest."""
+    """Converts, in place, text columns that hold only numbers. Clear columns settle the decimal mark of the rest."""
     marks, doubtful = set(), {}
     for name in names:
         if not isinstance(table[name].dtype, pd.StringDtype):
@@ -81,7 +85,7 @@ def parse_numbers(table: pd.DataFrame, names: Iterable[object]) -> None:
         readings = {mark: read_numbers(text, mark) for mark in ".,"}
         readings = {mark: v for mark, v in readings.items() if np.array_equal(np.isnan(v), text.isna())}
         columns = {mark: np.append(values, np.nan)[codes] for mark, values in readings.items()}
-        if len(readings) == 2 and not np.array_equal(*readings.values(), equal_nan=True):
+        if len(readings) == 2 and not np.array_equal(readings["."], readings[","], equal_nan=True):
             doubtful[name] = columns, text[readings["."] != readings[","]].dropna().iloc[0]
         elif readings:
             table[name] = next(iter(columns.values()))
@@ -93,8 +97,8 @@ def parse_numbers(table: pd.DataFrame, names: Iterable[object]) -> None:
             table[name] = columns["." if "." in example else ","]
         else:
             raise InputError(
-                f"{table.attrs.get('source', 'The table')}, column {name!r}: the comma in {example!r} could mark decimals "
-                "or thousands; write the numbers with decimal points and no separators."
+                f"{table.attrs.get('source', 'The table')}, column {name!r}: the comma in {example!r} could mark "
+                "decimals or thousands; write the numbers with decimal points and no separators."
             )
 
 
@@ -126,7 +130,9 @@ def _decoded(path: Path, raw: bytes) -> str:
             continue
         if "\0" not in text:
             return text.rstrip("\x1a")
-    raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252, nor xlsx or Parquet; save it as one of those.")
+    raise InputError(
+        f"{path} is not text in UTF-8, UTF-16 or Windows-1252, nor xlsx or Parquet; save it as one of those."
+    )
 
 
 def _delimiter(text: str) -> str:
@@ -161,10 +167,14 @@ def _xlsx_lines(path: Path, raw: bytes) -> Iterator[Line]:
         with zipfile.ZipFile(io.BytesIO(raw)) as archive:
             _check_size(path, sum(item.file_size for item in archive.infolist()))
         book = openpyxl.load_workbook(io.BytesIO(raw), read_only=True, data_only=True)
-        filled = [s for s in book.worksheets if any(any(c is not None for c in row) for row in s.iter_rows(values_only=True))]
+        filled = [
+            s for s in book.worksheets if any(any(c is not None for c in row) for row in s.iter_rows(values_only=True))
+        ]
         filled = [sheet for sheet in filled if sheet.sheet_state == "visible"]
         if len(filled) > 1:
-            raise InputError(f"{path} has several sheets, {[s.title for s in filled]}; save the one you mean by itself.")
+            raise InputError(
+                f"{path} has several sheets, {[s.title for s in filled]}; save the one you mean by itself."
+            )
         for sheet in filled:
             sheet.reset_dimensions()  # Some writers record a wrong size.
             for number, row in enumerate(sheet.iter_rows(values_only=True), 1):

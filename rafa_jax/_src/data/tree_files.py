@@ -18,5 +18,10 @@ def read_parents(path: files.PathLike, classes: Sequence[Any]) -> dict[Any, Any]
     if keys.duplicated().any():
         raise InputError(f"{path} lists the node {table['node'][keys.duplicated()].iloc[0]!r} twice; keep one row.")
     shown = table["name"] if "name" in table and table["name"].is_unique else table["node"]
-    names = dict(zip(keys, (str(name).strip() for name in shown), strict=True)) | {name_key(label): label for label in classes}
-    return {names[key]: None if is_blank(parent) else names.get(name_key(parent), name_key(parent)) for key, parent in zip(keys, table["parent"], strict=True)}
+    names = dict(zip(keys, (str(name).strip() for name in shown), strict=True)) | {
+        name_key(label): label for label in classes
+    }
+    return {
+        names[key]: None if is_blank(parent) else names.get(name_key(parent), name_key(parent))
+        for key, parent in zip(keys, table["parent"], strict=True)
+    }

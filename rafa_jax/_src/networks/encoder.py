@@ -21,7 +21,9 @@ def _initial_params(network: nn.Module, key: Array, *inputs: Tree) -> Tree:
 
 def initial_params(network: nn.Module, key: Array, *inputs: Tree) -> Tree:
     """The `rbg` generator compiles several times faster than the default, which takes seconds for a network."""
-    return _initial_params(network, jax.random.wrap_key_data(jnp.tile(jax.random.key_data(key), 2), impl="rbg"), *inputs)
+    return _initial_params(
+        network, jax.random.wrap_key_data(jnp.tile(jax.random.key_data(key), 2), impl="rbg"), *inputs
+    )
 
 
 def centred(layout: Layout, values: Array) -> Array:

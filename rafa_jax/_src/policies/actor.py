@@ -68,7 +68,9 @@ class Actor(Policy):
     ) -> "Actor":
         network = SetNetwork(layout, widths, members.size + len(members) + 1 + classes, dtype)
         context = jnp.zeros(senses.size(classes, layout.columns, int((members >= 0).sum())))
-        return cls(initial_params(network, key, Cells.empty(1), context), jnp.asarray(members), network, senses, pooled, stops)
+        return cls(
+            initial_params(network, key, Cells.empty(1), context), jnp.asarray(members), network, senses, pooled, stops
+        )
 
     def with_senses(self, senses: Senses) -> "Actor":
         """The same policy with new inputs at zero weight. It must have had none before."""

@@ -8,9 +8,10 @@ from rafa_jax._src.types import Array, Tree, static
 
 
 class LinearPolicy(Policy):
-    """`weights` is `(features, state features)`. A `dynamic` one reads `[mask, values, C / B, 1]`, a static `[mask, 1]`.
+    """A `dynamic` one reads `[mask, values, C / B, 1]`, a static one `[mask, 1]`.
 
     Attributes:
+      weights: `(features, state features)`.
       budget: The `B` that it was trained for, in price units. At a lower one it is an anytime policy, cut short.
     """
 

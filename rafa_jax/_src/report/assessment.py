@@ -24,19 +24,30 @@ def summary_table(found: dict[str, Any]) -> page.Rows:
         shown = [f"{v:.2f}" if money and max(value, 1) == value else f"{v:.4f}" for v in (value, *interval)]
         return [name, shown[0], f"{shown[1]} to {shown[2]}"]
 
-    rows = [row(text, found[key], found[f"{key}_interval"], key.startswith("mean")) for key, text in _MEASURES.items() if key in found]
-    recalls = [row(f"recall of {label}", value, found["recall_interval"][label]) for label, value in found["recall"].items()]
+    rows = [
+        row(text, found[key], found[f"{key}_interval"], key.startswith("mean"))
+        for key, text in _MEASURES.items()
+        if key in found
+    ]
+    recalls = [
+        row(f"recall of {label}", value, found["recall_interval"][label]) for label, value in found["recall"].items()
+    ]
     return [[f"{found['rows']:,} rows", "value", "95 % interval"], *rows, *recalls]
 
 
 def baseline_table(found: dict[str, Any]) -> page.Rows:
-    rows = [[name.replace("_", " "), f"{c['accuracy'][-1]:.4f}", f"{c['spent'][-1]:.2f}"] for name, c in found["curves"].items()]
+    rows = [
+        [name.replace("_", " "), f"{c['accuracy'][-1]:.4f}", f"{c['spent'][-1]:.2f}"]
+        for name, c in found["curves"].items()
+    ]
     return [["at the full budget", "accuracy", "mean bill"], *rows]
 
 
 def assessment_page(title: str, found: dict[str, Any]) -> str:
     drawing, (quality, reliability) = figures.panels(2)
-    figures.draw_curves(quality, {name.replace("_", " "): c for name, c in found["curves"].items()}, "accuracy", x="spent")
+    figures.draw_curves(
+        quality, {name.replace("_", " "): c for name, c in found["curves"].items()}, "accuracy", x="spent"
+    )
     quality.set(xlabel="mean bill", ylabel="accuracy")
     quality.legend(frameon=False)
     stated, actual, share = np.transpose(found["reliability"])
@@ -54,7 +65,11 @@ def assessment_page(title: str, found: dict[str, Any]) -> str:
         [
             page.table(summary_table(found)),
             page.heading("Quality against money"),
-            page.figure(drawing, "Left: accuracy as the budget rises, with 95 % intervals. Right: calibration; area is the share of rows."),
+            page.figure(
+                drawing,
+                "Left: accuracy as the budget rises, with 95 % intervals. "
+                "Right: calibration; area is the share of rows.",
+            ),
             page.table(baseline_table(found)),
             page.heading("What is bought"),
             page.figure(purchases, f"How often each feature is bought; at most the {_MOST_BARS} commonest."),

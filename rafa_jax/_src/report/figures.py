@@ -31,12 +31,14 @@ def draw_curves(axis: Axes, curves: Mapping[str, Mapping[str, Any]], key: str, x
         if key in curve:
             interval = curve.get(f"{measure}_interval" + (f"/{subset}" if subset else ""))
             bars = None if interval is None else np.abs(np.transpose(interval) - curve[key])
-            style = {"color": COLOURS[i % len(COLOURS)], "marker": _MARKERS[i % len(_MARKERS)], "markersize": 4}
-            axis.errorbar(curve[x], curve[key], bars, label=literal(name), capsize=2, linewidth=1.4, **style)
+            style: dict[str, Any] = {"color": COLOURS[i % len(COLOURS)], "marker": _MARKERS[i % len(_MARKERS)]}
+            axis.errorbar(curve[x], curve[key], bars, label=literal(name), capsize=2, lw=1.4, markersize=4, **style)
     axis.grid(alpha=0.25)
 
 
-def curve_figure(curves: Mapping[str, Mapping[str, Any]], measures: Mapping[str, str], x_label: str, x: str = "budget") -> Figure:
+def curve_figure(
+    curves: Mapping[str, Mapping[str, Any]], measures: Mapping[str, str], x_label: str, x: str = "budget"
+) -> Figure:
     """One panel for each of `measures`, which maps a curve's key to its label."""
     drawing, axes = panels(len(measures))
     for axis, (key, label) in zip(axes, measures.items(), strict=True):
@@ -46,8 +48,10 @@ def curve_figure(curves: Mapping[str, Mapping[str, Any]], measures: Mapping[str,
     return drawing
 
 
-def episode_figure(images: np.ndarray, orders: np.ndarray, probs: np.ndarray, steps: Sequence[int], labels: Sequence[Any]) -> Figure:
-    """For each image `(height, width, channels)`: the pixels bought by each of `steps`, over the class probabilities."""
+def episode_figure(
+    images: np.ndarray, orders: np.ndarray, probs: np.ndarray, steps: Sequence[int], labels: Sequence[Any]
+) -> Figure:
+    """For each image `(height, width, channels)`: the pixels bought by each of `steps`, over class probabilities."""
     drawing, axes = panels(len(steps), 2 * len(images), size=(1.5, 1.15))
     for row, (image, order, label) in enumerate(zip(images, orders, labels, strict=True)):
         for column, step in enumerate(steps):

@@ -19,7 +19,9 @@ class NaiveBayes(Surrogate):
         return self.log_prior
 
     def update(self, belief: Array, cells: Cells) -> Array:
-        terms = jax.scipy.stats.norm.logpdf(cells.values[:, None], self.mean[cells.columns], jnp.sqrt(self.variance[cells.columns]))
+        terms = jax.scipy.stats.norm.logpdf(
+            cells.values[:, None], self.mean[cells.columns], jnp.sqrt(self.variance[cells.columns])
+        )
         return belief + jnp.where(cells.present[:, None], terms, 0.0).sum(0)
 
     def log_probs(self, belief: Array, evidence: Evidence) -> Array:

@@ -1,7 +1,6 @@
-"""A predictor joined to a mixture that supplies what it lacks."""
+"""A predictor joined to a generative model, such as the mixture, that supplies what it lacks."""
 
 from rafa_jax._src.surrogates.base import Surrogate
-from rafa_jax._src.surrogates.mixture import Mixture
 from rafa_jax._src.types import Array, Cells, Evidence, Tree, static
 
 
@@ -12,7 +11,7 @@ class Guided(Surrogate):
     """
 
     predictor: Surrogate
-    guide: Mixture
+    guide: Surrogate
     likelihood_only: bool = static(False)
 
     def start(self) -> Tree:
@@ -33,7 +32,9 @@ class Guided(Surrogate):
         return self.guide.gains(belief[1], evidence)
 
     def doubt(self, belief: Tree, evidence: Evidence) -> Array:
-        return self.predictor.doubt(belief[0], evidence) if self.likelihood_only else self.guide.doubt(belief[1], evidence)
+        return (
+            self.predictor.doubt(belief[0], evidence) if self.likelihood_only else self.guide.doubt(belief[1], evidence)
+        )
 
     def impute(self, belief: Tree, evidence: Evidence) -> tuple[Array, Array]:
         if self.likelihood_only:

@@ -55,14 +55,18 @@ class Mixture(Surrogate):
     def gains(self, belief: Array, evidence: Evidence) -> Array:
         """`H(x_j | x_o) - Σ_y p(y | x_o) H(x_j | y, x_o)` for every column."""
 
-        def add_class(totals: tuple[Array, Array], of_class: tuple[Array, Array, Array]) -> tuple[tuple[Array, Array], None]:
+        def add_class(
+            totals: tuple[Array, Array], of_class: tuple[Array, Array, Array]
+        ) -> tuple[tuple[Array, Array], None]:
             weight, responsibility, emissions = of_class
             probs = jnp.tensordot(responsibility, emissions, 1, precision="highest")
             return (totals[0] + weight * probs, totals[1] + weight * _entropy(probs)), None
 
         # One class at a time stays in the cache; all at once is bound by memory.
         zeros = jnp.zeros(self.coarse.shape[2:]), jnp.zeros(self.coarse.shape[3])
-        (marginal, within), _ = jax.lax.scan(add_class, zeros, (jnp.exp(self.log_probs(belief)), jax.nn.softmax(belief), self.coarse))
+        (marginal, within), _ = jax.lax.scan(
+            add_class, zeros, (jnp.exp(self.log_probs(belief)), jax.nn.softmax(belief), self.coarse)
+        )
         return jnp.where(evidence.seen, 0.0, jnp.maximum(_entropy(marginal) - within, 0.0))
 
     def impute(self, belief: Array, evidence: Evidence) -> tuple[Array, Array]:

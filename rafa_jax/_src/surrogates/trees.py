@@ -43,7 +43,7 @@ class BoostedTrees(Surrogate):
     """Gradient-boosted trees trained with NaN for what was not bought.
 
     Attributes:
-      nodes: `(all nodes, 4)`: the column, and the next node if the value is low, high or unseen. A leaf leads to itself.
+      nodes: `(all nodes, 4)`: the column, and the next node if the value is low, high or unseen. A leaf loops.
       threshold: `(all nodes,)`, the highest value that counts as low.
       value: `(all nodes,)`, what a leaf adds to its class's logit.
       roots: `(rounds, outputs)`.
@@ -66,7 +66,9 @@ class BoostedTrees(Surrogate):
 
         def descend(_: int, at: Array) -> Array:
             column, low, high, unseen = jnp.moveaxis(self.nodes[at], -1, 0)
-            return jnp.where(jnp.isnan(values[column]), unseen, jnp.where(values[column] <= self.threshold[at], low, high))
+            return jnp.where(
+                jnp.isnan(values[column]), unseen, jnp.where(values[column] <= self.threshold[at], low, high)
+            )
 
         leaves = jax.lax.fori_loop(0, self.depth, descend, self.roots)
         return jax.nn.log_softmax((self.baseline + self.value[leaves].sum(0)) @ self.outputs + self.offset)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from rafa_jax._src import metrics, money
@@ -31,7 +32,9 @@ def assess(model: Model, data: Any, target: Any = None) -> dict[str, Any]:
     if target is None:
         raise InputError("The model does not know its target's name; give --target.")
     table, column, name = split_target(data, target)
-    table, y = labelled(table, labels.encode_labels(column, model.classes, f"{table.attrs.get('source', 'The table')}: {name!r}"))
+    table, y = labelled(
+        table, labels.encode_labels(column, model.classes, f"{table.attrs.get('source', 'The table')}: {name!r}")
+    )
     result = model.acquire(table)
     x = model.encode(table)
     assert result.is_ood is not None
@@ -67,7 +70,9 @@ def _auroc(probabilities: np.ndarray, y: np.ndarray) -> dict[str, Any]:
     present = np.unique(y)
     if len(present) < 2:
         return {"auroc": None, "auroc_interval": None}
-    areas, intervals = zip(*(metrics.auroc(probabilities[y != k, k], probabilities[y == k, k]) for k in present), strict=True)
+    areas, intervals = zip(
+        *(metrics.auroc(probabilities[y != k, k], probabilities[y == k, k]) for k in present), strict=True
+    )
     return {"auroc": float(np.mean(areas)), "auroc_interval": np.mean(intervals, 0).tolist()}
 
 
@@ -88,7 +93,9 @@ def _curves(model: Model, x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
         rows = np.random.default_rng(0).permutation(len(y))[:_CURVE_ROWS]
         x, y = x[rows], y[rows]
     prices = model.agent.prices
-    units = np.unique(np.linspace(0, min(prices.units(model.budget), prices.total), _CURVE_POINTS + 1).round().astype(int))
+    units = np.unique(
+        np.linspace(0, min(prices.units(model.budget), prices.total), _CURVE_POINTS + 1).round().astype(int)
+    )
     budgets, agents = money.in_currency(units, prices.unit).tolist(), {"model": model.agent} | model._baselines
     everything = agents.pop("everything", None)
     curves = {name: evaluate(model._devices, agent, Trial(x, y), budgets) for name, agent in agents.items()}
@@ -106,6 +113,6 @@ def _buying_everything(model: Model, agent: Agent, x: np.ndarray, y: np.ndarray)
         had &= (had[:, requires] | (requires < 0)).all(-1)
     x[:, columns[columns >= 0]] = np.where(had[:, np.nonzero(columns >= 0)[0]], x[:, columns[columns >= 0]], np.nan)
     bills = had @ np.asarray(prices.cost) + (had @ np.asarray(prices.charges)) @ np.asarray(prices.fee)
-    right = np.asarray(answer(agent, predict(model._devices, agent.surrogate, x))) == y
+    right = np.asarray(answer(agent, jnp.asarray(predict(model._devices, agent.surrogate, x)))) == y
     point = {"budget": money.one_in_currency(prices.total, prices.unit), "spent": float(bills.mean() * prices.unit)}
     return {key: [value] for key, value in (point | _rate("accuracy", right)).items()}

@@ -149,7 +149,9 @@ def fit_column(table: pd.DataFrame, name: Label) -> Column:
     elif cells.dtype.kind == "b" or isinstance(cells.dtype, pd.CategoricalDtype):
         return CategoryColumn.fit(name, cells)
     else:
-        numbers = _by_distinct(cells, lambda value: np.inf if isinstance(value, bool | np.bool_) else read_number(value))
+        numbers = _by_distinct(
+            cells, lambda value: np.inf if isinstance(value, bool | np.bool_) else read_number(value)
+        )
         readable, unreadable = np.isfinite(numbers), np.isinf(numbers)
         if unreadable.any() and (readable.sum() < 4 * unreadable.sum() or len(np.unique(numbers[readable])) <= 10):
             return CategoryColumn.fit(name, cells)

@@ -78,10 +78,16 @@ def fit(
         raise InputError(f"{what} has only {len(y)} labelled rows; at least {LEAST_ROWS} are needed.")
     schema, prices = fit_schema(table, costs, name)
     budget = money.one_in_currency(prices.total, prices.unit) if budget is None else budget
-    rules, driver = Rules.of(classes, budget, error_cost, confidence), Driver(seed, devices=Devices.local(), progress=progress)
+    rules, driver = (
+        Rules.of(classes, budget, error_cost, confidence),
+        Driver(seed, devices=Devices.local(), progress=progress),
+    )
     train, held_out = _split(driver, schema, classes, table, y, validation)
     if len(held_out[1]) + 1 < 1 / false_alarm_rate:
-        notice(f"{len(held_out[1])} validation rows are too few for a false alarm rate of {false_alarm_rate:g}, so is_ood is never true.")
+        notice(
+            f"{len(held_out[1])} validation rows are too few for a false alarm rate of {false_alarm_rate:g}, "
+            "so is_ood is never true."
+        )
 
     predictors, units = Predictors(driver, schema.layout, len(classes)), prices.units(rules.budget)
     mixture, log_prior = predictors.mixture(*train), jnp.log(jnp.asarray(np.bincount(y) / len(y), jnp.float32))
@@ -92,10 +98,20 @@ def fit(
     agent, info = selection.choose(policy)
     agent = agent.replace(detector=_detector(driver, base.replace(policy=agent.policy), schema, units, train[0]))
     weights = ", ".join(f"{member} {weight:.2f}" for member, weight in info["surrogate"].items())
-    notice(f"Using the {info['policy']} policy, predicting with {weights}; checked on {len(held_out[1]):,} validation rows.")
+    notice(
+        f"Using the {info['policy']} policy, predicting with {weights}; "
+        f"checked on {len(held_out[1]):,} validation rows."
+    )
     calibration = held_out[0][:_MOST_CALIBRATION_ROWS]
     return Model(
-        agent, schema, classes, rules, calibration=calibration, false_alarm_rate=false_alarm_rate, info=info, baselines=selection.baselines(agent)
+        agent,
+        schema,
+        classes,
+        rules,
+        calibration=calibration,
+        false_alarm_rate=false_alarm_rate,
+        info=info,
+        baselines=selection.baselines(agent),
     )
 
 
@@ -117,7 +133,9 @@ def split_target(data: Any, target: Any, names: Any = None) -> tuple[pd.DataFram
         return table.drop(columns=[name]), table[name], name
     values = np.asarray(target)
     if values.shape not in ((len(table),), (len(table), 1)):
-        raise InputError(f"There are {len(table)} rows but labels of shape {values.shape}; give one label for each row.")
+        raise InputError(
+            f"There are {len(table)} rows but labels of shape {values.shape}; give one label for each row."
+        )
     column = target if isinstance(target, pd.Series) else pd.Series(values.ravel()).infer_objects()
     if isinstance(column.name, str) and column.name in table and table[column.name].equals(column):
         return table.drop(columns=[column.name]), column, column.name
@@ -131,7 +149,9 @@ def labelled(table: pd.DataFrame, y: np.ndarray) -> tuple[pd.DataFrame, np.ndarr
     return table[y >= 0], y[y >= 0]
 
 
-def _split(driver: Driver, schema: TableSchema, classes: list[Label], table: pd.DataFrame, y: np.ndarray, validation: Any) -> tuple[Rows, Rows]:
+def _split(
+    driver: Driver, schema: TableSchema, classes: list[Label], table: pd.DataFrame, y: np.ndarray, validation: Any
+) -> tuple[Rows, Rows]:
     rng = driver.rng("split")
     if validation is None:
         train, held = labels.hold_out(rng, y)
@@ -160,12 +180,14 @@ def _split(driver: Driver, schema: TableSchema, classes: list[Label], table: pd.
 def _detector(driver: Driver, agent: Agent, schema: TableSchema, units: int, x: np.ndarray) -> Detector:
     """The mixture's likelihood, plus a penalty for a number out of range or a new category."""
     limits = [
-        (c.scores[0], c.scores[-1], 5.0) if isinstance(c, NumberColumn) else (0, len(c.categories) - 1, 0.0 if c.open_ended else 10.0)
+        (c.scores[0], c.scores[-1], 5.0)
+        if isinstance(c, NumberColumn)
+        else (0, len(c.categories) - 1, 0.0 if c.open_ended else 10.0)
         for c in schema.columns
     ]
     detector = detection.unscaled_detector((0.0, 1.0, 0.0)).replace(bounds=Bounds(*jnp.asarray(limits, jnp.float32).T))
     if isinstance(agent.policy, Actor):
         agent = agent.replace(policy=Greedy())
     (outcome,) = run_episodes(driver.devices, agent, x[:1024], [units], detect=False)
-    trails = jax.vmap(Cells.of)(x[:1024], agent.prices.columns_of(outcome.order))
+    trails = jax.vmap(Cells.of)(jnp.asarray(x[:1024]), jnp.asarray(agent.prices.columns_of(outcome.order)))
     return detection.scale_detector(driver.devices, agent, detector, jax.tree.map(np.asarray, trails))

@@ -23,11 +23,13 @@ def find_classes(labels: pd.Series, what: str) -> list[Label]:
     fractional = any(isinstance(label, float) and not label.is_integer() for label in classes)
     rarely_repeats = len(classes) > max(20, labels.count() / 4)
     if numeric and ((fractional and len(classes) > 20) or rarely_repeats or len(classes) > MOST_CLASSES):
-        raise InputError(f"{what} looks continuous, with {len(classes):,} distinct numbers; group it into classes first.")
+        raise InputError(
+            f"{what} looks continuous, with {len(classes):,} distinct numbers; group it into classes first."
+        )
     if rarely_repeats or len(classes) > MOST_CLASSES:
         raise InputError(
-            f"{what} has {len(classes):,} classes in {labels.count():,} rows; the limit is {MOST_CLASSES}, with four rows "
-            "a class on average. Check the target, or merge classes."
+            f"{what} has {len(classes):,} classes in {labels.count():,} rows; the limit is {MOST_CLASSES}, "
+            "with four rows a class on average. Check the target, or merge classes."
         )
     if len(classes) < 2:
         found = f"only one class, {classes[0]!r}" if classes else "only blanks"
@@ -43,7 +45,9 @@ def encode_labels(labels: pd.Series, classes: Sequence[Label], what: str) -> np.
     known = {name_key(label): i for i, label in enumerate(classes)}
     for label in distinct:
         if not is_blank(label) and name_key(as_text(label)) not in known:
-            raise InputError(f"{what} holds the class {plain(label)!r}, which training did not have; remove those rows.")
+            raise InputError(
+                f"{what} holds the class {plain(label)!r}, which training did not have; remove those rows."
+            )
     return np.array([*(known.get(name_key(as_text(label)), -1) for label in distinct), -1], np.int32)[codes]
 
 

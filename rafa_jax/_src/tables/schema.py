@@ -28,7 +28,11 @@ def as_table(rows: Any, names: Sequence[Label] | None = None) -> pd.DataFrame:
         elif isinstance(rows, Mapping) or (isinstance(rows, list) and rows and isinstance(rows[0], Mapping)):
             rows = pd.DataFrame(rows)
         elif not isinstance(rows, pd.DataFrame):
-            rows = rows.toarray() if hasattr(rows, "toarray") else np.asarray(rows, object if isinstance(rows, list) else None)
+            rows = (
+                rows.toarray()
+                if hasattr(rows, "toarray")
+                else np.asarray(rows, object if isinstance(rows, list) else None)
+            )
     except ValueError as error:
         raise InputError(f"The rows do not form a table ({error}); give columns of equal length.") from error
     if isinstance(rows, np.ndarray):
@@ -46,7 +50,9 @@ def find_column(table: pd.DataFrame, name: Label, role: str = "column") -> Label
     for column in table.columns:
         if name_key(column) == name_key(name):
             return column
-    raise InputError(f"{table.attrs.get('source', 'The table')} has no {role} {name!r}. {suggestion(name, table.columns)}")
+    raise InputError(
+        f"{table.attrs.get('source', 'The table')} has no {role} {name!r}. {suggestion(name, table.columns)}"
+    )
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -91,12 +97,16 @@ class TableSchema(Schema):
         if isinstance(value, Mapping | pd.Series):
             given = {name_key(key): cell for key, cell in value.items()}
             if set(given) != set(map(name_key, wanted)):
-                raise InputError(f"{name!r} takes exactly the columns {wanted}, with None for a blank; got {list(value.keys())}.")
+                raise InputError(
+                    f"{name!r} takes exactly the columns {wanted}, with None for a blank; got {list(value.keys())}."
+                )
             cells = [given[name_key(column)] for column in wanted]
         elif np.ndim(value) == 0 and (len(columns) == 1 or is_blank(value)):
             cells = [plain(value)] * len(columns)
         else:
-            raise InputError(f"{name!r} takes {'one value' if len(columns) == 1 else f'a mapping with the columns {wanted}'}.")
+            raise InputError(
+                f"{name!r} takes {'one value' if len(columns) == 1 else f'a mapping with the columns {wanted}'}."
+            )
         encoded = np.array([column.encode_cell(cell) for column, cell in zip(columns, cells, strict=True)], np.float32)
         if np.isinf(encoded).any():
             bad = int(np.isinf(encoded).argmax())

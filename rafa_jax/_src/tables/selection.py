@@ -50,7 +50,9 @@ class Candidate:
 class Selection:
     """`base` holds the prices, the rules and the mixture; `units` is the budget."""
 
-    def __init__(self, predictors: Predictors, base: Agent, units: int, train: Rows, validation: Rows, surrogate: str) -> None:
+    def __init__(
+        self, predictors: Predictors, base: Agent, units: int, train: Rows, validation: Rows, surrogate: str
+    ) -> None:
         self._predictors, self._driver, self._base, self._units = predictors, predictors.driver, base, units
         self._train, self._validation, self._surrogate = train, validation, surrogate
         self._candidates: dict[str, Candidate] = {}
@@ -72,7 +74,9 @@ class Selection:
             self._candidates["ppo"] = Candidate(agent, teacher.members, self._losses(agent))
         chosen = self._best() if policy == "auto" else policy
         candidate = self._candidates[chosen]
-        weights = dict(zip(candidate.members, np.round(_ensemble(candidate.agent).weights.tolist(), 3).tolist(), strict=True))
+        weights = dict(
+            zip(candidate.members, np.round(_ensemble(candidate.agent).weights.tolist(), 3).tolist(), strict=True)
+        )
         losses = {name: round(float(other.losses.mean()), 4) for name, other in self._candidates.items()}
         return self._refitted(chosen), {"policy": chosen, "surrogate": weights, "validation_loss": losses}
 
@@ -99,12 +103,20 @@ class Selection:
 
     @functools.cached_property
     def _all_rows(self) -> Rows:
-        return np.concatenate([self._train[0], self._validation[0]]), np.concatenate([self._train[1], self._validation[1]])
+        return np.concatenate([self._train[0], self._validation[0]]), np.concatenate(
+            [self._train[1], self._validation[1]]
+        )
 
     @functools.cached_property
     def _panel(self) -> FixedOrder:
         base = self._base.replace(error_cost=None, confidence=None)
-        order = select_order(self._driver.devices, base, self._all_rows[0][-1024:], min(base.prices.most_purchases(self._units) + _PANEL_SPARES, _LONGEST_PANEL), self._units)
+        order = select_order(
+            self._driver.devices,
+            base,
+            self._all_rows[0][-1024:],
+            min(base.prices.most_purchases(self._units) + _PANEL_SPARES, _LONGEST_PANEL),
+            self._units,
+        )
         return FixedOrder.of(order, base.prices.features)
 
     @functools.cached_property
@@ -132,7 +144,9 @@ class Selection:
         if "mlp" not in self._member_names(names[0]):
             return None
         rows = np.arange(len(self._train[1]))
-        return self._predictors.mlp(*self._train, np.stack([self._bought[name][0] for name in names])[rows % len(names), rows])
+        return self._predictors.mlp(
+            *self._train, np.stack([self._bought[name][0] for name in names])[rows % len(names), rows]
+        )
 
     def _assess(self, name: str, policy: Policy) -> Candidate:
         on_train, on_validation = self._bought[name]
@@ -179,13 +193,25 @@ class Selection:
         whole = min(self._units, prices.total)
         blank_share = float(np.isnan(self._train[0][:2000]).mean())
         longest = int((self._bought["greedy"][0] >= 0).sum(1).max()) + 4 if actor.stops else prices.features
-        steps = min(prices.features, int(np.ceil(min(prices.most_purchases(whole), longest) / max(1 - 1.5 * blank_share, 0.1))))
+        steps = min(
+            prices.features, int(np.ceil(min(prices.most_purchases(whole), longest) / max(1 - 1.5 * blank_share, 0.1)))
+        )
         # Most episodes get the full budget; the others keep the policy sound when a user lowers it.
         episodes = Episodes(teacher, jnp.asarray([whole] * 6 + [whole // 2, whole * 3 // 4]), steps)
-        actor = distil(driver, "distillation", DistillationConfig(Schedule(500, 64, 5e-3), states=4), actor, episodes, teacher, self._train)
+        actor = distil(
+            driver,
+            "distillation",
+            DistillationConfig(Schedule(500, 64, 5e-3), states=4),
+            actor,
+            episodes,
+            teacher,
+            self._train,
+        )
         episodes = episodes.replace(agent=teacher.replace(policy=actor))
         reward = RewardConfig(information=0.0 if actor.stops else 1.0)
-        return fit_ppo(driver, "ppo", PpoConfig(Schedule(80, 256, 1e-3)), reward, episodes, self._train, self._validation)
+        return fit_ppo(
+            driver, "ppo", PpoConfig(Schedule(80, 256, 1e-3)), reward, episodes, self._train, self._validation
+        )
 
     def _refitted(self, name: str) -> Agent:
         """Validation rows have done their work for the predictors. The mixture, which scores OOD, never sees them."""
@@ -198,7 +224,9 @@ class Selection:
             refits[kind](*self._all_rows, columns) if kind in refits else member
             for kind, member in zip(candidate.members, ensemble.members, strict=True)
         )
-        return candidate.agent.replace(surrogate=candidate.agent.surrogate.replace(predictor=ensemble.replace(members=members)))
+        return candidate.agent.replace(
+            surrogate=candidate.agent.surrogate.replace(predictor=ensemble.replace(members=members))
+        )
 
 
 def _ensemble(agent: Agent) -> Ensemble:

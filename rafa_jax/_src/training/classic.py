@@ -51,7 +51,9 @@ def frequent_masks(seen: Array, valid: Array, count: int) -> Array:
     return seen[first[jnp.where(frequency > 0, top, top[0])]]
 
 
-def refit_logistic(model: Logistic, states: Evidence, labels: Array, valid: Array, steps: int, l2: float = _L2) -> Logistic:
+def refit_logistic(
+    model: Logistic, states: Evidence, labels: Array, valid: Array, steps: int, l2: float = _L2
+) -> Logistic:
     """Minimises the mean log loss of the valid `states` plus `½ l2 ‖W‖²`, by L-BFGS from the current weights.
 
     Several classifiers are each a shared matrix plus their own, so that one with few states leans on the others.

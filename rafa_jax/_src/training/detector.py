@@ -47,7 +47,9 @@ def _score_loss(key: Array, model: ScoreModel, source: Source, batch: Tree) -> t
     return jax.vmap(score_matching_loss, (0, None, 0))(keys, model, cells).mean(), {}
 
 
-def fit_scores(driver: Driver, name: str, schedule: Schedule, model: ScoreModel, source: Source, data: Tree) -> ScoreModel:
+def fit_scores(
+    driver: Driver, name: str, schedule: Schedule, model: ScoreModel, source: Source, data: Tree
+) -> ScoreModel:
     return descend(driver, name, schedule, _score_loss, model, source, data)
 
 
@@ -91,7 +93,9 @@ def _prefix_parts(shared: Tree, trails: Cells) -> Array:
     agent, counts = shared
 
     def one(trail: Cells, count: Array) -> Array:
-        return agent.detector.parts(agent.surrogate, *agent.surrogate.absorb(trail.first(count), agent.prices.column_count))
+        return agent.detector.parts(
+            agent.surrogate, *agent.surrogate.absorb(trail.first(count), agent.prices.column_count)
+        )
 
     return jax.lax.map(lambda count: jax.vmap(one, (0, None))(trails, count), counts).swapaxes(0, 1)
 

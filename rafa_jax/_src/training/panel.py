@@ -29,7 +29,9 @@ def _rates(shared: tuple[Agent, Array, Array], x: Array) -> Array:
     return jax.vmap(one)(x)
 
 
-def select_order(devices: Devices, agent: Agent, x: np.ndarray, length: int, units: int = money.MOST_UNITS) -> list[int]:
+def select_order(
+    devices: Devices, agent: Agent, x: np.ndarray, length: int, units: int = money.MOST_UNITS
+) -> list[int]:
     """Adds, one at a time, the feature with the highest mean gain for its price given those before it."""
     order = np.full(min(length, agent.prices.features), -1, np.int32)
     agent = agent.replace(policy=FixedOrder.of([], agent.prices.features), detector=None)

@@ -92,7 +92,9 @@ def iteration(config: IterationConfig, key: Array, state: Tree, shared: Tree, ba
     if isinstance(surrogate, Logistic):
         visited = jax.vmap(jax.vmap(lambda trail, n: Evidence.of(trail.first(n), agent.prices.column_count), (None, 0)))
         states = flat(visited(trajectories.observation.trail, trajectories.counts[:, 1:]))
-        surrogate = refit_logistic(surrogate, states, jnp.repeat(y, steps), bought.ravel(), config.refit_steps, config.l2)
+        surrogate = refit_logistic(
+            surrogate, states, jnp.repeat(y, steps), bought.ravel(), config.refit_steps, config.l2
+        )
     log_probs = _beliefs(agent, surrogate, trajectories)
     rewards = jax.vmap(area_rewards, (0, 0, None))(log_probs, trajectories.spent, agent.policy.budget)
     lag = np.arange(steps)[:, None] - np.arange(steps)
@@ -105,7 +107,13 @@ def iteration(config: IterationConfig, key: Array, state: Tree, shared: Tree, ba
 
 
 def iterate_policy(
-    driver: Driver, name: str, config: IterationConfig, agent: Agent, data: Tree, discount: float, stays_random: bool = False
+    driver: Driver,
+    name: str,
+    config: IterationConfig,
+    agent: Agent,
+    data: Tree,
+    discount: float,
+    stays_random: bool = False,
 ) -> Agent:
     """Trains the agent's linear policy on all rows in every iteration, and its classifier if that is logistic.
 
@@ -113,7 +121,9 @@ def iterate_policy(
     """
     policy, rows = agent.policy, len(data[1])
     assert isinstance(policy, LinearPolicy)
-    stage = Stage(name, bound(iteration, config), config.iterations, rows, indices=lambda _, size: np.arange(size) % rows)
+    stage = Stage(
+        name, bound(iteration, config), config.iterations, rows, indices=lambda _, size: np.arange(size) % rows
+    )
     state = (policy.weights, agent.surrogate, NormalEquations.zeros(*policy.weights.shape), np.int32(0))
     weights, surrogate, *_ = driver.run(stage, state, (agent, np.float32(discount), np.bool_(stays_random)), data)
     return agent.replace(policy=policy.replace(weights=weights), surrogate=surrogate)

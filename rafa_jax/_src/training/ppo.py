@@ -121,7 +121,7 @@ def ppo_update(
     experience = jax.vmap(functools.partial(_experience, agent))(trajectories, y)
     values, valid = jax.vmap(functools.partial(_assess, agent, params))(experience)[2], experience.valid
     discount = config.discount if agent.error_cost is None else 1.0
-    advantages = jax.vmap(lambda *episode: gae(*episode, discount, config.gae_lambda))(rewards, values, valid)
+    advantages = jax.vmap(functools.partial(gae, discount=discount, lam=config.gae_lambda))(rewards, values, valid)
     centred = advantages - masked_mean(advantages, valid)
     scaled = centred / jnp.sqrt(masked_mean(centred**2, valid) + 1e-10)
     experience = experience.replace(advantages=scaled, returns=advantages + values)

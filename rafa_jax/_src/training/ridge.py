@@ -39,4 +39,7 @@ def solve_ridge(gram: Array, moment: Array, alpha: float = 1.0) -> Array:
     diagonal, identity = jnp.diagonal(gram, axis1=-2, axis2=-1), jnp.eye(gram.shape[-1])
     penalised = gram + identity * jnp.maximum(jnp.maximum(alpha, 1e-12), _FLOAT32_FLOOR * diagonal)[..., None]
     scale = jax.lax.rsqrt(jnp.diagonal(penalised, axis1=-2, axis2=-1))
-    return scale * jnp.linalg.solve(penalised * scale[..., None] * scale[..., None, :], (scale * moment)[..., None])[..., 0]
+    return (
+        scale
+        * jnp.linalg.solve(penalised * scale[..., None] * scale[..., None, :], (scale * moment)[..., None])[..., 0]
+    )

@@ -61,7 +61,10 @@ class Episodes(struct.PyTreeNode):
 
         def one(key: Array, row: Array) -> tuple[Array, Trajectory]:
             warp, budget, actions = jax.random.split(key, 3)
-            row, state = self.augment(warp, row), episode.start(self.agent, jax.random.choice(budget, self.budgets), self.steps)
+            row, state = (
+                self.augment(warp, row),
+                episode.start(self.agent, jax.random.choice(budget, self.budgets), self.steps),
+            )
             return row, episode.play(actions, self.agent, state, row, self.steps, self.sample)
 
         return jax.lax.stop_gradient(jax.vmap(one)(jax.random.split(key, len(x)), x))
@@ -71,7 +74,9 @@ class Episodes(struct.PyTreeNode):
         x, trails = as_values(x), trajectories.observation.trail
         if self.borrowed_share:
             borrows = jax.random.uniform(jax.random.fold_in(key, 1), (len(x), 1)) < self.borrowed_share
-            trails = jax.tree.map(lambda own, other: jnp.where(borrows, other, own), trails, other_rows_masks(x, trails))
+            trails = jax.tree.map(
+                lambda own, other: jnp.where(borrows, other, own), trails, other_rows_masks(x, trails)
+            )
         return x, trails
 
 

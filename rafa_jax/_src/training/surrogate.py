@@ -1,7 +1,6 @@
 """Training of the flow and the masked classifier, on the masks that episodes produce."""
 
 import dataclasses
-import functools
 
 import jax
 import jax.numpy as jnp

@@ -52,7 +52,7 @@ class _Problem:
         nodes = model.fit(x[:, columns], y).tree_
         counts = model.decision_path(x[:, columns]).T @ np.eye(len(self.error_cost))[y]
         bought: dict[int, frozenset[int]] = {0: frozenset()}
-        for node in np.flatnonzero(nodes.children_left >= 0):
+        for node in np.flatnonzero(nodes.children_left >= 0).tolist():
             after = self.with_prerequisites(bought[node], int(self.owner[columns[nodes.feature[node]]]))
             bought[nodes.children_left[node]] = bought[nodes.children_right[node]] = after
         return _Grown(model, columns, counts, np.array([self.bill(bought[n]) for n in range(nodes.node_count)], float))
@@ -78,12 +78,18 @@ class _Problem:
 
     def column_choices(self) -> list[np.ndarray]:
         """Growth ignores prices, so it is also tried without the dearest features."""
-        alone = np.array([self.bill(self.with_prerequisites(frozenset(), f)) for f in range(len(self.cost))])[self.owner]
+        alone = np.array([self.bill(self.with_prerequisites(frozenset(), f)) for f in range(len(self.cost))])[
+            self.owner
+        ]
         within = alone[alone <= max(self.units, alone.min())]
-        return [np.flatnonzero(alone <= cap) for cap in np.unique(np.quantile(within, [1, 0.9, 0.5], method="lower"))[::-1]]
+        return [
+            np.flatnonzero(alone <= cap) for cap in np.unique(np.quantile(within, [1, 0.9, 0.5], method="lower"))[::-1]
+        ]
 
 
-def fit_tree(prices: Prices, units: int, error_cost: np.ndarray | None, x: np.ndarray, y: np.ndarray, classes: int) -> FollowTree:
+def fit_tree(
+    prices: Prices, units: int, error_cost: np.ndarray | None, x: np.ndarray, y: np.ndarray, classes: int
+) -> FollowTree:
     """Cross-validation picks the criterion, the columns and the pruning. Rows must come in random order.
 
     Without an `error_cost`, a mistake outweighs any bill within the budget.
