@@ -18,12 +18,18 @@ from rafa_jax._src.training.surrogate import ClassifierConfig, FlowConfig
 
 @dataclasses.dataclass(frozen=True)
 class ActorConfig:
-    """With `warm_start` off, PPO starts from scratch, and the surrogate learns from random purchases."""
+    """The learned policy.
+
+    Attributes:
+      warm_start: With it off, PPO starts from scratch, and the surrogate learns from random purchases.
+      sharpening: Multiplies the distilled logits, whose samples would be too far from their mode to train on.
+    """
 
     widths: tuple[int, ...] = (256, 256)
     groups: int = 28
     senses: Senses = Senses(posterior=True)
     warm_start: bool = True
+    sharpening: float = 3.0
 
 
 @dataclasses.dataclass(frozen=True)

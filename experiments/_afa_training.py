@@ -100,7 +100,7 @@ class Pipeline:
             levels = table_levels(
                 *task.train, task.layout.categories, settings.levels, settings.coarse_levels, blur=0.0
             )
-        mixture = fit_mixture(self.driver, settings, levels, *task.train, len(task.classes), self._augment)
+        mixture = fit_mixture(self.driver, settings, levels, *task.train, len(task.classes))
         horizon = task.prices.most_purchases(task.prices.units(self.config.budgets[-1]))
         return Agent(task.prices, mixture, Greedy(), jnp.asarray(task.log_prior), horizon)
 
@@ -133,6 +133,7 @@ class Pipeline:
             with driver.timed("distillation"):
                 episodes = self.episodes(teacher.replace(policy=actor))
                 actor = distil(driver, "distillation", config.distillation, actor, episodes, teacher, task.train)
+                actor = actor.sharpened(config.actor.sharpening)
         with driver.timed("surrogate"):
             explorer = teacher.replace(policy=actor if warm else RandomOrder())
             episodes = self.episodes(explorer).replace(sample=True, borrowed_share=_BORROWED_MASK_SHARE)

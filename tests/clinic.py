@@ -36,7 +36,8 @@ def patients(rows, seed=0, blank=0.15):
 
 
 def bill(bought):
-    return COSTS.set_index("feature").cost[list(bought)].sum() + 0.5 * bool({"iron", "salt"} & set(bought))
+    bought = list(bought)
+    return COSTS.set_index("feature").cost[bought].sum() + 0.5 * bool({"iron", "salt"} & set(bought))
 
 
 def value(row, feature):

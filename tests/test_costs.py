@@ -18,12 +18,13 @@ def test_units_are_cents_in_any_currency(scale):
     assert (prices.cost.tolist(), prices.fee.tolist(), prices.units(70 * scale)) == ([2068, 931, 100, 0], [210], 7000)
 
 
-def test_prices_with_no_common_divisor_never_overspend_and_a_whole_budget_buys_all():
+def test_prices_with_no_common_divisor_fit_their_own_sum_and_nothing_less():
     rng = np.random.default_rng(0)
     for amounts in rng.lognormal(0, 3, (30, 6)):
         prices = rafa.make_prices(amounts)
         assert prices.units(amounts.sum()) >= prices.total
-        assert prices.units(amounts[:3].sum() * (1 - 1e-7)) < prices.cost[:3].sum()
+        assert prices.units(amounts[:3].sum() - 1e-8 * amounts.sum()) < prices.cost[:3].sum()
+        assert prices.units(amounts[:3].sum()) >= prices.cost[:3].sum()
 
 
 def test_a_plan_holds_missing_prerequisites_and_counts_a_fee_once():

@@ -208,7 +208,7 @@ def test_the_answer_has_the_least_expected_cost():
 def test_greedy_buys_dull_prerequisites_for_what_they_unlock():
     result = build("greedy_mixture").acquire(clinic.patients(20, blank=0)[0].assign(ward=None, age=None), 1.5)
     assert (result.order[:, 2] == 4).all()
-    case = build("greedy_mixture").start(1.0, known={"iron": 1.0})
+    case = build("greedy_mixture").start(1.0, known={"iron": 1.0}).skip("ward").skip("age")
     assert case.next_feature == "salt" and case.candidates()[0].gain < 0.02
 
 

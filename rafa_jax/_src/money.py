@@ -46,8 +46,8 @@ def common_unit(amounts: Sequence[float]) -> float:
 
 
 def price_units(amount: float, unit: float) -> int:
-    """Rounds up, so that a bill within its budget in units is within it in money."""
-    return math.ceil(amount / unit * (1 - _TOLERANCE))
+    """Rounds down, so that a budget that adds up some prices pays for them. No price becomes free."""
+    return max(budget_units(amount, unit), int(amount > 0))
 
 
 def budget_units(amount: float, unit: float) -> int:

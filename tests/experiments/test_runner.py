@@ -79,7 +79,7 @@ def test_from_scratch_skips_the_teacher_and_bfloat16_keeps_float32_outputs():
 def test_warps_move_pixels_without_inventing_grey_levels():
     image = np.pad(np.full((4, 4), 200, np.uint8), 4).ravel()
     warped = jax.vmap(Augment(0.5, shift=2.0, shape=(12, 12, 1)), (0, None))(
-        jax.random.split(jax.random.key(0), 400), image
+        jax.random.split(jax.random.key(0), 400), jnp.asarray(image)
     )
     assert set(np.unique(warped)) == {0, 200} and 0.4 < (warped != image).any(1).mean() < 0.55
 

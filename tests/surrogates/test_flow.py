@@ -56,7 +56,7 @@ def test_a_conditional_density_integrates_to_one_and_samples_follow_it(flow):
 def test_order_and_padding_change_no_density(flow):
     density = jax.jit(lambda targets: flow.log_density(targets, GIVEN, 0))
     assert density(cells([2, 0, -1, 1], [0.5, -1, 0, 2])) == pytest.approx(
-        density(cells([-1, 1, 2, 0], [0, 2, 0.5, -1])), abs=1e-5
+        float(density(cells([-1, 1, 2, 0], [0, 2, 0.5, -1]))), abs=1e-5
     )
 
 

@@ -20,7 +20,7 @@ TABLE = ROWS.assign(illness=Y)
         (TABLE, {"target": "iron"}, "continuous"),
         (TABLE.assign(illness=[f"p{i}" for i in range(150)]), {}, "150 classes"),
         (TABLE.rename(columns={"salt": "Iron"}), {}, "duplicate columns"),
-        (TABLE.assign(salt=[np.inf, *range(149)]), {}, "Row 0, column 'salt' holds an infinite"),
+        (TABLE.assign(salt=[np.inf, *np.linspace(0, 1, 149)]), {}, "Row 0, column 'salt' holds an infinite"),
         (TABLE.assign(salt=["1..5", *map(str, np.linspace(0, 1, 149))]), {}, "'1..5', in a column of numbers"),
         (TABLE[:10], {}, "only 10 labelled rows"),
         (TABLE[["illness"]], {}, "no usable feature"),

@@ -77,7 +77,7 @@ def test_rewards_add_up_to_the_papers_objectives():
     agent = agent_for([1, 2, 3, 4]).replace(policy=FixedOrder.of([3, 1], 4))
     trajectory = rafa.rollout(jax.random.key(0), agent, X[0], 6)
     entropies = scipy.stats.entropy(np.exp(trajectory.log_probs), axis=1)
-    expected = entropies[0] - entropies[-1] - 0.1 * 6 / 2.5 + trajectory.log_probs[-1, Y[0]]
+    expected = entropies[0] - entropies[-1] - 0.1 * 6 / 2.5 + float(trajectory.log_probs[-1, Y[0]])
     assert acquisition_rewards(RewardConfig(alpha=0.1), agent, trajectory, Y[0]).sum() == pytest.approx(
         expected, abs=1e-5
     )

@@ -84,6 +84,12 @@ class Actor(Policy):
         trunk["context"] = jnp.pad(trunk["context"], ((0, size - 1), (0, 0)))
         return self.replace(params=params, senses=senses)
 
+    def sharpened(self, factor: float) -> "Actor":
+        """Every logit times `factor`: the same likeliest action, and samples that stay nearer to it."""
+        params = jax.tree.map(lambda leaf: leaf, self.params)
+        params["params"]["output"] = jax.tree.map(lambda leaf: factor * leaf, params["params"]["output"])
+        return self.replace(params=params)
+
     @property
     def anytime(self) -> bool:
         return not self.senses.account

@@ -9,7 +9,6 @@ import numpy as np
 from rafa_jax._src.data.levels import Levels
 from rafa_jax._src.surrogates.mixture import Mixture, levels_of
 from rafa_jax._src.training.driver import Driver, Metrics, Stage
-from rafa_jax._src.training.sources import Augment
 from rafa_jax._src.types import Array, Tree, as_values
 
 
@@ -62,7 +61,6 @@ def fit_mixture(
     x: np.ndarray,
     y: np.ndarray,
     classes: int,
-    augment: Augment = Augment(),
     name: str = "mixture",
 ) -> Mixture:
     """Each row of a batch holds one example of every class, so an example meets only its own class's components."""
@@ -76,8 +74,7 @@ def fit_mixture(
 
     def update(key: Array, state: Tree, shared: Tree, batch: Array) -> tuple[Tree, Metrics]:
         (counts, mass, step), (levels, sizes) = state, shared
-        rows = jax.vmap(jax.vmap(augment))(jax.random.split(key, batch.shape[:2]), batch)
-        hot = _one_hot(levels, as_values(rows.swapaxes(0, 1))).reshape(classes, len(batch), -1)
+        hot = _one_hot(levels, as_values(batch.swapaxes(0, 1))).reshape(classes, len(batch), -1)
         log_emissions = jnp.log(_emissions(config, levels, counts) + 1e-12).reshape(*mass.shape, -1)
         logits = config.temper * jnp.einsum("kbn,kmn->kbm", hot, log_emissions) + jnp.log(mass + 1e-3)[:, None]
         logits = logits.reshape(classes, len(batch), config.restarts, -1)

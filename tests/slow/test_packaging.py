@@ -1,0 +1,35 @@
+"""Installs as a user would, from the package index, and runs outside the checkout."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.experiments.tiny import TINY
+
+pytestmark = pytest.mark.slow
+CHECKOUT = Path(__file__).resolve().parents[2]
+UV = shutil.which("uv", path=f"{CHECKOUT / '.tools/bin'}{os.pathsep}{os.environ['PATH']}")
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("python", os.environ.get("RAFA_TEST_PYTHONS", sys.executable).split())
+def test_an_install_runs_the_experiment_and_the_command(python, source, tmp_path):
+    def run(*command):
+        return subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+    package = f"rafa-jax @ git+{CHECKOUT.as_uri()}"
+    if source == "wheel":
+        run(UV, "build", "--quiet", "--wheel", "--out-dir=dist", CHECKOUT)
+        (package,) = (tmp_path / "dist").glob("*.whl")
+    run(UV, "venv", "--quiet", f"--python={python}", "env")
+    run(UV, "pip", "install", "--quiet", "--python=env", package)
+    assert "evaluate" in run("env/bin/rafa", "--help")
+    run("env/bin/python", "-m", "experiments.afa", *TINY, "--set=policies=robust")
+    results = json.loads((tmp_path / "runs/afa-digits/results.json").read_text())
+    assert results["policies"]["robust"]["accuracy"][-1] > 0.6
+    shutil.rmtree(tmp_path / "env")
