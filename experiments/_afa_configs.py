@@ -22,6 +22,8 @@ class ActorConfig:
 
     Attributes:
       warm_start: With it off, PPO starts from scratch, and the surrogate learns from random purchases.
+      priming: The last part of the warm start, in which each policy has its own teacher.
+      wariness: How much the teacher of `robust` prefers predictable features. It takes the sign of `reward.beta`.
       sharpening: Multiplies the distilled logits, whose samples would be too far from their mode to train on.
     """
 
@@ -29,6 +31,8 @@ class ActorConfig:
     groups: int = 28
     senses: Senses = Senses(posterior=True)
     warm_start: bool = True
+    priming: Schedule = Schedule(1000, 64, 2e-3)
+    wariness: float = 0.1
     sharpening: float = 3.0
 
 
@@ -81,9 +85,9 @@ DIGITS = AfaConfig(
     budgets=(2, 4, 6, 8, 10, 12),
     mixture=MixtureConfig(components=8, restarts=3, steps=20, batch=128, temper=0.3),
     flow=FlowConfig(Schedule(400, 64, 5e-3), width=48, couplings=2, prefixes=3),
-    actor=ActorConfig((96, 96), groups=8),
-    distillation=DistillationConfig(Schedule(500, 64, 5e-3), states=4),
-    ppo=PpoConfig(Schedule(40, 128, 3e-4)),
+    actor=ActorConfig((96, 96), groups=8, priming=Schedule(300, 64, 5e-3), wariness=0.03),
+    distillation=DistillationConfig(Schedule(300, 64, 5e-3), states=4),
+    ppo=PpoConfig(Schedule(40, 128, 2e-4), gae_lambda=0.3),
     detector=DetectorConfig(Schedule(400, 64, 5e-3), Schedule(150, 32, 5e-3), width=48),
 )
 
@@ -91,6 +95,12 @@ MNIST = AfaConfig(
     DataConfig("mnist", ("omniglot", "fashion_mnist")),
     budgets=(5, 10, 15, 20, 25, 30),
     augment=Augment(share=0.5),
+    mixture=MixtureConfig(temper=0.08, prior=3.0),
+    flow=FlowConfig(Schedule(3500, 64, 4e-3)),
+    distillation=DistillationConfig(Schedule(2500, 64, 3e-3)),
+    ppo=PpoConfig(Schedule(100, 256, 1e-4), gae_lambda=0.3),
+    reward=RewardConfig(beta=0.02),
+    detector=DetectorConfig(Schedule(5000, 64, 4e-3), Schedule(1200, 64, 5e-3), rollouts=7000, weights=(0.3, 1.0, 0.6)),
 )
 
 CONFIGS = {"digits": DIGITS, "mnist": MNIST}

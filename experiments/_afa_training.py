@@ -18,20 +18,20 @@ from rafa_jax._src.networks.heads import SetNetwork
 from rafa_jax._src.networks.score import ScoreNetwork
 from rafa_jax._src.policies.actor import Actor, Senses
 from rafa_jax._src.policies.baselines import FixedOrder, RandomOrder
-from rafa_jax._src.policies.greedy import Greedy
-from rafa_jax._src.rewards import RewardConfig
+from rafa_jax._src.policies.greedy import Greedy, Wary
 from rafa_jax._src.schema import ImageSchema
+from rafa_jax._src.surrogates.base import Surrogate
 from rafa_jax._src.surrogates.flow import Flow
 from rafa_jax._src.surrogates.guided import Guided
 from rafa_jax._src.surrogates.masked_mlp import MaskedMlp
-from rafa_jax._src.surrogates.mixture import Mixture
 from rafa_jax._src.training import detector as detection
+from rafa_jax._src.training.descent import Schedule
 from rafa_jax._src.training.distillation import distil
 from rafa_jax._src.training.driver import Driver
 from rafa_jax._src.training.mixture import fit_mixture
 from rafa_jax._src.training.panel import select_order
 from rafa_jax._src.training.ppo import fit_ppo, validation_return
-from rafa_jax._src.training.sources import Augment, Episodes, Recorded
+from rafa_jax._src.training.sources import Augment, Episodes, OneOf, Recorded
 from rafa_jax._src.training.surrogate import fit_classifier, fit_flow
 from rafa_jax._src.types import Cells
 
@@ -56,19 +56,24 @@ class Pipeline:
             teacher = self.teacher()
         with timed("grouping"):
             members = self.groups(teacher)
-        student, explorer = self.student(teacher, members)
+        with timed("distillation"):
+            actors = self.actors(teacher, members)
+        explorers = [teacher.replace(policy=a if config.actor.warm_start else RandomOrder()) for a in actors.values()]
+        with timed("surrogate"):
+            surrogate = self.surrogate(explorers)
         with timed("detector"):
-            scores = self.score_model(explorer)
+            scores = self.score_model(explorers)
             # Fitted on sampled masks: a density that knew only the usual ones would punish all exploration.
-            msma = self.msma("explorer", explorer, scores, sample=True)
-            student = student.replace(detector=detection.unscaled_detector(config.detector.weights, msma))
+            msma = self.msma("explorer", explorers[0], scores, sample=True)
+        student = teacher.replace(
+            surrogate=surrogate, detector=detection.unscaled_detector(config.detector.weights, msma)
+        )
         agents, progress = {}, {}
         with timed("ppo"):
-            for name, beta in (("robust", config.reward.beta), ("gsmrl", 0.0)):
-                if name == "robust" or name in config.policies:
-                    agents[name], progress[name] = self.improved(
-                        name, student, dataclasses.replace(config.reward, beta=beta)
-                    )
+            for name, actor in actors.items():
+                agents[name], progress[name] = self.improved(
+                    name, student.replace(policy=actor.with_senses(config.actor.senses))
+                )
         with timed("baselines"):
             agents |= {
                 name: self.baseline(name, teacher) for name in ("greedy", "static", "random") if name in config.policies
@@ -111,12 +116,17 @@ class Pipeline:
         )
         return grouping.group_by_score(np.array(information), self.config.actor.groups)
 
-    def student(self, teacher: Agent, members: np.ndarray) -> tuple[Agent, Agent]:
-        """The actor before PPO with the surrogate trained on its masks, and a cheaper agent that makes such masks.
+    @property
+    def _betas(self) -> dict[str, float]:
+        """The weight of the detector's reward for each learned policy."""
+        return {"robust": self.config.reward.beta} | ({"gsmrl": 0.0} if "gsmrl" in self.config.policies else {})
 
-        It is distilled without side information, which would put the surrogate into every step of every rollout.
+    def actors(self, teacher: Agent, members: np.ndarray) -> dict[str, Actor]:
+        """Each learned policy before PPO. They share a first distillation, and each has a second for its own reward.
+
+        They have no side information yet, which would put the surrogate into every step of every rollout.
         """
-        config, task, driver, warm = self.config, self.task, self.driver, self.config.actor.warm_start
+        config, task, driver = self.config, self.task, self.driver
         actor = Actor.init(
             driver.key("actor"),
             task.layout,
@@ -124,27 +134,42 @@ class Pipeline:
             len(task.classes),
             widths=config.actor.widths,
             senses=Senses(),
-            pooled=warm,
+            pooled=config.actor.warm_start,
             dtype=config.dtype,
         )
-        mixture, predictor = teacher.surrogate, self._untrained_predictor()
-        assert isinstance(mixture, Mixture)
-        if warm:
-            with driver.timed("distillation"):
-                episodes = self.episodes(teacher.replace(policy=actor))
-                actor = distil(driver, "distillation", config.distillation, actor, episodes, teacher, task.train)
-                actor = actor.sharpened(config.actor.sharpening)
-        with driver.timed("surrogate"):
-            explorer = teacher.replace(policy=actor if warm else RandomOrder())
-            episodes = self.episodes(explorer).replace(sample=True, borrowed_share=_BORROWED_MASK_SHARE)
-            if isinstance(predictor, Flow):
-                predictor = fit_flow(driver, "flow", config.flow, predictor, episodes, task.train)
-            elif isinstance(predictor, MaskedMlp):
-                predictor = fit_classifier(driver, "classifier", config.classifier, predictor, episodes, task.train)
-        senses = config.actor.senses
-        own_side_information = isinstance(predictor, Flow) and (senses.imputations or senses.gains)
-        surrogate = Guided(predictor, mixture, likelihood_only=own_side_information) if predictor else mixture
-        return teacher.replace(surrogate=surrogate, policy=actor.with_senses(senses)), explorer
+        if not config.actor.warm_start:
+            return dict.fromkeys(self._betas, actor)
+
+        def distilled(name: str, actor: Actor, schedule: Schedule, wariness: float) -> Actor:
+            settings, wary = dataclasses.replace(config.distillation, schedule=schedule), Wary(jnp.float32(wariness))
+            episodes = self.episodes(teacher.replace(policy=actor))
+            return distil(driver, name, settings, actor, episodes, teacher.replace(policy=wary), task.train)
+
+        shared, settings = distilled("distillation", actor, config.distillation.schedule, 0.0), config.actor
+        return {
+            name: distilled(f"priming_{name}", shared, settings.priming, np.sign(beta) * settings.wariness).sharpened(
+                settings.sharpening
+            )
+            for name, beta in self._betas.items()
+        }
+
+    def surrogate(self, explorers: list[Agent]) -> Surrogate:
+        """One predictor for all learned policies, trained on the masks of each in equal shares."""
+        config, mixture, predictor = self.config, explorers[0].surrogate, self._untrained_predictor()
+        episodes = self.episodes(explorers[0]).replace(sample=True, borrowed_share=_BORROWED_MASK_SHARE)
+        source = OneOf(episodes, tuple(explorer.policy for explorer in explorers))
+        if isinstance(predictor, Flow):
+            flow, senses = (
+                fit_flow(self.driver, "flow", config.flow, predictor, source, self.task.train),
+                config.actor.senses,
+            )
+            return Guided(flow, mixture, likelihood_only=senses.imputations or senses.gains)
+        if isinstance(predictor, MaskedMlp):
+            return Guided(
+                fit_classifier(self.driver, "classifier", config.classifier, predictor, source, self.task.train),
+                mixture,
+            )
+        return mixture
 
     def _untrained_predictor(self) -> Flow | MaskedMlp | None:
         config, layout, classes = self.config, self.task.layout, len(self.task.classes)
@@ -161,16 +186,15 @@ class Pipeline:
             self.driver.devices, self.episodes(agent.replace(detector=None)).replace(sample=sample), x
         )
 
-    def score_model(self, explorer: Agent) -> ScoreModel:
-        config, x = self.config, self.task.train[0][: 3 * self.config.detector.rollouts]
-        trails = self._trails(explorer, x, sample=True)
-        model = ScoreModel.init(
-            self.driver.key("scores"), ScoreNetwork(self.task.layout, config.detector.width, dtype=config.dtype)
-        )
-        data = (x, np.where(trails.present, trails.columns, -1))
-        return detection.fit_scores(
-            self.driver, "scores", config.detector.scores, model, Recorded(0.0, _RANDOM_MASK_SHARE), data
-        )
+    def score_model(self, explorers: list[Agent]) -> ScoreModel:
+        """No row keeps its own mask: that would give away its values, and the scores would not be the marginal's."""
+        config, x = self.config, self.task.train[0][: 8 * self.config.detector.rollouts]
+        shares = zip(explorers, np.array_split(x, len(explorers)), strict=True)
+        trails = [self._trails(explorer, rows, sample=True) for explorer, rows in shares]
+        columns = np.concatenate([np.where(share.present, share.columns, -1) for share in trails])
+        network = ScoreNetwork(self.task.layout, config.detector.width, dtype=config.dtype)
+        model, source = ScoreModel.init(self.driver.key("scores"), network), Recorded(1.0, _RANDOM_MASK_SHARE)
+        return detection.fit_scores(self.driver, "scores", config.detector.scores, model, source, (x, columns))
 
     def msma(self, name: str, agent: Agent, scores: ScoreModel, sample: bool = False) -> Msma:
         settings = self.config.detector
@@ -186,8 +210,9 @@ class Pipeline:
         held_out = self._trails(agent, self.task.validation[0][:_SCALING_ROWS])
         return agent.replace(detector=detection.scale_detector(self.driver.devices, agent, detector, held_out))
 
-    def improved(self, name: str, student: Agent, reward: RewardConfig) -> tuple[Agent, dict[str, Any]]:
+    def improved(self, name: str, student: Agent) -> tuple[Agent, dict[str, Any]]:
         driver, task = self.driver, self.task
+        reward = dataclasses.replace(self.config.reward, beta=self._betas[name])
         if student.policy.anytime and not reward.answer_steps:
             reward = dataclasses.replace(
                 reward,

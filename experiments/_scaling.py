@@ -33,7 +33,8 @@ class Recorder(Driver):
         self.stages: dict[str, tuple[Stage, Tree, Tree, Tree]] = {}
 
     def run(self, stage: Stage, state: Tree, shared: Tree, data: Tree) -> Tree:
-        self.stages[stage.name] = (stage, state, shared, data)
+        if not stage.name.startswith("priming"):  # Distillation again.
+            self.stages[stage.name] = (stage, state, shared, data)
         return jax.tree.map(jnp.asarray, state)
 
 
@@ -51,10 +52,11 @@ def untrained_agents(recipe: AfaConfig, task: Task, recorder: Recorder | None = 
         dataclasses.replace(recipe, detector=dataclasses.replace(recipe.detector, rollouts=256)), task, recorder
     )
     teacher = pipeline.teacher()
-    student, explorer = pipeline.student(
-        teacher, grouping.group_by_score(np.zeros(task.prices.features), recipe.actor.groups)
-    )
-    msma = pipeline.msma("norms", explorer, pipeline.score_model(explorer))
+    members = grouping.group_by_score(np.zeros(task.prices.features), recipe.actor.groups)
+    actor = pipeline.actors(teacher, members)["robust"]
+    explorer = teacher.replace(policy=actor)
+    student = teacher.replace(surrogate=pipeline.surrogate([explorer]), policy=actor.with_senses(recipe.actor.senses))
+    msma = pipeline.msma("norms", explorer, pipeline.score_model([explorer]))
     student = student.replace(detector=unscaled_detector(recipe.detector.weights, msma))
     recorder.run(
         *ppo_stage("ppo", recorder.key("ppo"), recipe.ppo, recipe.reward, pipeline.episodes(student)), task.train

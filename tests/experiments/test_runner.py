@@ -9,8 +9,6 @@ import pytest
 import rafa_jax as rafa
 from experiments import _runner, _scaling
 from experiments._afa import EXPERIMENT
-from experiments._afa_training import Pipeline
-from rafa_jax._src.policies.baselines import RandomOrder
 from rafa_jax._src.training.descent import Schedule
 from rafa_jax._src.training.sources import Augment
 
@@ -64,13 +62,8 @@ def test_the_network_is_contacted_only_when_asked():
 def test_from_scratch_skips_the_teacher_and_bfloat16_keeps_float32_outputs():
     config = EXPERIMENT.config("digits", ["actor.warm_start=false", "dtype=bfloat16"])
     task, recorder = _scaling.random_task(8, 64), _scaling.Recorder()
-    pipeline = Pipeline(config, task, recorder)
-    student, explorer = pipeline.student(pipeline.teacher(), np.arange(64).reshape(8, 8))
-    assert (
-        list(recorder.stages) == ["mixture", "flow"]
-        and isinstance(explorer.policy, RandomOrder)
-        and not student.policy.pooled
-    )
+    student = _scaling.untrained_agents(config, task, recorder)["robust"]
+    assert "distillation" not in recorder.stages and not student.policy.pooled
     traced = jax.jit(rafa.rollout).trace(jax.random.key(0), student, task.train[0][0], 4.0)
     assert "bf16" in str(traced.jaxpr)
     assert traced.out_info.log_probs.dtype == traced.out_info.action_log_probs.dtype == jnp.float32

@@ -63,7 +63,7 @@ def test_one_update_of_each_stage_is_the_same_on_eight_devices():
 
 def test_ten_kills_change_no_result(launch, unbroken, tmp_path):
     rng = np.random.default_rng(0)
-    for points in np.sort(rng.choice(np.arange(1, 88), 10, replace=False)):
+    for points in np.sort(rng.choice(np.arange(1, 105), 10, replace=False)):
         process = launch(tmp_path, *SMALL)
         wait_for_points(process, tmp_path, points)
         time.sleep(rng.uniform(0, 0.2))
@@ -80,7 +80,7 @@ def test_sigterm_saves_and_the_run_resumes_on_two_devices(launch, unbroken, tmp_
     process.terminate()
     assert process.wait() == 143
     (saved,) = (tmp_path / "checkpoints/distillation").iterdir()
-    assert 0 < int(saved.name) < 150
+    assert 0 < int(saved.name) < 80
     assert launch(tmp_path, *flags, "--profile", devices=2).wait() == 0
     assert policies(tmp_path)["robust"]["accuracy"] == pytest.approx(unbroken["robust"]["accuracy"], abs=0.03)
     assert list((tmp_path / "profile/flow").rglob("*.xplane.pb"))

@@ -9,6 +9,7 @@ import rafa_jax as rafa
 from rafa_jax._src import grouping
 from rafa_jax._src.batch import run_episodes
 from rafa_jax._src.data.levels import pixel_levels
+from rafa_jax._src.policies.greedy import Wary
 from rafa_jax._src.sharding import Devices
 from rafa_jax._src.surrogates.mixture import Mixture
 from rafa_jax._src.training.mixture import MixtureConfig, fit_mixture
@@ -58,6 +59,17 @@ def test_greedy_buys_what_enumeration_would_and_a_sweep_extends_its_episodes():
             assert feature == np.argmax([information(seen, j) for j in range(4)])
             seen[int(feature)] = int(row[feature])
         assert short.tolist() == [order[0], -1, -1, -1]
+
+
+@pytest.mark.parametrize("weight", [0.0, 0.5, -0.5])
+def test_the_wary_teacher_trades_information_against_entropy(weight):
+    def utility(seen, j):
+        return information(seen, j) - weight * scipy.stats.entropy(pair_table(seen, j).sum(0))
+
+    (outcome,) = run_episodes(Devices.local(), AGENT.replace(policy=Wary(jnp.float32(weight))), ROWS, [2])
+    for row, (first, second, *_) in zip(ROWS, outcome.order.tolist(), strict=True):
+        assert first == max(range(4), key=lambda j: utility({}, j))
+        assert second == max({0, 1, 2, 3} - {first}, key=lambda j: utility({first: int(row[first])}, j))
 
 
 def test_grouping_ranks_by_mutual_information():

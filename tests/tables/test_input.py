@@ -22,6 +22,8 @@ TABLE = ROWS.assign(illness=Y)
         (TABLE.rename(columns={"salt": "Iron"}), {}, "duplicate columns"),
         (TABLE.assign(salt=[np.inf, *np.linspace(0, 1, 149)]), {}, "Row 0, column 'salt' holds an infinite"),
         (TABLE.assign(salt=["1..5", *map(str, np.linspace(0, 1, 149))]), {}, "'1..5', in a column of numbers"),
+        (TABLE.assign(salt=[f"({i}.5)" if i % 2 else f"{i}.5" for i in range(150)]), {}, r"'\(1.5\)', in a column"),
+        (TABLE.assign(salt=[f"{i / 2}%" for i in range(150)]), {}, "'0.0%', in a column of numbers"),
         (TABLE[:10], {}, "only 10 labelled rows"),
         (TABLE[["illness"]], {}, "no usable feature"),
         (TABLE, {"costs": {"zinc": 1}}, "matches no feature column"),
@@ -32,7 +34,7 @@ TABLE = ROWS.assign(illness=Y)
         (TABLE, {"validation": TABLE.assign(illness="pox")}, "'pox'"),
         (ROWS, {"target": Y[:-1]}, "one label for each row"),
     ],
-    ids=range(16),
+    ids=range(18),
 )
 def test_bad_input_is_refused_in_one_line_before_training(monkeypatch, table, options, message):
     monkeypatch.delattr(Driver, "run")

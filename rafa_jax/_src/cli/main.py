@@ -1,6 +1,7 @@
 """The `rafa` command: fit, evaluate, predict and ask."""
 
 import argparse
+import io
 import json
 import math
 import os
@@ -137,6 +138,8 @@ def _ask(options: argparse.Namespace) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8")  # The locale's encoding may not hold a user's labels.
     try:
         options = _parser().parse_args(arguments)
         options.run(options)

@@ -85,9 +85,14 @@ class Actor(Policy):
         return self.replace(params=params, senses=senses)
 
     def sharpened(self, factor: float) -> "Actor":
-        """Every logit times `factor`: the same likeliest action, and samples that stay nearer to it."""
+        """After distillation: the same best slot, and samples that stay nearer to it.
+
+        The groups' own logits go to 0, since distillation leaves them as initialised, which is noise.
+        """
+        scale = np.full(self.network.outputs, factor, np.float32)
+        scale[self.members.size : self.members.size + len(self.members)] = 0
         params = jax.tree.map(lambda leaf: leaf, self.params)
-        params["params"]["output"] = jax.tree.map(lambda leaf: factor * leaf, params["params"]["output"])
+        params["params"]["output"] = jax.tree.map(lambda leaf: scale * leaf, params["params"]["output"])
         return self.replace(params=params)
 
     @property

@@ -6,6 +6,7 @@ from rafa_jax._src import costs
 from rafa_jax._src.masks import first_max
 from rafa_jax._src.policies.base import Policy, View
 from rafa_jax._src.policies.distributions import Ranked
+from rafa_jax._src.surrogates.mixture import Mixture
 from rafa_jax._src.types import Array, Tree
 
 _SHARPNESS = 8.0
@@ -50,3 +51,19 @@ class Greedy(Policy):
             return Ranked(scores, legal)
         worth = legal & (view.risk() * gain / view.doubt() >= price)
         return Ranked(scores, worth, ~worth.any())
+
+
+class Wary(Policy):
+    """A teacher that is greedy for the detector's reward too: eq. 4, less `weight` times the feature's own entropy.
+
+    The mixture's expected log likelihood stands in for the detector's log density. Once the class is settled, this
+    buys what is predictable, which PPO alone would never sample after a warm start that buys only information.
+    """
+
+    weight: Array
+
+    def choose(self, memory: Tree, view: View) -> Ranked:
+        assert isinstance(view.surrogate, Mixture)
+        columns, (gain, price) = view.prices.columns, offers(view)
+        penalty = self.weight * jnp.where(columns >= 0, view.surrogate.entropies(view.belief)[0][columns], 0.0).sum(-1)
+        return Ranked(_SHARPNESS * jnp.log(_rate(gain + penalty.max() - penalty, price)), view.observation.legal)

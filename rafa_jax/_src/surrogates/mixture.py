@@ -54,6 +54,11 @@ class Mixture(Surrogate):
 
     def gains(self, belief: Array, evidence: Evidence) -> Array:
         """`H(x_j | x_o) - Σ_y p(y | x_o) H(x_j | y, x_o)` for every column."""
+        overall, within = self.entropies(belief)
+        return jnp.where(evidence.seen, 0.0, jnp.maximum(overall - within, 0.0))
+
+    def entropies(self, belief: Array) -> tuple[Array, Array]:
+        """`H(x_j | x_o)` and `H(x_j | y, x_o)` of every column, on the coarse levels."""
 
         def add_class(
             totals: tuple[Array, Array], of_class: tuple[Array, Array, Array]
@@ -67,7 +72,7 @@ class Mixture(Surrogate):
         (marginal, within), _ = jax.lax.scan(
             add_class, zeros, (jnp.exp(self.log_probs(belief)), jax.nn.softmax(belief), self.coarse)
         )
-        return jnp.where(evidence.seen, 0.0, jnp.maximum(_entropy(marginal) - within, 0.0))
+        return _entropy(marginal), within
 
     def impute(self, belief: Array, evidence: Evidence) -> tuple[Array, Array]:
         responsibility = jax.nn.softmax(belief, axis=(0, 1))

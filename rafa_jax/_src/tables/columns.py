@@ -16,6 +16,7 @@ from rafa_jax._src.schema import Label, Record
 
 MOST_CATEGORIES = 63
 _KNOTS = 128
+_MARKED_NUMBER = re.compile(r"[-+−(<>=≤≥$€£¥\s]*[0-9][0-9.,]*[-)%$€£¥\s]*")
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|key|index|no|number|mrn|unnamed: 0))$|(?i:^id[\W_])|[a-z]I[dD]$")
 
 
@@ -142,6 +143,13 @@ def spellings(cells: pd.Series, yes_no: bool = False) -> list[tuple[Any, int]]:
     return [(value, count) for _, (value, count) in sorted(merged.items(), key=lambda item: (-item[1][1], item[0]))]
 
 
+def _meant_as_numbers(cells: pd.Series) -> bool:
+    """Whether text is mostly numbers, counting ones like `(1.5)`, `<0.1` and `12%`, and has too many to be codes."""
+    texts = [as_text(cell) for cell in cells.dropna().head(5000) if not is_blank(cell)]
+    numbers = [text for text in texts if _MARKED_NUMBER.fullmatch(text) or np.isfinite(read_number(text))]
+    return len(numbers) >= 0.8 * len(texts) and len(set(numbers)) > 10
+
+
 def fit_column(table: pd.DataFrame, name: Label) -> Column:
     cells = table[name]
     if _is_numeric(cells):
@@ -152,8 +160,7 @@ def fit_column(table: pd.DataFrame, name: Label) -> Column:
         numbers = _by_distinct(
             cells, lambda value: np.inf if isinstance(value, bool | np.bool_) else read_number(value)
         )
-        readable, unreadable = np.isfinite(numbers), np.isinf(numbers)
-        if unreadable.any() and (readable.sum() < 4 * unreadable.sum() or len(np.unique(numbers[readable])) <= 10):
+        if np.isinf(numbers).any() and not _meant_as_numbers(cells):
             return CategoryColumn.fit(name, cells)
     if np.isinf(numbers).any():
         raise InputError(unreadable_cell(table, int(np.isinf(numbers).argmax()), name))
@@ -163,7 +170,7 @@ def fit_column(table: pd.DataFrame, name: Label) -> Column:
 def unreadable_cell(table: pd.DataFrame, row: int, name: Label) -> str:
     value = table[name].iloc[row]
     cause = "an infinite value" if "inf" in str(value).lower() else f"{value!r}, in a column of numbers"
-    return f"{place(table, row, name)} holds {cause}; replace it with a finite number, or leave it blank."
+    return f"{place(table, row, name)} holds {cause}; replace it with a plain, finite number, or leave it blank."
 
 
 def looks_like_identifier(name: Label, cells: pd.Series) -> bool:
@@ -174,7 +181,7 @@ def looks_like_identifier(name: Label, cells: pd.Series) -> bool:
         return False
     numbers = _numbers(cells) if _is_numeric(cells) else _by_distinct(cells.head(1000), read_number)
     if not _is_numeric(cells) and np.isinf(numbers).sum() > np.isfinite(numbers).sum():
-        return True
+        return not _meant_as_numbers(cells)
     numbers = numbers[np.isfinite(numbers)]
     if len(distinct) < 0.95 * filled or len(numbers) < 20 or (numbers != np.round(numbers)).any():
         return False

@@ -8,6 +8,7 @@ from flax import struct
 
 from rafa_jax._src import episode
 from rafa_jax._src.episode import Agent, Trajectory
+from rafa_jax._src.policies.base import Policy
 from rafa_jax._src.types import Array, Cells, Tree, as_values, static
 
 
@@ -80,6 +81,19 @@ class Episodes(struct.PyTreeNode):
         return x, trails
 
 
+class OneOf(struct.PyTreeNode):
+    """`episodes` played, for each batch, by one of several `policies` of one structure."""
+
+    episodes: Episodes
+    policies: tuple[Policy, ...]
+
+    def trails(self, key: Array, batch: Tree) -> tuple[Array, Cells]:
+        pick, play = jax.random.split(key)
+        which = jax.random.randint(pick, (), 0, len(self.policies))
+        policy = jax.tree.map(lambda *leaves: jax.lax.select_n(which, *leaves), *self.policies)
+        return self.episodes.replace(agent=self.episodes.agent.replace(policy=policy)).trails(play, batch)
+
+
 class Recorded(struct.PyTreeNode):
     """Column orders that come last in each batch, padded with -1, for policies too slow to run at every update.
 
@@ -100,7 +114,7 @@ class Recorded(struct.PyTreeNode):
         return x, jax.vmap(Cells.of)(x, columns)
 
 
-Source = Episodes | Recorded
+Source = Episodes | OneOf | Recorded
 
 
 def other_rows_masks(x: Array, trails: Cells) -> Cells:

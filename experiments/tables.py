@@ -1,0 +1,6 @@
+"""`rafa.fit` beside gradient boosting on the best fixed panel, over paired splits."""
+
+from experiments import _tables
+
+if __name__ == "__main__":
+    _tables.EXPERIMENT.main()
