@@ -32,7 +32,7 @@ class ActorConfig:
     senses: Senses = Senses(posterior=True)
     warm_start: bool = True
     priming: Schedule = Schedule(1000, 64, 2e-3)
-    wariness: float = 0.1
+    wariness: float = 0.06
     sharpening: float = 3.0
 
 
@@ -97,10 +97,10 @@ MNIST = AfaConfig(
     augment=Augment(share=0.5),
     mixture=MixtureConfig(temper=0.08, prior=3.0),
     flow=FlowConfig(Schedule(3500, 64, 4e-3)),
-    distillation=DistillationConfig(Schedule(2500, 64, 3e-3)),
-    ppo=PpoConfig(Schedule(100, 256, 1e-4), gae_lambda=0.3),
-    reward=RewardConfig(beta=0.02),
-    detector=DetectorConfig(Schedule(5000, 64, 4e-3), Schedule(1200, 64, 5e-3), rollouts=7000, weights=(0.3, 1.0, 0.6)),
+    distillation=DistillationConfig(Schedule(4000, 64, 3e-3)),
+    ppo=PpoConfig(Schedule(70, 256, 1e-4), gae_lambda=0.3),
+    reward=RewardConfig(beta=0.015),
+    detector=DetectorConfig(Schedule(5000, 64, 4e-3), Schedule(1200, 64, 5e-3), rollouts=6000, weights=(0.3, 1.0, 0.6)),
 )
 
 CONFIGS = {"digits": DIGITS, "mnist": MNIST}

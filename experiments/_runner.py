@@ -14,7 +14,7 @@ from typing import Any
 
 import filelock
 import jax
-from absl import app
+from absl import app, logging
 from absl.flags import argparse_flags
 from jax.experimental import multihost_utils
 
@@ -53,6 +53,7 @@ class Experiment:
     run: Callable[[Any, Any, Driver], Findings]
 
     def main(self) -> None:
+        logging.set_verbosity(logging.WARNING)  # absl's default prints JAX's search for backends.
         app.run(lambda flags: sys.exit(self.execute(flags)), flags_parser=lambda argv: self.parse(argv[1:]))
 
     def parse(self, arguments: Sequence[str]) -> argparse.Namespace:
