@@ -54,6 +54,7 @@ class Experiment:
 
     def main(self) -> None:
         logging.set_verbosity(logging.WARNING)  # absl's default prints JAX's search for backends.
+        logging.get_absl_handler().setFormatter(None)  # Notices as plain sentences.
         app.run(lambda flags: sys.exit(self.execute(flags)), flags_parser=lambda argv: self.parse(argv[1:]))
 
     def parse(self, arguments: Sequence[str]) -> argparse.Namespace:
