@@ -32,7 +32,7 @@ class ActorConfig:
     senses: Senses = Senses(posterior=True)
     warm_start: bool = True
     priming: Schedule = Schedule(1000, 64, 2e-3)
-    wariness: float = 0.06
+    wariness: float = 0.02
     sharpening: float = 3.0
 
 
@@ -85,7 +85,7 @@ DIGITS = AfaConfig(
     budgets=(2, 4, 6, 8, 10, 12),
     mixture=MixtureConfig(components=8, restarts=3, steps=20, batch=128, temper=0.3),
     flow=FlowConfig(Schedule(400, 64, 5e-3), width=48, couplings=2, prefixes=3),
-    actor=ActorConfig((96, 96), groups=8, priming=Schedule(300, 64, 5e-3), wariness=0.03),
+    actor=ActorConfig((96, 96), groups=8, priming=Schedule(300, 64, 5e-3)),
     distillation=DistillationConfig(Schedule(300, 64, 5e-3), states=4),
     ppo=PpoConfig(Schedule(40, 128, 2e-4), gae_lambda=0.3),
     detector=DetectorConfig(Schedule(400, 64, 5e-3), Schedule(150, 32, 5e-3), width=48),

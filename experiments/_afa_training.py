@@ -38,7 +38,7 @@ from rafa_jax._src.types import Cells
 _SELECTION_ROWS = 1024
 _SCALING_ROWS = 1024
 _RANDOM_MASK_SHARE = 0.1
-_BORROWED_MASK_SHARE = 0.2
+_BORROWED_MASK_SHARE = 0.1
 
 
 @dataclasses.dataclass(frozen=True)
