@@ -56,7 +56,7 @@ def wait_for_points(process, workdir, count):
 def test_one_update_of_each_stage_is_the_same_on_eight_devices():
     command = [sys.executable, "-m", "tests.slow.compare_devices"]
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": "8", "JAX_PLATFORMS": "cpu"}
-    found = json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
+    found = json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True, timeout=900).stdout)
     print(found)
     assert found["devices"] == 8 and len(found["differences"]) == 8 and max(found["differences"].values()) < 2e-3
 

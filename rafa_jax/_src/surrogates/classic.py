@@ -1,5 +1,7 @@
 """The budget paper's classifiers."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 
@@ -40,13 +42,13 @@ class Imputer(Component):
     def __call__(self, evidence: Evidence) -> Array:
         if self.covariance is None:
             return jnp.where(evidence.seen, evidence.values, self.mean)
-        # μ_u + Σ_uo Σ_oo⁻¹ (x_o - μ_o) on the short list of seen cells; an empty slot is an identity row.
-        trail = evidence.trail
-        rows = self.covariance[trail.columns]
-        block = jnp.where(trail.present[:, None] & trail.present, rows[:, trail.columns], jnp.eye(len(rows)))
-        residual = jnp.where(trail.present, trail.values - self.mean[trail.columns], 0.0)
-        pull = jax.scipy.linalg.cho_solve((jnp.linalg.cholesky(block), True), residual)
-        return jnp.where(evidence.seen, evidence.values, self.mean + pull @ rows)
+        # μ_u + Σ_uo Σ_oo⁻¹ (x_o - μ_o) by conjugate gradients, so that a batch shares one matrix product. A batched
+        # LAPACK call can deadlock on CPU: it waits for the thread pool that it runs on.
+        seen, spread = evidence.seen, jnp.sqrt(jnp.diagonal(self.covariance))
+        correlate = functools.partial(jnp.matmul, self.covariance / spread / spread[:, None], precision="highest")
+        residual = jnp.where(seen, (evidence.values - self.mean) / spread, 0.0)
+        pull, _ = jax.scipy.sparse.linalg.cg(lambda v: jnp.where(seen, correlate(seen * v), v), residual, tol=1e-6)
+        return jnp.where(seen, evidence.values, self.mean + spread * correlate(pull))
 
 
 class Logistic(Surrogate):

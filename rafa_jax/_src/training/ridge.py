@@ -39,7 +39,10 @@ def solve_ridge(gram: Array, moment: Array, alpha: float = 1.0) -> Array:
     diagonal, identity = jnp.diagonal(gram, axis1=-2, axis2=-1), jnp.eye(gram.shape[-1])
     penalised = gram + identity * jnp.maximum(jnp.maximum(alpha, 1e-12), _FLOAT32_FLOOR * diagonal)[..., None]
     scale = jax.lax.rsqrt(jnp.diagonal(penalised, axis1=-2, axis2=-1))
-    return (
-        scale
-        * jnp.linalg.solve(penalised * scale[..., None] * scale[..., None, :], (scale * moment)[..., None])[..., 0]
+    size = gram.shape[-1]
+    systems = (
+        (penalised * scale[..., None] * scale[..., None, :]).reshape(-1, size, size),
+        (scale * moment).reshape(-1, size),
     )
+    # One at a time: on CPU a batched LAPACK call waits for the thread pool that it runs on, and can deadlock.
+    return scale * jax.lax.map(lambda system: jnp.linalg.solve(*system), systems).reshape(moment.shape)
