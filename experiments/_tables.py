@@ -36,10 +36,10 @@ class TablesConfig:
 
 CONFIGS = {
     "wine": TablesConfig("wine", 3, splits=5),
-    "iris": TablesConfig("iris", 2, splits=5),
-    "breast_cancer": TablesConfig("breast_cancer", 3, splits=5),
+    "iris": TablesConfig("iris", 2),
+    "breast_cancer": TablesConfig("breast_cancer", 3),
     "digits": TablesConfig("digits", 4, splits=2),
-    "spam": TablesConfig("spam", 5),
+    "spam": TablesConfig("spam", 5, splits=2),
 }
 
 

@@ -11,6 +11,11 @@ from rafa_jax._src.training.driver import Driver
 from tests.helpers import jittered
 
 
+def steadied(path, leaf):
+    """Adam's first step is the gradient's sign, which is rounding noise where the gradient is 0."""
+    return leaf + np.float32(1e-10) if ".nu" in jax.tree_util.keystr(path) else leaf
+
+
 def main():
     recorder, task = _scaling.Recorder(), _scaling.random_task(8, 256)
     for surrogate in ("mlp", "flow"):
@@ -21,7 +26,7 @@ def main():
     _budget.train("dynamic_nonmyopic", "logistic_mean", config, _budget.load_task(config, None, 0), recorder)
     differences = {}
     for name, (stage, state, shared, data) in recorder.stages.items():
-        results = []
+        results, state = [], jax.tree.map_with_path(steadied, state)
         if name == "ppo":  # A critic of zeros has gradients of zero, which would compare equal whatever happened.
             state = (jittered(state[0], 0.02), state[1])
         for devices in (Devices.local(), Devices()):
