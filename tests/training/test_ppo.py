@@ -87,7 +87,7 @@ def test_rewards_add_up_to_the_papers_objectives():
     agent = agent.replace(error_cost=jnp.array([[0, 50.0], [100, 0]]))
     trajectory = rafa.rollout(jax.random.key(0), agent, X[0], 10)
     for label in (0, 1):
-        cost = trajectory.spent[-1] + agent.error_cost[label, trajectory.prediction]
+        cost = float(trajectory.spent[-1] + agent.error_cost[label, trajectory.prediction])
         assert acquisition_rewards(RewardConfig(), agent, trajectory, label).sum() == pytest.approx(
             np.log(2) - cost / 100, abs=1e-5
         )
