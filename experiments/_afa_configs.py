@@ -13,7 +13,7 @@ from rafa_jax._src.training.distillation import DistillationConfig
 from rafa_jax._src.training.mixture import MixtureConfig
 from rafa_jax._src.training.ppo import PpoConfig
 from rafa_jax._src.training.sources import Augment
-from rafa_jax._src.training.surrogate import ClassifierConfig, FlowConfig
+from rafa_jax._src.training.surrogate import ClassifierConfig, FlowConfig, VaeConfig
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,11 +44,13 @@ class AfaConfig:
       budgets: Where the curves are measured. One model serves all, and is trained for the last.
       policies: Those that are trained and scored; `robust` always is.
       dtype: Of the hidden layers' products. Densities, solves and parameters stay float32.
+      convolutional: Whether the actor, the flow and the score network are, as in the paper.
+      random_masks: The share of random masks that the surrogate trains on. Above 0, the baselines predict with it too.
     """
 
     data: DataConfig
     budgets: tuple[int, ...]
-    surrogate: Literal["flow", "mlp", "mixture"] = "flow"
+    surrogate: Literal["flow", "mlp", "mixture", "resnet", "resnet50", "partial_vae"] = "flow"
     policies: tuple[Literal["robust", "gsmrl", "greedy", "static", "random"], ...] = (
         "robust",
         "gsmrl",
@@ -57,10 +59,13 @@ class AfaConfig:
         "random",
     )
     dtype: Literal["float32", "bfloat16"] = "float32"
+    convolutional: bool = False
+    random_masks: float = 0.0
     augment: Augment = Augment()
     mixture: MixtureConfig = MixtureConfig()
     flow: FlowConfig = FlowConfig()
     classifier: ClassifierConfig = ClassifierConfig()
+    vae: VaeConfig = VaeConfig()
     actor: ActorConfig = ActorConfig()
     distillation: DistillationConfig = DistillationConfig()
     ppo: PpoConfig = PpoConfig()
@@ -72,6 +77,8 @@ class AfaConfig:
             raise InputError(f"budgets is {self.budgets}; give one or more, in rising order.")
         if not self.actor.widths or not self.classifier.widths:
             raise InputError("A network needs at least one width.")
+        if self.random_masks > 1:
+            raise InputError(f"random_masks is {self.random_masks}; give a share from 0 to 1.")
         if self.flow.couplings % 2:
             raise InputError("flow.couplings must be even, so that every column is transformed equally often.")
         if len(self.detector.weights) != 3 or not 0 < self.detector.false_alarm_rate < 1:
@@ -103,4 +110,82 @@ MNIST = AfaConfig(
     detector=DetectorConfig(Schedule(5000, 64, 4e-3), Schedule(1200, 64, 5e-3), rollouts=6000, weights=(0.3, 1.0, 0.6)),
 )
 
-CONFIGS = {"digits": DIGITS, "mnist": MNIST}
+FASHION_MNIST = dataclasses.replace(
+    MNIST,
+    data=DataConfig("fashion_mnist", ("mnist",)),
+    augment=Augment(),
+    mixture=MixtureConfig(temper=0.1, prior=3.0),
+    distillation=DistillationConfig(Schedule(2500, 64, 3e-3)),
+    actor=ActorConfig(priming=Schedule(500, 64, 2e-3), wariness=0.01),
+    ppo=PpoConfig(Schedule(40, 256, 1e-4), gae_lambda=0.3),
+    detector=DetectorConfig(Schedule(3000, 64, 4e-3), Schedule(800, 64, 5e-3), rollouts=4000, weights=(0.5, 1.0, 0.0)),
+)
+
+MNIST_PAPER = dataclasses.replace(
+    MNIST,
+    convolutional=True,
+    dtype="bfloat16",
+    flow=FlowConfig(Schedule(30_000, 128, 1e-3), width=64, couplings=8, prefixes=2),
+    actor=ActorConfig((256, 256), senses=Senses(posterior=True, imputations=True), warm_start=False),
+    ppo=PpoConfig(Schedule(10_000, 256, 1e-3), entropy_bonus=0.01, epochs=2, minibatches=4),
+    reward=RewardConfig(beta=0.01),
+    detector=DetectorConfig(Schedule(50_000, 64, 1e-3), Schedule(5000, 256, 3e-3), width=64, rollouts=20_000),
+)
+
+SVHN = AfaConfig(
+    DataConfig("svhn", ("cifar10",)),
+    budgets=(10, 20, 30, 40, 50),
+    surrogate="resnet",
+    random_masks=0.3,
+    mixture=MixtureConfig(components=40, steps=40, batch=128, temper=0.01, prior=10.0, levels=6),
+    classifier=ClassifierConfig(Schedule(8000, 64, 3e-3, 0.05), (32, 64), prefixes=2),
+    actor=ActorConfig((128, 128), groups=32, priming=Schedule(200, 32, 2e-3)),
+    distillation=DistillationConfig(Schedule(1500, 32, 3e-3), states=4),
+    ppo=PpoConfig(Schedule(40, 128, 1e-4), gae_lambda=0.3),
+    detector=DetectorConfig(Schedule(1500, 32, 4e-3), Schedule(400, 64, 5e-3), width=64, rollouts=2000),
+)
+
+CIFAR10 = dataclasses.replace(
+    SVHN,
+    data=DataConfig("cifar10", ("svhn",), validation=300, calibration=200, held_out_classes=2),
+    budgets=(4, 8, 12, 16),
+    augment=Augment(share=0.8, shift=1.2),
+    mixture=MixtureConfig(components=12, restarts=2, steps=20, batch=256, temper=0.004, prior=20.0, levels=6),
+    classifier=ClassifierConfig(Schedule(2000, 64, 3e-3, 0.05), (32, 64), prefixes=2, noise=0.05),
+    distillation=DistillationConfig(Schedule(500, 32, 3e-3), states=4),
+    detector=DetectorConfig(Schedule(600, 32, 4e-3), Schedule(200, 64, 5e-3), width=64, rollouts=1500),
+)
+
+CUBE = dataclasses.replace(
+    DIGITS,
+    data=DataConfig("cube", validation=1000, calibration=1000),
+    budgets=(2, 4, 6, 8),
+    surrogate="mixture",
+    mixture=MixtureConfig(components=1, steps=10, batch=1024, temper=1.0, levels=12, coarse_levels=6),
+    actor=ActorConfig((96, 96), groups=1, priming=Schedule(500, 64, 5e-3), wariness=0.0),
+    distillation=DistillationConfig(Schedule(1000, 64, 5e-3), states=4),
+    ppo=PpoConfig(Schedule(100, 512, 3e-4), gae_lambda=0.5),
+    reward=RewardConfig(beta=0.002),
+)
+
+CUBE_NM = dataclasses.replace(
+    CUBE,
+    data=DataConfig("cube_nm", validation=1000, calibration=1000),
+    budgets=(3, 4),
+    mixture=MixtureConfig(components=60, steps=15, batch=512, temper=1.0, prior=0.1),
+    actor=dataclasses.replace(CUBE.actor, sharpening=1.0),
+    distillation=dataclasses.replace(CUBE.distillation, exploration=0.4),
+    ppo=PpoConfig(Schedule(300, 512, 2e-3), entropy_bonus=0.02),
+)
+
+CONFIGS = {
+    "digits": DIGITS,
+    "mnist": MNIST,
+    "fashion_mnist": FASHION_MNIST,
+    "mnist_paper": MNIST_PAPER,
+    "svhn": SVHN,
+    "cifar10": CIFAR10,
+    "digits_eddi": dataclasses.replace(DIGITS, surrogate="partial_vae", random_masks=0.5),
+    "cube": CUBE,
+    "cube_nm": CUBE_NM,
+}

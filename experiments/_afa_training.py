@@ -6,6 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from experiments import _afa_networks as networks
 from experiments._afa_configs import AfaConfig
 from experiments._tasks import Task
 from rafa_jax._src import grouping
@@ -13,17 +14,14 @@ from rafa_jax._src.data.levels import pixel_levels, table_levels
 from rafa_jax._src.detector.combined import Bounds
 from rafa_jax._src.detector.msma import Msma, ScoreModel
 from rafa_jax._src.episode import Agent
-from rafa_jax._src.networks.flow import FlowNetwork
-from rafa_jax._src.networks.heads import SetNetwork
-from rafa_jax._src.networks.score import ScoreNetwork
-from rafa_jax._src.policies.actor import Actor, Senses
+from rafa_jax._src.policies.actor import Actor
+from rafa_jax._src.policies.base import Policy
 from rafa_jax._src.policies.baselines import FixedOrder, RandomOrder
 from rafa_jax._src.policies.greedy import Greedy, Wary
+from rafa_jax._src.rewards import RewardConfig
 from rafa_jax._src.schema import ImageSchema
 from rafa_jax._src.surrogates.base import Surrogate
-from rafa_jax._src.surrogates.flow import Flow
 from rafa_jax._src.surrogates.guided import Guided
-from rafa_jax._src.surrogates.masked_mlp import MaskedMlp
 from rafa_jax._src.training import detector as detection
 from rafa_jax._src.training.descent import Schedule
 from rafa_jax._src.training.distillation import distil
@@ -32,7 +30,7 @@ from rafa_jax._src.training.mixture import fit_mixture
 from rafa_jax._src.training.panel import select_order
 from rafa_jax._src.training.ppo import fit_ppo, validation_return
 from rafa_jax._src.training.sources import Augment, Episodes, OneOf, Recorded
-from rafa_jax._src.training.surrogate import fit_classifier, fit_flow
+from rafa_jax._src.training.surrogate import fit_classifier, fit_flow, fit_vae
 from rafa_jax._src.types import Cells
 
 _SELECTION_ROWS = 1024
@@ -71,12 +69,13 @@ class Pipeline:
         agents, progress = {}, {}
         with timed("ppo"):
             for name, actor in actors.items():
-                agents[name], progress[name] = self.improved(
-                    name, student.replace(policy=actor.with_senses(config.actor.senses))
-                )
+                learner = student.replace(policy=actor.with_senses(config.actor.senses))
+                agents[name], progress[name] = self.improved(name, learner, self._betas[name])
         with timed("baselines"):
+            # The mixture is exact on any mask; the surrogate may know only the actors'.
+            greedy = teacher.replace(surrogate=surrogate) if config.random_masks else teacher
             agents |= {
-                name: self.baseline(name, teacher) for name in ("greedy", "static", "random") if name in config.policies
+                name: self.baseline(name, greedy) for name in ("greedy", "static", "random") if name in config.policies
             }
         with timed("detector"):
             return {name: self.with_detector(name, agent, scores) for name, agent in agents.items()}, progress
@@ -121,27 +120,18 @@ class Pipeline:
         """The weight of the detector's reward for each learned policy."""
         return {"robust": self.config.reward.beta} | ({"gsmrl": 0.0} if "gsmrl" in self.config.policies else {})
 
-    def actors(self, teacher: Agent, members: np.ndarray) -> dict[str, Actor]:
-        """Each learned policy before PPO. They share a first distillation, and each has a second for its own reward.
+    def teaching(self, wariness: float) -> Policy:
+        return Wary(jnp.float32(wariness))
 
-        They have no side information yet, which would put the surrogate into every step of every rollout.
-        """
+    def actors(self, teacher: Agent, members: np.ndarray) -> dict[str, Actor]:
+        """Each learned policy before PPO. They share a first distillation, and each has a second for its reward."""
         config, task, driver = self.config, self.task, self.driver
-        actor = Actor.init(
-            driver.key("actor"),
-            task.layout,
-            members,
-            len(task.classes),
-            widths=config.actor.widths,
-            senses=Senses(),
-            pooled=config.actor.warm_start,
-            dtype=config.dtype,
-        )
+        actor = networks.actor(driver.key("actor"), config, task, members)
         if not config.actor.warm_start:
             return dict.fromkeys(self._betas, actor)
 
         def distilled(name: str, actor: Actor, schedule: Schedule, wariness: float) -> Actor:
-            settings, wary = dataclasses.replace(config.distillation, schedule=schedule), Wary(jnp.float32(wariness))
+            settings, wary = dataclasses.replace(config.distillation, schedule=schedule), self.teaching(wariness)
             episodes = self.episodes(teacher.replace(policy=actor))
             return distil(driver, name, settings, actor, episodes, teacher.replace(policy=wary), task.train)
 
@@ -155,31 +145,21 @@ class Pipeline:
 
     def surrogate(self, explorers: list[Agent]) -> Surrogate:
         """One predictor for all learned policies, trained on the masks of each in equal shares."""
-        config, mixture, predictor = self.config, explorers[0].surrogate, self._untrained_predictor()
-        episodes = self.episodes(explorers[0]).replace(sample=True, borrowed_share=_BORROWED_MASK_SHARE)
-        source = OneOf(episodes, tuple(explorer.policy for explorer in explorers))
-        if isinstance(predictor, Flow):
-            flow, senses = (
-                fit_flow(self.driver, "flow", config.flow, predictor, source, self.task.train),
-                config.actor.senses,
-            )
-            return Guided(flow, mixture, likelihood_only=senses.imputations or senses.gains)
-        if isinstance(predictor, MaskedMlp):
-            return Guided(
-                fit_classifier(self.driver, "classifier", config.classifier, predictor, source, self.task.train),
-                mixture,
-            )
-        return mixture
-
-    def _untrained_predictor(self) -> Flow | MaskedMlp | None:
-        config, layout, classes = self.config, self.task.layout, len(self.task.classes)
-        key = self.driver.key("surrogate")
+        config, task, driver, mixture = self.config, self.task, self.driver, explorers[0].surrogate
+        episodes = self.episodes(explorers[0]).replace(
+            sample=True, borrowed_share=_BORROWED_MASK_SHARE, random_share=config.random_masks
+        )
+        key, source = driver.key("surrogate"), OneOf(episodes, tuple(explorer.policy for explorer in explorers))
+        if config.surrogate == "mixture":
+            return mixture
         if config.surrogate == "flow":
-            network = FlowNetwork(layout.columns, classes, config.flow.width, config.flow.couplings, config.dtype)
-            return Flow.init(key, network, jnp.asarray(self.task.log_prior), layout.pixels)
-        if config.surrogate == "mlp":
-            return MaskedMlp.init(key, SetNetwork(layout, config.classifier.widths, classes, config.dtype))
-        return None
+            flow = fit_flow(driver, "flow", config.flow, networks.flow(key, config, task), source, task.train)
+            return Guided(flow, mixture, likelihood_only=config.actor.senses.imputations or config.actor.senses.gains)
+        if config.surrogate == "partial_vae":
+            vae = fit_vae(driver, "vae", config.vae, networks.partial_vae(key, config, task), source, task.train)
+            return Guided(vae, mixture, likelihood_only=True)
+        untrained = networks.classifier(key, config, task)
+        return Guided(fit_classifier(driver, "classifier", config.classifier, untrained, source, task.train), mixture)
 
     def _trails(self, agent: Agent, x: np.ndarray, sample: bool = False) -> Cells:
         return detection.record_trails(
@@ -192,8 +172,10 @@ class Pipeline:
         shares = zip(explorers, np.array_split(x, len(explorers)), strict=True)
         trails = [self._trails(explorer, rows, sample=True) for explorer, rows in shares]
         columns = np.concatenate([np.where(share.present, share.columns, -1) for share in trails])
-        network = ScoreNetwork(self.task.layout, config.detector.width, dtype=config.dtype)
-        model, source = ScoreModel.init(self.driver.key("scores"), network), Recorded(1.0, _RANDOM_MASK_SHARE)
+        model, source = (
+            networks.score_model(self.driver.key("scores"), config, self.task),
+            Recorded(1.0, _RANDOM_MASK_SHARE),
+        )
         return detection.fit_scores(self.driver, "scores", config.detector.scores, model, source, (x, columns))
 
     def msma(self, name: str, agent: Agent, scores: ScoreModel, sample: bool = False) -> Msma:
@@ -210,14 +192,14 @@ class Pipeline:
         held_out = self._trails(agent, self.task.validation[0][:_SCALING_ROWS])
         return agent.replace(detector=detection.scale_detector(self.driver.devices, agent, detector, held_out))
 
-    def improved(self, name: str, student: Agent) -> tuple[Agent, dict[str, Any]]:
-        driver, task = self.driver, self.task
-        reward = dataclasses.replace(self.config.reward, beta=self._betas[name])
-        if student.policy.anytime and not reward.answer_steps:
-            reward = dataclasses.replace(
-                reward,
-                answer_steps=tuple(task.prices.most_purchases(task.prices.units(b)) for b in self.config.budgets),
-            )
+    def reward(self, policy: Policy, beta: float) -> RewardConfig:
+        reward, prices = dataclasses.replace(self.config.reward, beta=beta), self.task.prices
+        if reward.answer_steps or not policy.anytime:
+            return reward
+        return reward.replace(answer_steps=tuple(prices.most_purchases(prices.units(b)) for b in self.config.budgets))
+
+    def improved(self, name: str, student: Agent, beta: float) -> tuple[Agent, dict[str, Any]]:
+        driver, task, reward = self.driver, self.task, self.reward(student.policy, beta)
         actor = fit_ppo(
             driver, f"ppo_{name}", self.config.ppo, reward, self.episodes(student), task.train, task.validation
         )
@@ -232,7 +214,6 @@ class Pipeline:
         return agents["after"], driver.cached(f"returns_{name}", measure)
 
     def baseline(self, name: str, teacher: Agent) -> Agent:
-        """The baselines predict with the mixture, which is exact on any mask; the flow knows only the actor's."""
         if name == "static":
             x = self.task.validation[0][:_SELECTION_ROWS]
             order = self.driver.cached(

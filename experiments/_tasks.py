@@ -29,6 +29,7 @@ class DataConfig:
       train: Caps the training rows; for generated data, how many to make.
       test: Caps the rows of the test set and of each OOD set.
       side: Resizes all images, the OOD ones included.
+      held_out_classes: If the first OOD set is missing, this many classes, the last, leave training and stand in.
       report_on: `validation` scores on the validation rows, for choosing settings.
     """
 
@@ -40,6 +41,7 @@ class DataConfig:
     test: int | None = None
     side: int | None = None
     report_on: Literal["test", "validation"] = "test"
+    held_out_classes: int | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,6 +58,17 @@ class Task:
     test: Rows
     ood: dict[str, np.ndarray]
     not_run: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        if not isinstance(self.schema, ImageSchema):
+            raise InputError("This needs images, and the data are a table; choose an image set.")
+        return self.schema.shape
+
+    def unlabelled(self) -> "Task":
+        train, validation, test = ((x, np.zeros(len(x), np.int32)) for x, _ in (self.train, self.validation, self.test))
+        return dataclasses.replace(self, classes=[None], train=train, validation=validation, test=test)
 
     @property
     def log_prior(self) -> np.ndarray:
@@ -83,32 +96,50 @@ def load_task(config: DataConfig, data_dir: Path, seed: int) -> Task:
     )
 
 
+def _ood_images(config: DataConfig, data_dir: Path, source: images.ImageSet) -> dict[str, np.ndarray]:
+    """The OOD sets that can be had, in the form of `source`."""
+    found = {}
+    for name in config.ood:
+        try:
+            other = images.load_images(name, data_dir, source.test.shape[1])
+        except InputError as error:
+            if name == config.ood[0] and not config.held_out_classes:
+                raise
+            notice(f"Detection of {name} is not run. {error}")
+            continue
+        found[name] = images.converted(name, other.test[: config.test], other.white, source)
+    return found
+
+
+def _without_last_classes(source: images.ImageSet, count: int) -> tuple[images.ImageSet, np.ndarray]:
+    """The other classes, and every image of the last `count`."""
+    assert source.train is not None and source.train_labels is not None and source.test_labels is not None
+    first = int(source.train_labels.max()) + 1 - count
+    if first < 2:
+        raise InputError(f"data.held_out_classes is {count}, which leaves fewer than two classes; lower it.")
+    train, test = source.train_labels < first, source.test_labels < first
+    note = f"The OOD set is the classes from {first} on, held out of training, so {first} classes are told apart."
+    kept = (source.test[test], source.test_labels[test], source.train[train], source.train_labels[train])
+    others = np.concatenate([source.test[~test], source.train[~train]])
+    return images.ImageSet(*kept, source.white, f"{source.note} {note}".strip()), others
+
+
 def _image_task(config: DataConfig, data_dir: Path) -> Task:
-    source = images.load_images(config.name, data_dir)
-    if source.train is None or source.train_labels is None or source.test_labels is None:
+    source = images.load_images(config.name, data_dir, config.side)
+    if source.train is None:
         raise InputError(f"{config.name} has no labelled training set, so it can only be an OOD set.")
     shape = (config.side, config.side, source.train.shape[3]) if config.side else source.train.shape[1:]
-    schema = ImageSchema(shape, source.white)
+    schema, others = ImageSchema(shape, source.white), _ood_images(config, data_dir, source)
+    not_run = [name for name in config.ood if name not in others]
+    if config.held_out_classes and not set(config.ood[:1]) & set(others):
+        source, stand_in = _without_last_classes(source, config.held_out_classes)
+        others = {"held_out_classes": stand_in[: config.test]} | others
+    assert source.train is not None and source.train_labels is not None and source.test_labels is not None
 
     def encoded(pixels: np.ndarray) -> np.ndarray:
         return schema.encode(images.resized(pixels, config.side) if config.side else pixels)
 
-    ood, not_run = {}, []
-    for name in config.ood:
-        try:
-            other = images.load_images(name, data_dir)
-        except InputError as error:
-            if name == config.ood[0]:
-                raise
-            notice(f"Detection of {name} is not run. {error}")
-            not_run.append(name)
-            continue
-        if (other.test.shape[1:], other.white) != (source.test.shape[1:], source.white):
-            raise InputError(
-                f"{name} has images of shape {other.test.shape[1:]} with levels to {other.white}, and {config.name} "
-                f"{source.test.shape[1:]} to {source.white}; choose an OOD set of the same kind."
-            )
-        ood[name] = encoded(other.test[: config.test])
+    ood = {name: encoded(pixels) for name, pixels in others.items()}
     pixels = shape[0] * shape[1]
     prices = make_prices([1] * pixels, columns=np.arange(pixels * shape[2]).reshape(pixels, -1).tolist())
     train, test = (
@@ -127,6 +158,7 @@ def _image_task(config: DataConfig, data_dir: Path) -> Task:
         test,
         ood,
         tuple(not_run),
+        (source.note,) if source.note else (),
     )
 
 

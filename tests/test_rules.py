@@ -16,7 +16,7 @@ from rafa_jax._src.policies.actor import Actor, Senses
 from rafa_jax._src.policies.baselines import FixedOrder
 from rafa_jax._src.policies.linear import LinearPolicy
 from rafa_jax._src.rules import Rules
-from rafa_jax._src.surrogates.masked_mlp import MaskedMlp
+from rafa_jax._src.surrogates.masked import MaskedMlp
 from rafa_jax._src.tables.predictors import Predictors
 from rafa_jax._src.tables.schema import fit_schema
 from rafa_jax._src.training import classic

@@ -29,12 +29,15 @@ class Outcome(struct.PyTreeNode):
     ood_score: Tree = None
     ood_parts: Tree = None
     unreadable: Tree = None
+    reconstruction: Tree = None
 
 
 def conclude(agent: Agent, state: State, detect: bool) -> Outcome:
     observation, log_probs = state.observation, episode.look(agent, state).log_probs
     prediction = episode.answer(agent, log_probs)
     outcome = Outcome(state.order, log_probs, prediction, observation.spent, observation.count, state.stop_reason)
+    if agent.reconstructs:
+        outcome = outcome.replace(reconstruction=agent.surrogate.impute(state.belief, observation)[0])
     if not detect or agent.detector is None:
         return outcome
     score, parts = agent.detector.score(agent.surrogate, state.belief, observation)

@@ -122,6 +122,11 @@ class Case:
         return np.exp(self._status.log_probs)
 
     @property
+    def reconstruction(self) -> np.ndarray | None:
+        """The image so far, as a flat row from 0 to 1; None for a classifier."""
+        return np.asarray(self._outcome.reconstruction) if self._setting.agent.reconstructs else None
+
+    @property
     def spent(self) -> float:
         return min(self._setting.money(int(self._status.spent)), self._setting.rules.budget)
 

@@ -45,6 +45,11 @@ class Agent(Component):
     error_cost: Array | None = None
     confidence: Array | None = None
 
+    @property
+    def reconstructs(self) -> bool:
+        """An agent with no classes to tell apart answers with the whole row."""
+        return len(self.log_prior) == 1
+
 
 class State(struct.PyTreeNode):
     """An episode between two steps. It holds no value that was not asked for."""

@@ -12,7 +12,7 @@ from rafa_jax._src.batch import Outcome, run_episodes
 from rafa_jax._src.detector.combined import PARTS, conformal_threshold
 from rafa_jax._src.episode import Agent
 from rafa_jax._src.sharding import Devices
-from rafa_jax._src.types import Array, Tree
+from rafa_jax._src.types import Array, Tree, as_values
 
 Curve = dict[str, Any]
 
@@ -57,10 +57,15 @@ def evaluate(
 
 
 def _quality(agent: Agent, outcome: Outcome, trial: Trial) -> dict[str, Any]:
-    right, bought = outcome.prediction == trial.y, outcome.order[outcome.order >= 0]
-    return {
-        "accuracy": right.mean(),
-        "accuracy_interval": metrics.rate_interval(right.sum(), len(right)),
+    found: dict[str, Any]
+    if agent.reconstructs:
+        errors = ((outcome.reconstruction - np.asarray(as_values(trial.x))) ** 2).mean(1)  # type: ignore[arg-type]
+        found = {"mse": errors.mean(), "mse_interval": metrics.mean_interval(errors)}
+    else:
+        right = outcome.prediction == trial.y
+        found = {"accuracy": right.mean(), "accuracy_interval": metrics.rate_interval(right.sum(), len(right))}
+    bought = outcome.order[outcome.order >= 0]
+    return found | {
         "spent": outcome.spent.mean() * agent.prices.unit,
         "near_constant_share": _near_constant(agent, trial.x)[bought].mean() if bought.size else 0.0,
     }

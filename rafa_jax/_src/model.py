@@ -35,13 +35,13 @@ class Result:
 
     Attributes:
       order: `(rows, steps)` feature indices as bought; -1 after the stop.
-      prediction: In the user's own labels.
+      prediction: In the user's own labels; None for each row of a reconstruction model.
       probabilities: `(rows, classes)`.
       spent: In the price list's currency.
       stop_reason: `confident`, `exhausted`, `budget` or `not_worth_it`.
       ood_score: Higher is more unusual; None without detection.
       is_ood: None without detection.
-      reconstruction: None for a classifier.
+      reconstruction: The images with their unseen pixels imputed, from 0 to 1; None for a classifier.
     """
 
     order: np.ndarray
@@ -123,6 +123,7 @@ class Model:
             stop_reason=np.array([reason.name.lower() for reason in StopReason])[outcome.stop_reason],
             ood_score=outcome.ood_score,
             is_ood=is_ood,
+            reconstruction=outcome.reconstruction.reshape(np.shape(rows)) if self.agent.reconstructs else None,
         )
 
     def start(
@@ -173,6 +174,8 @@ class Model:
             fitted.error_cost if error_cost is FITTED else error_cost,
             fitted.confidence if confidence is FITTED else confidence,
         )
+        if self.agent.reconstructs and (rules.error_cost, rules.confidence) != (None, None):
+            raise InputError("A reconstruction model stops at its budget; leave out error_cost and confidence.")
         if min(prices.units(rules.budget), prices.total) > prices.units(fitted.budget):
             self._notice_once(
                 f"The budget {rules.budget:g} is above the {fitted.budget:g} that this model was trained for."

@@ -7,17 +7,19 @@ from flax import struct
 
 from rafa_jax._src.episode import Agent, Trajectory
 from rafa_jax._src.masks import entropy
-from rafa_jax._src.types import Array, static
+from rafa_jax._src.surrogates.reconstructor import Reconstructor, unseen_log_density
+from rafa_jax._src.types import Array, as_values, static
 
 _WORST_LOG_PROB = -10.0
 _WORST_LOG_DENSITY = -50.0
+_ERROR_SCALE = 30.0  # Brings the MSE of an image to the size of a log probability.
 
 
 class RewardConfig(struct.PyTreeNode):
     """The reward of Algorithm 1.
 
     Attributes:
-      information: The weight of each step's drop in entropy.
+      information: The weight of each step's drop in entropy, or of eq. A.3.
       alpha: The penalty for a purchase of average price.
       beta: The weight of the detector's log density, of either sign.
       answer_steps: The steps after which the answer is scored. For a policy that ignores its budget, their mean is the
@@ -35,22 +37,47 @@ def information_gains(trajectory: Trajectory) -> Array:
     return -jnp.diff(entropy(trajectory.log_probs))
 
 
-def acquisition_rewards(config: RewardConfig, agent: Agent, trajectory: Trajectory, label: Array) -> Array:
+def density_gains(agent: Agent, trajectory: Trajectory, x: Array) -> Array:
+    """Eq. A.3 for each step, with its first term conditioned on the new pixel too."""
+    assert isinstance(agent.surrogate, Reconstructor)
+    flow, trail = agent.surrogate.flow, trajectory.observation.trail
+    densities = jax.vmap(lambda count: unseen_log_density(flow, as_values(x), trail.first(count)))(trajectory.counts)
+    return jnp.diff(jnp.maximum(densities, _WORST_LOG_PROB))
+
+
+def squared_errors(agent: Agent, trajectory: Trajectory, x: Array) -> Array:
+    """The MSE of the mean imputation, before each step and after the last."""
+
+    def at(count: Array) -> Array:
+        seen = agent.surrogate.absorb(trajectory.observation.trail.first(count), agent.prices.column_count)
+        return jnp.mean((agent.surrogate.impute(*seen)[0] - as_values(x)) ** 2)
+
+    return jax.vmap(at)(trajectory.counts)
+
+
+def answer_scores(agent: Agent, trajectory: Trajectory, truth: Array) -> Array:
+    """What an answer would earn in each state. `truth` is the label, or the row if the agent reconstructs."""
+    if agent.reconstructs:
+        return -_ERROR_SCALE * squared_errors(agent, trajectory, truth)
+    return jnp.maximum(trajectory.log_probs[:, truth], _WORST_LOG_PROB)
+
+
+def acquisition_rewards(config: RewardConfig, agent: Agent, trajectory: Trajectory, truth: Array) -> Array:
     """Algorithm 1's reward for each step; with an error cost, the user's own objective.
 
-    The final `log p(y | x_o) + β log p(s | m)` is paid as its change at each step. The sum is the same, and each
-    purchase is credited with its own effect.
+    The final reward, the answer's plus `β log p(s | m)`, is paid as its change at each step. The sum is the same, and
+    each purchase is credited with its own effect.
     """
     if agent.error_cost is not None:
-        return error_cost_rewards(config, agent, trajectory, label)
-    steps = len(trajectory.actions)
-    answer = jnp.maximum(trajectory.log_probs[:, label], _WORST_LOG_PROB)
+        return error_cost_rewards(config, agent, trajectory, truth)
+    steps, answer = len(trajectory.actions), answer_scores(agent, trajectory, truth)
+    gains = density_gains(agent, trajectory, truth) if agent.reconstructs else information_gains(trajectory)
     if agent.detector is not None and agent.detector.msma is not None:
         msma, trail = agent.detector.msma, trajectory.observation.trail
         typical = jax.vmap(lambda count: msma.log_density(trail.first(count)))(trajectory.counts)
         answer += config.beta * jnp.maximum(typical, _WORST_LOG_DENSITY)
     price = jnp.diff(trajectory.spent) / jnp.maximum(agent.prices.cost.mean(), 1.0)
-    rewards = config.information * information_gains(trajectory) - config.alpha * price + jnp.diff(answer)
+    rewards = config.information * gains - config.alpha * price + jnp.diff(answer)
     still_running = (np.arange(steps)[:, None] < np.array(config.answer_steps or (steps,))).mean(1)
     return (still_running * rewards).at[0].add(answer[0])
 

@@ -12,11 +12,15 @@ from PIL import Image
 
 from rafa_jax._src.data import idx
 from rafa_jax._src.data.download import download
+from rafa_jax._src.data.svhn import read_svhn
+from rafa_jax._src.data.tfds import Split, read_tfds
 from rafa_jax._src.errors import InputError, suggestion
 
 _OMNIGLOT_URL = "https://raw.githubusercontent.com/brendenlake/omniglot/master/python/images_background_small1.zip"
 _OMNIGLOT_MD5 = "e704a628b5459e08445c13499850abc4"
 _OMNIGLOT_DEVELOPMENT = 920
+_CIFAR10_ROWS = 60_000
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _DEBIAN_FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 
 
@@ -29,6 +33,7 @@ class ImageSet:
     train: np.ndarray | None = None
     train_labels: np.ndarray | None = None
     white: int = 255
+    note: str = ""
 
 
 def read_npz(path: Path, *names: str) -> list[np.ndarray]:
@@ -92,24 +97,88 @@ def _omniglot(data_dir: Path, development: bool = False) -> ImageSet:
     return ImageSet((images[:_OMNIGLOT_DEVELOPMENT] if development else images[_OMNIGLOT_DEVELOPMENT:])[..., None])
 
 
+def _labelled(where: object, train: Split, test: Split, note: str = "") -> ImageSet:
+    """Checks images that come from a user's files. Grey ones may lack their channel axis."""
+    arrays = []
+    for images, labels in (test, train):
+        shapes = {image.shape for image in images} | {train[0][0].shape} if len(train[0]) else set()
+        if len(shapes) > 1:
+            raise InputError(f"The images of {where} differ in size; set data.side to resize them.")
+        if not len(images) or not shapes or images[0].dtype != np.uint8 or images[0].ndim not in (2, 3):
+            raise InputError(f"{where} must hold uint8 images, one for each label; replace it.")
+        if labels.shape != (len(images),) or labels.dtype.kind not in "iu" or labels.min() < 0:
+            raise InputError(f"{where} needs one label for each image, counted from 0; replace it.")
+        arrays += [np.reshape(images, (len(images), *images[0].shape[:2], -1)), labels]
+    return ImageSet(arrays[0], arrays[1], arrays[2], arrays[3], note=note)
+
+
+def _svhn(data_dir: Path) -> ImageSet:
+    (x, y), (test_x, test_y) = (read_svhn(data_dir / f"svhn/{split}_32x32.mat") for split in ("train", "test"))
+    return ImageSet(test_x, test_y, x, y)
+
+
+def _cifar10(data_dir: Path) -> ImageSet:
+    (x, y), (test_x, test_y) = (read_npz(data_dir / f"cifar10/{split}.npz", "x", "y") for split in ("train", "test"))
+    rows = y.size + test_y.size
+    note = f"A subset of CIFAR-10: {rows:,} of its {_CIFAR10_ROWS:,} images." if rows < _CIFAR10_ROWS else ""
+    return _labelled(data_dir / "cifar10", (list(np.atleast_1d(x)), y), (list(np.atleast_1d(test_x)), test_y), note)
+
+
+def _tfds(name: str, data_dir: Path, side: int | None) -> ImageSet:
+    """Without a labelled test split, every fifth training image is held out."""
+
+    def sized(split: Split) -> Split:
+        if not side or split[0][0].dtype != np.uint8:
+            return split
+        return [resized(np.atleast_3d(image)[None], side)[0] for image in split[0]], split[1]
+
+    splits = [sized(split) for split in read_tfds(name, data_dir) if split and (split[1] >= 0).any()]
+    if not splits:
+        raise InputError(f"The TFDS set {name!r} has no labelled train, test or validation split.")
+    if len(splits) == 2:
+        return _labelled(f"tfds:{name}", splits[0], splits[1])
+    images, labels = splits[0]
+    train = [image for i, image in enumerate(images) if i % 5], labels[np.arange(len(labels)) % 5 > 0]
+    return _labelled(f"tfds:{name}", train, (images[::5], labels[::5]), f"Every fifth image of {name} is the test set.")
+
+
 _LOADERS = {
     "digits": _digits,
     "photo_patches": _photo_patches,
     "mnist": lambda root: _from_idx(idx.MNIST, root / "mnist"),
     "fashion_mnist": lambda root: _from_idx(idx.FASHION_MNIST, root / "fashion_mnist", _DEBIAN_FASHION_MNIST),
+    "svhn": _svhn,
+    "cifar10": _cifar10,
     "omniglot": _omniglot,
     "omniglot_development": functools.partial(_omniglot, development=True),
 }
 
 
-def load_images(name: str, data_dir: Path) -> ImageSet:
+def load_images(name: str, data_dir: Path, side: int | None = None) -> ImageSet:
+    """`tfds:NAME` is a prepared TFDS set. Its images may differ in size, and are resized to `side` if that is given."""
+    if name.startswith("tfds:"):
+        return _tfds(name.removeprefix("tfds:"), data_dir, side)
     if name not in _LOADERS:
-        raise InputError(f"There is no image set {name!r}. {suggestion(name, _LOADERS)}")
+        raise InputError(f"There is no image set {name!r}. {suggestion(name, _LOADERS)} A TFDS set is tfds:NAME.")
     return _LOADERS[name](data_dir)  # type: ignore[operator]
 
 
-def resized(images: np.ndarray, side: int) -> np.ndarray:
-    """Each channel resized bilinearly to `side` × `side`."""
-    planes = images.transpose(0, 3, 1, 2).reshape(-1, *images.shape[1:3])
-    small = [np.asarray(Image.fromarray(plane).resize((side, side), Image.Resampling.BILINEAR)) for plane in planes]
-    return np.reshape(small, (len(images), images.shape[3], side, side)).transpose(0, 2, 3, 1)
+def resized(images: np.ndarray, height: int, width: int | None = None) -> np.ndarray:
+    """Each channel resized bilinearly; to a square if there is no `width`."""
+    size, planes = (width or height, height), images.transpose(0, 3, 1, 2).reshape(-1, *images.shape[1:3])
+    small = [np.asarray(Image.fromarray(plane).resize(size, Image.Resampling.BILINEAR)) for plane in planes]
+    return np.reshape(small, (len(images), images.shape[3], *size[::-1])).transpose(0, 2, 3, 1)
+
+
+def converted(name: str, images: np.ndarray, white: int, like: ImageSet) -> np.ndarray:
+    """OOD images in the form of `like`: grey repeated or colour made luma, then resized, then on its scale."""
+    height, width, channels = like.test.shape[1:]
+    if images.shape[3] != channels:
+        if {images.shape[3], channels} != {1, 3}:
+            raise InputError(
+                f"{name} has {images.shape[3]} channels, and the training set {channels}; only 1 and 3 are converted."
+            )
+        images = images.repeat(3, -1) if channels == 3 else np.round(images @ _LUMA).astype(np.uint8)[..., None]
+    if images.shape[1:3] != (height, width):
+        images = resized(images, height, width)
+    return images if white == like.white else np.round(images * (like.white / white)).astype(np.uint8)

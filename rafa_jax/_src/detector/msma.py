@@ -18,16 +18,18 @@ class ScoreModel(Component):
     def init(cls, key: Array, network: ScoreNetwork) -> "ScoreModel":
         return cls(initial_params(network, key, Cells.empty(1), jnp.zeros((1, 1)), jnp.zeros(1, int)), network)
 
-    def scaled_scores(self, cells: Cells, noise: Array | float = 0.0) -> Tree:
-        """`σ_i s(x + σ_i noise, m, σ_i)` at every noise level, `(levels, cells)`."""
-        noisy = cells.values + jnp.asarray(NOISE_LEVELS)[:, None] * noise
-        return self.network.apply(self.params, cells, noisy, jnp.arange(len(NOISE_LEVELS)))
+    def scaled_scores(self, cells: Cells, noise: Array | float = 0.0, levels: Array | None = None) -> Tree:
+        """`σ_i s(x + σ_i noise, m, σ_i)` at the noise `levels`, by default all: `(levels, cells)`."""
+        levels = jnp.arange(len(NOISE_LEVELS)) if levels is None else levels
+        return self.network.apply(
+            self.params, cells, cells.values + jnp.asarray(NOISE_LEVELS)[levels, None] * noise, levels
+        )
 
 
-def score_matching_loss(key: Array, model: ScoreModel, cells: Cells) -> Array:
-    """Eq. 8, `½ ‖m ⊙ (σ s + ε)‖²`, as a mean over the noise levels and the seen cells."""
-    noise = jax.random.normal(key, (len(NOISE_LEVELS), *cells.values.shape))
-    residual = jnp.where(cells.present, model.scaled_scores(cells, noise) + noise, 0.0)
+def score_matching_loss(key: Array, model: ScoreModel, cells: Cells, levels: Array | None = None) -> Array:
+    """Eq. 8, `½ ‖m ⊙ (σ s + ε)‖²`, as a mean over the seen cells and the noise `levels`, by default all ten."""
+    noise = jax.random.normal(key, (len(NOISE_LEVELS if levels is None else levels), *cells.values.shape))
+    residual = jnp.where(cells.present, model.scaled_scores(cells, noise, levels) + noise, 0.0)
     return 0.5 * (residual**2).mean(0).sum() / jnp.maximum(cells.present.sum(), 1)
 
 

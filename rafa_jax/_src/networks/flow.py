@@ -1,6 +1,7 @@
 """A class-conditional flow over any set of columns, given any other (ACFlow)."""
 
 import functools
+from collections.abc import Callable
 
 import distrax
 import flax.linen as nn
@@ -8,8 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from rafa_jax._src.networks.convolutional import ImageToImage, planes
 from rafa_jax._src.networks.encoder import Network
 from rafa_jax._src.types import Array, Cells, Tree
+
+Conditioner = Callable[[int, Array, Array], tuple[Array, Array]]
 
 
 class FlowNetwork(Network):
@@ -59,8 +63,8 @@ class FlowNetwork(Network):
         shift, log_scale = ((writes @ hidden).reshape(-1, 2) + (offsets if layer < 2 else 0.0)).T
         return shift, 2 * jnp.tanh(log_scale / 2)
 
-    def bijector(self, columns: Array, present: Array, context: Array, label: Array) -> distrax.Bijector:
-        """Maps target values `(slots,)` to standard normal noise; absent slots pass through."""
+    def _conditioner(self, columns: Array, present: Array, context: Array, label: Array) -> Conditioner:
+        """From a layer, its fixed slots and all slots' values to each slot's shift and log scale."""
         reads, writes = ([self._pairs(table, columns) for table in tables] for tables in (self.reads, self.writes))
         offsets = self.offsets[columns][:, label]
 
@@ -69,6 +73,17 @@ class FlowNetwork(Network):
             inputs = jnp.stack([heard, jnp.where(heard, values / jnp.sqrt(1 + values**2 / 9), 0.0)], -1).ravel()
             total = inputs @ reads[layer // 2] / jnp.sqrt(1 + heard.sum() / 8)
             return self._affine(layer, self._hidden(layer, total + context, label), writes[layer // 2], offsets)
+
+        return conditioner
+
+    def _lone(self, layer: int, context: Array, label: Array) -> tuple[Array, Array]:
+        """Every column's shift and log scale when it is the only target."""
+        writes = self._pairs(self.writes[layer // 2], slice(None))
+        return self._affine(layer, self._hidden(layer, context, label), writes, self.offsets[:, label])
+
+    def bijector(self, columns: Array, present: Array, context: Array, label: Array) -> distrax.Bijector:
+        """Maps target values `(slots,)` to standard normal noise; absent slots pass through."""
+        conditioner = self._conditioner(columns, present, context, label)
 
         def affine(params: Tree) -> distrax.Bijector:
             shift, log_scale = params
@@ -96,8 +111,42 @@ class FlowNetwork(Network):
         context, halves = self.context(given), self._halves()
         mean = log_std = jnp.zeros(self.columns)
         for layer in reversed(range(self.couplings)):
-            writes = self._pairs(self.writes[layer // 2], slice(None))
-            shift, log_scale = self._affine(layer, self._hidden(layer, context, label), writes, self.offsets[:, label])
+            shift, log_scale = self._lone(layer, context, label)
             mean = jnp.where(halves[layer], mean, mean * jnp.exp(log_scale) + shift)
             log_std = jnp.where(halves[layer], log_std, log_std + log_scale)
         return mean, log_std
+
+
+class ConvFlowNetwork(FlowNetwork):
+    """The paper's form: chequerboard couplings whose conditioners are convolutional, with `width` channels."""
+
+    shape: tuple[int, ...] = ()
+    blocks: int = 4
+
+    def setup(self) -> None:
+        sizes = (self.width, self.blocks, self.classes, 2 * self.shape[2], self.dtype)
+        self.conditioners = [ImageToImage(*sizes) for _ in range(self.couplings)]
+
+    def _halves(self) -> Array:
+        black = np.indices(self.shape).sum(0).ravel() % 2 == 0
+        return jnp.asarray([black, ~black] * (self.couplings // 2))
+
+    def context(self, given: Cells) -> Array:
+        return planes(given, self.shape)
+
+    def _every_column(self, layer: int, heard: Cells, context: Array, label: Array) -> Array:
+        image = jnp.concatenate([planes(heard, self.shape), context], -1)
+        shift, log_scale = self.conditioners[layer](image, jnp.asarray(label)).reshape(-1, 2).T
+        return jnp.stack([shift, 2 * jnp.tanh(log_scale / 2)])
+
+    def _conditioner(self, columns: Array, present: Array, context: Array, label: Array) -> Conditioner:
+        def conditioner(layer: int, fixed: Array, values: Array) -> tuple[Array, Array]:
+            heard = Cells(columns, values / jnp.sqrt(1 + values**2 / 9), fixed & present)
+            shift, log_scale = self._every_column(layer, heard, context, label)[:, columns]
+            return shift, log_scale
+
+        return conditioner
+
+    def _lone(self, layer: int, context: Array, label: Array) -> tuple[Array, Array]:
+        shift, log_scale = self._every_column(layer, Cells.empty(1), context, label)
+        return shift, log_scale

@@ -3,25 +3,33 @@
 import flax.linen as nn
 import jax.numpy as jnp
 
+from rafa_jax._src.masks import prefix_sums
 from rafa_jax._src.networks.encoder import CellEncoder, Network, Trunk
 from rafa_jax._src.types import Array, Cells, Layout
 
 
 class SetNetwork(Network):
-    """An MLP on a set of cells, with its first layer exposed so that callers can keep it up to date."""
+    """An MLP on a set of cells. Its first layer is a sum over them, which callers can keep up to date."""
 
     layout: Layout
     widths: tuple[int, ...]
     outputs: int
     dtype: str = "float32"
 
+    @property
+    def memory(self) -> int:
+        return self.widths[0]
+
     def setup(self) -> None:
         self.encoder = CellEncoder(self.layout, self.widths[0])
         self.trunk = Trunk(self.widths[1:], self.dtype)
         self.output = nn.Dense(self.outputs, dtype=self.dtype, kernel_init=nn.initializers.normal(0.01))
 
-    def encode(self, cells: Cells) -> Array:
-        return self.encoder(cells)
+    def total(self, cells: Cells) -> Array:
+        return self.encoder(cells).sum(-2)
+
+    def prefix_totals(self, trail: Cells, counts: Array) -> Array:
+        return prefix_sums(self.encoder(trail), counts)
 
     def decode(self, total: Array, context: Array) -> tuple[Array, Array]:
         """The outputs and the last hidden layer, from the sum of the encoded cells."""
@@ -29,7 +37,7 @@ class SetNetwork(Network):
         return self.output(hidden).astype(jnp.float32), hidden.astype(jnp.float32)
 
     def __call__(self, cells: Cells, context: Array) -> Array:
-        return self.decode(self.encode(cells).sum(-2), context)[0]
+        return self.decode(self.total(cells), context)[0]
 
 
 class Critic(nn.Module):

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from rafa_jax._src.networks.convolutional import ImageToImage, planes
 from rafa_jax._src.networks.encoder import Network
 from rafa_jax._src.types import Array, Cells, Layout
 
@@ -46,9 +47,36 @@ class ScoreNetwork(Network):
         spacing = 2 * half / (self.bumps - 1)
         variance = (0.5 * spacing * jnp.exp(5 * self.param("log_spread", zeros, grid.shape))) ** 2 + sigma**2
         prior = 5 * self.param("prior", zeros, (self.layout.columns, self.bumps))[cells.columns].T[:, None]
-        logits = prior + tilt * grid + bend * grid**2 - 0.5 * ((noisy - means) ** 2 / variance + jnp.log(variance))
-        score = (jax.nn.softmax(logits, 0) * (means - noisy) / variance).sum(0)
-        return jnp.where(on, sigma * score, 0.0)
+        return _mixture_score(prior + tilt * grid + bend * grid**2, means, variance, noisy, sigma, on)
+
+
+def _mixture_score(logits: Array, means: Array, variance: Array, noisy: Array, sigma: Array, on: Array) -> Array:
+    """`σ` times the score of a Gaussian mixture, whose parts lie along the first axis."""
+    logits -= 0.5 * ((noisy - means) ** 2 / variance + jnp.log(variance))
+    return jnp.where(on, sigma * (jax.nn.softmax(logits, 0) * (means - noisy) / variance).sum(0), 0.0)
+
+
+class ConvScoreNetwork(ScoreNetwork):
+    """The paper's form: convolutions of `width` channels on the masked image and its mask.
+
+    They describe each pixel as black, white or a Gaussian of grey, and the output is the score of that mixture.
+    """
+
+    shape: tuple[int, ...] = ()
+    blocks: int = 3
+
+    @nn.compact
+    def __call__(self, cells: Cells, noisy: Array, levels: Array) -> Array:
+        sigma = jnp.asarray(NOISE_LEVELS)[levels][:, None]
+        inputs = (noisy - 0.3) / jnp.sqrt(0.1 + sigma**2)
+        images = jax.vmap(lambda row: planes(cells.replace(values=row), self.shape))(inputs)
+        body = ImageToImage(self.width, self.blocks, len(NOISE_LEVELS), 4 * self.shape[2], self.dtype)
+        outputs = body(images, levels).reshape(len(levels), -1, 4)[:, cells.columns]
+        black, white, mean, spread = jnp.moveaxis(outputs, -1, 0)
+        zero = jnp.zeros_like(mean)
+        means = jnp.stack([zero, zero + 1, 0.5 + 0.5 * mean])
+        variance = jnp.stack([zero, zero + 1e-4, 0.1 * nn.sigmoid(3 * spread)]) + sigma**2
+        return _mixture_score(5 * jnp.stack([black, white, zero]), means, variance, noisy, sigma, cells.present)
 
 
 class NormDensity(Network):

@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rafa_jax._src.masks import MASKED, entropy, mask_logits, prefix_sums
+from rafa_jax._src.masks import MASKED, entropy, mask_logits
+from rafa_jax._src.networks.convolutional import ConvNetwork
 from rafa_jax._src.networks.encoder import initial_params
 from rafa_jax._src.networks.heads import SetNetwork
 from rafa_jax._src.policies.base import Policy, View
@@ -36,7 +37,7 @@ class Senses:
 
 
 class Actor(Policy):
-    """An MLP whose first layer is its memory. Its outputs are the slots', groups', stop and class logits.
+    """A network whose first layer is its memory. Its outputs are the slots', groups', stop and class logits.
 
     Attributes:
       members: `(groups, slots)` feature indices, ascending within a group and padded with -1.
@@ -47,7 +48,7 @@ class Actor(Policy):
 
     params: Tree
     members: Array
-    network: SetNetwork = static()
+    network: SetNetwork | ConvNetwork = static()
     senses: Senses = static()
     pooled: bool = static(True)
     stops: bool = static(False)
@@ -65,8 +66,11 @@ class Actor(Policy):
         pooled: bool = True,
         stops: bool = False,
         dtype: str = "float32",
+        image: tuple[int, ...] | None = None,
     ) -> "Actor":
-        network = SetNetwork(layout, widths, members.size + len(members) + 1 + classes, dtype)
+        """Given the shape of an `image`, the network is convolutional."""
+        outputs = members.size + len(members) + 1 + classes
+        network = ConvNetwork(image, widths, outputs, dtype) if image else SetNetwork(layout, widths, outputs, dtype)
         context = jnp.zeros(senses.size(classes, layout.columns, int((members >= 0).sum())))
         return cls(
             initial_params(network, key, Cells.empty(1), context), jnp.asarray(members), network, senses, pooled, stops
@@ -100,10 +104,10 @@ class Actor(Policy):
         return not self.senses.account
 
     def start(self) -> Array:
-        return jnp.zeros(self.network.widths[0])
+        return jnp.zeros(self.network.memory)
 
-    def update(self, memory: Array, cells: Cells) -> Array:
-        return memory + self._encode(cells).sum(0)
+    def update(self, memory: Tree, cells: Cells) -> Array:
+        return memory + self.network.apply(self.params, cells, method="total")
 
     def notes(self, view: View) -> tuple[Array, Array]:
         """The network's context, and which slots are legal."""
@@ -119,13 +123,10 @@ class Actor(Policy):
     def replay(self, trail: Cells, counts: Array, notes: Tree) -> tuple[Grouped, Array, Array]:
         """For many states of one episode at once: the distributions, class logits and last hidden layers."""
         context, legal = notes
-        totals = prefix_sums(self._encode(trail), counts)
+        totals = self.network.apply(self.params, trail, counts, method="prefix_totals")
         outputs, hidden = self.network.apply(self.params, totals, context, method="decode")
         heads = jax.vmap(lambda row, slots: self._head(row, slots, self.stops))(outputs, legal)
         return heads, outputs[:, self.members.size + len(self.members) + 1 :], hidden  # type: ignore[return-value]
-
-    def _encode(self, cells: Cells) -> Tree:
-        return self.network.apply(self.params, cells, method="encode")
 
     def _head(self, outputs: Array, legal: Array, may_stop: bool) -> Grouped:
         slots, groups = self.members.size, len(self.members)

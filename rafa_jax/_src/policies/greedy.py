@@ -1,4 +1,4 @@
-"""The greedy policy: the most information for the money."""
+"""Greedy policies: the most information for the money."""
 
 import jax.numpy as jnp
 
@@ -67,3 +67,22 @@ class Wary(Policy):
         columns, (gain, price) = view.prices.columns, offers(view)
         penalty = self.weight * jnp.where(columns >= 0, view.surrogate.entropies(view.belief)[0][columns], 0.0).sum(-1)
         return Ranked(_SHARPNESS * jnp.log(_rate(gain + penalty.max() - penalty, price)), view.observation.legal)
+
+
+class MostUncertain(Policy):
+    """Buys the feature of highest imputed variance, plus `boldness` times its mean's squared move from `usual`.
+
+    A pixel that is as likely dark as bright cannot show the surrogate to be wrong; one that it has bet on can.
+    """
+
+    usual: Array
+    boldness: Array
+
+    @property
+    def anytime(self) -> bool:
+        return True
+
+    def choose(self, memory: Tree, view: View) -> Ranked:
+        (mean, spread), columns = view.surrogate.impute(view.belief, view.observation), view.prices.columns
+        worth = jnp.where(columns >= 0, (spread**2 + self.boldness * (mean - self.usual) ** 2)[columns], 0.0).sum(-1)
+        return Ranked(_SHARPNESS * jnp.log(_rate(worth, view.observation.price)), view.observation.legal)

@@ -73,7 +73,7 @@ class Flow(Surrogate):
         points, weights = self._quadrature(*self._marginals(evidence))
         values, weights = self.from_latent(points), weights[:, None] * jnp.exp(self.log_probs(belief, evidence))
         mean = jnp.tensordot(weights, values, 2)
-        spread = jnp.sqrt(jnp.tensordot(weights, (values - mean) ** 2, 2))
+        spread = jnp.sqrt(jnp.tensordot(weights, (values - mean) ** 2, 2) + 1e-12)
         return jnp.where(evidence.seen, evidence.values, mean), jnp.where(evidence.seen, 0.0, spread)
 
     def _marginals(self, evidence: Evidence) -> Tree:

@@ -76,9 +76,9 @@ class Mixture(Surrogate):
 
     def impute(self, belief: Array, evidence: Evidence) -> tuple[Array, Array]:
         responsibility = jax.nn.softmax(belief, axis=(0, 1))
-        probs = jnp.einsum("km,dlkm->dl", responsibility, jnp.exp(self.log_emissions))
-        mean = (probs * self.centres).sum(-1)
-        spread = jnp.sqrt((probs * (self.centres - mean[:, None]) ** 2).sum(-1))
+        moments = jnp.einsum("dlkm,pdl->kmpd", jnp.exp(self.log_emissions), jnp.stack([self.centres, self.centres**2]))
+        mean, square = jnp.tensordot(responsibility, moments, 2, precision="highest")
+        spread = jnp.sqrt(jnp.maximum(square - mean**2, 0.0))
         return jnp.where(evidence.seen, evidence.values, mean), jnp.where(evidence.seen, 0.0, spread)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from rafa_jax._src.data.levels import table_levels
 from rafa_jax._src.networks.heads import SetNetwork
-from rafa_jax._src.surrogates.masked_mlp import MaskedMlp
+from rafa_jax._src.surrogates.masked import MaskedClassifier, MaskedMlp
 from rafa_jax._src.surrogates.mixture import Mixture
 from rafa_jax._src.surrogates.trees import BoostedTrees
 from rafa_jax._src.training.boosting import fit_boosting
@@ -54,7 +54,7 @@ class Predictors:
         )
         return fit_mixture(self.driver, config, levels, x, y, self.classes)
 
-    def mlp(self, x: np.ndarray, y: np.ndarray, columns: np.ndarray) -> MaskedMlp:
+    def mlp(self, x: np.ndarray, y: np.ndarray, columns: np.ndarray) -> MaskedClassifier:
         width = min(self.layout.columns, max(columns.shape[1], _RANDOM_MASK_COLUMNS))
         columns = np.pad(columns, ((0, 0), (0, width - columns.shape[1])), constant_values=-1)
         schedule = Schedule(int(np.clip(len(y), 400, 2500)), 64, 4e-3, weight_decay=0.05)

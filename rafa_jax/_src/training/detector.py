@@ -82,7 +82,7 @@ def fit_msma(
         counts = np.asarray(draw_counts(driver.key(name), trails, prefixes, _SMALL_MASK_BIAS))
     else:
         counts = np.full((len(trails.present), 1), trails.present.shape[1], np.int32)
-    norms = driver.devices.map_rows(_prefix_norms, scores, (trails, counts), chunk=64)
+    norms = driver.devices.map_rows(_prefix_norms, scores, (trails, counts), chunk=64 if prefixes else 8)
     density = NormDensity(scores.network.layout.columns)
     params = initial_params(density, driver.key(f"{name} init"), norms[0, 0], Cells.empty(1))
     msma = Msma(scores, params, jnp.asarray(norms.mean((0, 1))), jnp.asarray(norms.std((0, 1)) + 1e-6), density)

@@ -25,12 +25,15 @@ class DistillationConfig:
       states: How many states of each episode the teacher labels.
       sharpness: Multiplies the teacher's scores before the softmax.
       label_weight: Of the actor's own class prediction, a side task that speeds up learning.
+      exploration: The share of each target that is spread evenly. Above 0 the actor samples its episodes too, so that
+        it learns what follows a purchase that the teacher would never make, and PPO can find that purchase.
     """
 
     schedule: Schedule = Schedule(steps=3000, batch=64, learning_rate=3e-3)
     states: int = 6
     sharpness: float = 1.0
     label_weight: float = 1.0
+    exploration: float = 0.0
 
 
 def distillation_loss(
@@ -44,6 +47,8 @@ def distillation_loss(
         state = episode.revisit(teacher, trajectory, index)
         ranked: Tree = teacher.policy.choose(state.memory, episode.look(teacher, state))
         target = jax.nn.softmax(mask_logits(config.sharpness * ranked.scores, ranked.legal))
+        if config.exploration:
+            target += config.exploration * (ranked.legal / jnp.maximum(ranked.legal.sum(), 1) - target)
         if len(actor.members) > 1:
             target = jnp.where(actor.members >= 0, target[actor.members], 0.0).ravel()
         return target, jnp.asarray(ranked.stop, jnp.float32)
@@ -72,6 +77,6 @@ def distil(
     driver: Driver, name: str, config: DistillationConfig, actor: Actor, episodes: Episodes, teacher: Agent, data: Tree
 ) -> Actor:
     assert actor.pooled, "Only a pooled head can follow a ranking of single features."
-    episodes = episodes.replace(agent=episodes.agent.replace(policy=None))
+    episodes = episodes.replace(agent=episodes.agent.replace(policy=None), sample=config.exploration > 0)
     loss = bound(distillation_loss, config)
     return descend(driver, name, config.schedule, loss, actor, (episodes, teacher), data)

@@ -13,11 +13,12 @@ from flax import struct
 
 from rafa_jax._src.episode import Agent, Trajectory
 from rafa_jax._src.masks import entropy, masked_mean
+from rafa_jax._src.networks.convolutional import ConvNetwork
 from rafa_jax._src.networks.encoder import initial_params
 from rafa_jax._src.networks.heads import Critic
 from rafa_jax._src.policies.actor import Actor
 from rafa_jax._src.policies.distributions import Grouped
-from rafa_jax._src.rewards import RewardConfig, acquisition_rewards
+from rafa_jax._src.rewards import RewardConfig, acquisition_rewards, answer_scores, squared_errors
 from rafa_jax._src.sharding import Devices
 from rafa_jax._src.training.descent import Schedule, first_moments
 from rafa_jax._src.training.driver import Driver, Metrics, Stage, bound
@@ -77,7 +78,7 @@ class Experience(struct.PyTreeNode):
 def _experience(agent: Agent, trajectory: Trajectory, label: Array) -> Experience:
     """The critic may know the label: it is only a baseline, and the true class's probability explains most returns."""
     log_probs, steps = trajectory.log_probs[:-1], len(trajectory.valid)
-    truth, doubt, time = jnp.maximum(log_probs[:, label], -10), entropy(log_probs), jnp.arange(steps) / steps
+    truth, doubt, time = answer_scores(agent, trajectory, label)[:-1], entropy(log_probs), jnp.arange(steps) / steps
     left = 1 - trajectory.spent[:-1] / jnp.maximum(trajectory.observation.budget, 1)
     mistake = jnp.zeros(steps)
     if agent.error_cost is not None:
@@ -115,10 +116,11 @@ def ppo_update(
     config: PpoConfig, key: Array, state: Tree, shared: tuple[Episodes, RewardConfig], batch: Tree
 ) -> tuple[Tree, Metrics]:
     (params, moments), (episodes, reward), (x, y) = state, shared, batch
-    agent = episodes.agent.replace(policy=episodes.agent.policy.replace(params=params["actor"]))
-    _, trajectories = episodes.replace(agent=agent).play(key, x)
-    rewards = jax.vmap(functools.partial(acquisition_rewards, reward, agent))(trajectories, y)
-    experience = jax.vmap(functools.partial(_experience, agent))(trajectories, y)
+    agent: Tree = episodes.agent.replace(policy=episodes.agent.policy.replace(params=params["actor"]))
+    x, trajectories = episodes.replace(agent=agent).play(key, x)
+    truth = x if agent.reconstructs else y
+    rewards = jax.vmap(functools.partial(acquisition_rewards, reward, agent))(trajectories, truth)
+    experience = jax.vmap(functools.partial(_experience, agent))(trajectories, truth)
     values, valid = jax.vmap(functools.partial(_assess, agent, params))(experience)[2], experience.valid
     discount = config.discount if agent.error_cost is None else 1.0
     advantages = jax.vmap(functools.partial(gae, discount=discount, lam=config.gae_lambda))(rewards, values, valid)
@@ -144,22 +146,26 @@ def ppo_update(
         changes, moments = _optimiser(config).update(grads, state[1], state[0])
         return (optax.apply_updates(state[0], changes), moments), {"loss": value, **metrics}
 
-    state, metrics = jax.lax.scan(descend, (params, moments), jnp.arange(config.epochs * config.minibatches))
+    # On CPU a convolution's gradient is many times slower inside a loop.
+    passes, unroll = jnp.arange(config.epochs * config.minibatches), isinstance(agent.policy.network, ConvNetwork)
+    state, metrics = jax.lax.scan(descend, (params, moments), passes, unroll=unroll)
     return state, {"return": rewards.sum(1).mean(), **jax.tree.map(jnp.mean, metrics)}
 
 
-def _returns(shared: tuple[Episodes, RewardConfig], chunk: Tree) -> tuple[Array, Array]:
+def _returns(shared: tuple[Episodes, RewardConfig], chunk: Tree) -> Metrics:
     episodes, reward = shared
-    _, trajectories = episodes.play(jax.random.key(0), chunk[0])
-    rewards = jax.vmap(functools.partial(acquisition_rewards, reward, episodes.agent))(trajectories, chunk[1])
-    return rewards.sum(1), trajectories.prediction == chunk[1]
+    agent, (x, trajectories) = episodes.agent, episodes.play(jax.random.key(0), chunk[0])
+    truth = x if agent.reconstructs else chunk[1]
+    returns = jax.vmap(functools.partial(acquisition_rewards, reward, agent))(trajectories, truth).sum(1)
+    if agent.reconstructs:
+        return {"return": returns, "mse": jax.vmap(functools.partial(squared_errors, agent))(trajectories, x)[:, -1]}
+    return {"return": returns, "accuracy": trajectories.prediction == truth}
 
 
 def validation_return(devices: Devices, reward: RewardConfig, episodes: Episodes, data: Tree) -> dict[str, float]:
-    """The mean undiscounted return and the final accuracy of the policy as it predicts: without sampling."""
+    """The mean undiscounted return and the final accuracy or MSE of the policy as it predicts: without sampling."""
     plain = Episodes(episodes.agent, episodes.budgets, episodes.steps)
-    returns, right = devices.map_rows(_returns, (plain, reward), data)
-    return {"return": float(np.mean(returns)), "accuracy": float(np.mean(right))}
+    return {name: float(np.mean(rows)) for name, rows in devices.map_rows(_returns, (plain, reward), data).items()}
 
 
 def ppo_stage(

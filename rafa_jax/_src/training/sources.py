@@ -47,7 +47,7 @@ class Episodes(struct.PyTreeNode):
     """Fresh episodes of an agent, each with a budget drawn from `budgets`, in price units.
 
     In `trails`, a `borrowed_share` of rows takes another row's mask. A predictor that only ever sees its own row's
-    mask learns to read the mask, and fails when a user departs from the policy.
+    mask learns to read the mask, and fails when a user departs from the policy. A `random_share` takes random features.
     """
 
     agent: Agent
@@ -56,6 +56,7 @@ class Episodes(struct.PyTreeNode):
     augment: Augment = static(Augment())
     sample: bool = static(False)
     borrowed_share: float = static(0.0)
+    random_share: float = static(0.0)
 
     def play(self, key: Array, x: Array) -> tuple[Array, Trajectory]:
         """For a batch of rows: the rows as augmented, and their trajectories."""
@@ -74,11 +75,18 @@ class Episodes(struct.PyTreeNode):
         x, trajectories = self.play(key, batch[0])
         x, trails = as_values(x), trajectories.observation.trail
         if self.borrowed_share:
-            borrows = jax.random.uniform(jax.random.fold_in(key, 1), (len(x), 1)) < self.borrowed_share
-            trails = jax.tree.map(
-                lambda own, other: jnp.where(borrows, other, own), trails, other_rows_masks(x, trails)
-            )
+            trails = _replaced(jax.random.fold_in(key, 1), self.borrowed_share, trails, other_rows_masks(x, trails))
+        if self.random_share:
+            prices, (pick, shuffle) = self.agent.prices, jax.random.split(jax.random.fold_in(key, 2))
+            features = jax.lax.top_k(jax.random.uniform(shuffle, (len(x), prices.features)), self.steps)[1]
+            columns = prices.columns[features].reshape(len(x), -1)[:, : trails.columns.shape[1]]
+            trails = _replaced(pick, self.random_share, trails, jax.vmap(Cells.of)(x, columns))
         return x, trails
+
+
+def _replaced(key: Array, share: float, trails: Cells, others: Cells) -> Cells:
+    chosen = jax.random.uniform(key, (len(trails.present), 1)) < share
+    return jax.tree.map(lambda own, other: jnp.where(chosen, other, own), trails, others)
 
 
 class OneOf(struct.PyTreeNode):

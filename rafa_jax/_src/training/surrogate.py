@@ -1,23 +1,27 @@
-"""Training of the flow and the masked classifier, on the masks that episodes produce."""
+"""Training of the neural surrogates, on the masks that episodes produce."""
 
 import dataclasses
 
+import distrax
 import jax
 import jax.numpy as jnp
 
 from rafa_jax._src.surrogates.flow import Flow
-from rafa_jax._src.surrogates.masked_mlp import MaskedMlp
+from rafa_jax._src.surrogates.masked import MaskedClassifier
+from rafa_jax._src.surrogates.partial_vae import PartialVae
+from rafa_jax._src.surrogates.reconstructor import unseen_log_density
 from rafa_jax._src.training.descent import Schedule, descend
 from rafa_jax._src.training.driver import Driver, Metrics, bound
 from rafa_jax._src.training.sources import Source, draw_counts, other_rows_masks
-from rafa_jax._src.types import Array, Cells, Tree
+from rafa_jax._src.types import Array, Cells, Evidence, Tree
 
 
 @dataclasses.dataclass(frozen=True)
 class FlowConfig:
     """The loss is the NLL of a cell plus `cross_entropy` times that of the label, on `prefixes` states an episode.
 
-    The NLL is taken on every `density_stride`-th row of a batch.
+    The NLL is taken on every `density_stride`-th row of a batch. With no label, `squared_error` weighs that of the
+    imputed means and variances.
     """
 
     schedule: Schedule = Schedule(steps=4000)
@@ -26,16 +30,28 @@ class FlowConfig:
     couplings: int = 4
     cross_entropy: float = 10.0
     prefixes: int = 4
+    squared_error: float = 300.0
 
 
 @dataclasses.dataclass(frozen=True)
 class ClassifierConfig:
-    """The masked MLP, trained on `prefixes` states an episode, with `noise` added to numeric values."""
+    """A masked classifier, trained on `prefixes` states an episode, with `noise` added to numeric values."""
 
     schedule: Schedule = Schedule(steps=4000, batch=128)
     widths: tuple[int, ...] = (512, 256)
     prefixes: int = 8
     noise: float = 0.0
+
+
+@dataclasses.dataclass(frozen=True)
+class VaeConfig:
+    """The partial VAE. The label counts as `label_weight` columns, and `draws` estimate each expectation."""
+
+    schedule: Schedule = Schedule(steps=3000, batch=128, learning_rate=5e-3)
+    width: int = 64
+    latent: int = 10
+    label_weight: float = 10.0
+    draws: int = 12
 
 
 def flow_loss(config: FlowConfig, key: Array, flow: Flow, source: Source, batch: Tree) -> tuple[Array, Metrics]:
@@ -63,12 +79,51 @@ def flow_loss(config: FlowConfig, key: Array, flow: Flow, source: Source, batch:
     return density + config.cross_entropy * labels, {"nll": density, "cross_entropy": labels}
 
 
+def imputation_loss(config: FlowConfig, key: Array, flow: Flow, source: Source, batch: Tree) -> tuple[Array, Metrics]:
+    """A row keeps its own mask: that depends only on what it shows, so it biases no conditional."""
+    play, lengths, sizes, dithers = jax.random.split(key, 4)
+    x, trails = source.trails(play, batch)
+
+    def errors(row: Array, trail: Cells, count: Array) -> tuple[Array, Array]:
+        mean, spread = flow.impute((), Evidence.of(trail.first(count), len(row)))
+        squares = (mean - row) ** 2
+        return squares.mean(), ((spread**2 - jax.lax.stop_gradient(squares)) ** 2).mean()
+
+    counts = draw_counts(lengths, trails, config.prefixes)
+    means, variances = (part.mean() for part in jax.vmap(jax.vmap(errors, (None, None, 0)))(x, trails, counts))
+    x, trails = jax.tree.map(lambda leaf: leaf[:: config.density_stride], (x, trails))
+    seen = jax.vmap(Cells.first)(trails, draw_counts(sizes, trails, 1)[:, 0] - 1)
+    nll = -jax.vmap(unseen_log_density, (None, 0, 0, 0))(flow, x, seen, jax.random.uniform(dithers, x.shape)).mean()
+    return nll + config.squared_error * (means + variances), {"nll": nll, "mse": means}
+
+
 def fit_flow(driver: Driver, name: str, config: FlowConfig, flow: Flow, source: Source, data: Tree) -> Flow:
-    return descend(driver, name, config.schedule, bound(flow_loss, config), flow, source, data)
+    loss = flow_loss if flow.network.classes > 1 else imputation_loss
+    return descend(driver, name, config.schedule, bound(loss, config), flow, source, data)
+
+
+def vae_loss(config: VaeConfig, key: Array, vae: PartialVae, source: Source, batch: Tree) -> tuple[Array, Metrics]:
+    """The ELBO of the cells seen and the label. The decoder also learns the unseen cells, which gains draw on."""
+    play, lengths, draws = jax.random.split(key, 3)
+    x, trails = source.trails(play, batch)
+    cells = jax.vmap(Cells.first)(trails, draw_counts(lengths, trails, 1)[:, 0])
+    mean, spread = vae.call("posterior", vae.call("encode", cells).sum(1))
+    latent = mean + spread * jax.random.normal(draws, mean.shape)
+    seen = jax.vmap(lambda row: Evidence.of(row, x.shape[1]).seen)(cells)
+    shown = distrax.Normal(*vae.call("columns", latent)).log_prob(x)
+    hidden = distrax.Normal(*vae.call("columns", jax.lax.stop_gradient(latent))).log_prob(x)
+    labels = -jnp.take_along_axis(vae.call("labels", latent), batch[1][:, None], 1).mean()
+    divergence = distrax.Normal(mean, spread).kl_divergence(distrax.Normal(0.0, 1.0)).sum(1).mean()
+    loss = divergence - jnp.where(seen, shown, hidden).sum(1).mean() + config.label_weight * labels
+    return loss, {"divergence": divergence, "cross_entropy": labels}
+
+
+def fit_vae(driver: Driver, name: str, config: VaeConfig, vae: PartialVae, source: Source, data: Tree) -> PartialVae:
+    return descend(driver, name, config.schedule, bound(vae_loss, config), vae, source, data)
 
 
 def classifier_loss(
-    config: ClassifierConfig, key: Array, model: MaskedMlp, source: Source, batch: Tree
+    config: ClassifierConfig, key: Array, model: MaskedClassifier, source: Source, batch: Tree
 ) -> tuple[Array, Metrics]:
     play, lengths, jitter = jax.random.split(key, 3)
     _, trails = source.trails(play, batch)
@@ -84,6 +139,6 @@ def classifier_loss(
 
 
 def fit_classifier(
-    driver: Driver, name: str, config: ClassifierConfig, model: MaskedMlp, source: Source, data: Tree
-) -> MaskedMlp:
+    driver: Driver, name: str, config: ClassifierConfig, model: MaskedClassifier, source: Source, data: Tree
+) -> MaskedClassifier:
     return descend(driver, name, config.schedule, bound(classifier_loss, config), model, source, data)

@@ -1,0 +1,58 @@
+"""Figures 9, 10 and A.3 to A.6 of the robust-acquisition paper."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from experiments import _afa_report
+from experiments._afa_configs import AfaConfig
+from experiments._tasks import Task
+from rafa_jax._src.report import figures, page
+
+_SHOWN_GROUPS = 6
+
+
+def _group_pictures(groups: dict[str, Any], shape: tuple[int, ...]) -> Figure:
+    drawing, axes = figures.panels(_SHOWN_GROUPS, len(groups), size=(1.4, 1.5))
+    for row, (name, found) in zip(np.reshape(np.array(axes), (len(groups), -1)), groups.items(), strict=True):
+        shown = np.linspace(0, len(found["members"]) - 1, _SHOWN_GROUPS).round().astype(int)
+        for axis, index in zip(row, shown, strict=True):
+            figures.draw_image(
+                axis, np.isin(np.arange(shape[0] * shape[1]), found["members"][index]).reshape(shape[:2])
+            )
+            axis.set_title(f"{name} {index + 1}", fontsize=8)
+    return drawing
+
+
+def _shares(groups: dict[str, Any]) -> Figure:
+    drawing, axes = figures.panels(len(groups), size=(2.4, 3.2))
+    for axis, (name, found) in zip(axes, groups.items(), strict=True):
+        shares = np.array(found["share_by_step"])
+        image = axis.pcolormesh(
+            1 + np.arange(shares.shape[1]), 1 + np.arange(len(shares)), shares, cmap="Blues", vmin=0, vmax=1
+        )
+        axis.set(title=name, xlabel="step", ylabel="group" if axis is axes[0] else "", ylim=(len(shares) + 0.5, 0.5))
+        axis.locator_params(integer=True)
+    drawing.colorbar(image, ax=axes[-1], label="share of rows")
+    return drawing
+
+
+def report(recipe: AfaConfig, task: Task, results: dict[str, Any], number: str, seeds: int) -> list[str]:
+    curves, (height, width, _) = results["policies"], task.shape
+    measures = {"accuracy": "accuracy"} | ({"auroc_msma": "AUROC, PO-MSMA alone"} if task.ood else {})
+    parts = [
+        page.paragraph(
+            f"{len(task.test[1]):,} {recipe.data.report_on} rows of {recipe.data.name} at {height} × {width}. "
+            f"Every arm is trained from scratch with {seeds} seeds, and predicts with the {recipe.surrogate}. "
+            "Bars are 95 % intervals over the seeds; for random, over the rows."
+        ),
+        page.figure(figures.curve_figure(curves, measures, "pixels bought"), f"Each arm by budget (Figure {number})."),
+        page.table(_afa_report.table(curves, recipe.budgets)),
+    ]
+    if groups := results["groups"]:
+        parts += [
+            page.figure(_group_pictures(groups, task.shape), "Some groups of each kind, in white (Figure A.4)."),
+            page.figure(_shares(groups), "How often each group is bought from at each step, first seed (Figure A.3)."),
+        ]
+    return parts

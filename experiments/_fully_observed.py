@@ -1,0 +1,88 @@
+"""Table 1: MSMA beside PO-MSMA on whole images."""
+
+import dataclasses
+import functools
+from pathlib import Path
+
+import numpy as np
+
+from experiments._runner import Findings
+from experiments._tasks import DataConfig, Task, load_task
+from rafa_jax._src import metrics
+from rafa_jax._src.errors import InputError, notice
+from rafa_jax._src.report import figures, page
+from rafa_jax._src.training.driver import Driver
+from rafa_jax._src.training.whole_images import WholeImageConfig, fit_whole_image_msma, whole_image_scores
+
+
+@dataclasses.dataclass(frozen=True)
+class FullyObservedConfig:
+    """Each pair is a training set and an OOD set, joined by a dash.
+
+    Attributes:
+      optional_pairs: Marked as not run if their files are missing.
+      whole_share: Of PO-MSMA's training images; the others get a random mask.
+      data: Its sizes apply to every pair.
+    """
+
+    pairs: tuple[str, ...] = ("mnist-omniglot", "fashion_mnist-mnist")
+    optional_pairs: tuple[str, ...] = ("svhn-cifar10", "cifar10-svhn")
+    whole_share: float = 0.3
+    detector: WholeImageConfig = WholeImageConfig()
+    data: DataConfig = DataConfig("", validation=1000, calibration=1)
+
+
+def load(config: FullyObservedConfig, data_dir: Path, seed: int) -> dict[str, Task]:
+    tasks = {}
+    for pair in (*config.pairs, *config.optional_pairs):
+        usual, _, unusual = pair.partition("-")
+        try:
+            tasks[pair] = load_task(dataclasses.replace(config.data, name=usual, ood=(unusual,)), data_dir, seed)
+            _ = tasks[pair].shape  # Refuses a table before any training.
+        except InputError as error:
+            if pair in config.pairs:
+                raise
+            notice(f"{pair} is not run. {error}")
+    return tasks
+
+
+def _auroc(
+    config: FullyObservedConfig, task: Task, driver: Driver, name: str, share: float
+) -> tuple[float, metrics.Interval]:
+    msma = fit_whole_image_msma(driver, name, config.detector, task.train[0], task.shape, share)
+    return metrics.auroc(*(whole_image_scores(driver.devices, msma, x) for x in (task.test[0], *task.ood.values())))
+
+
+def run(config: FullyObservedConfig, tasks: dict[str, Task], driver: Driver) -> Findings:
+    methods = {"msma": 1.0, "po_msma": config.whole_share}
+    areas: dict[str, dict[str, float]] = {pair: {} for pair in tasks}
+    intervals: dict[str, dict[str, metrics.Interval]] = {pair: {} for pair in tasks}
+    for pair, task in tasks.items():
+        for method, share in methods.items():
+            name = f"{pair}_{method}".replace("/", "_")
+            with driver.timed(pair):
+                measure = functools.partial(_auroc, config, task, driver, name, share)
+                areas[pair][method], intervals[pair][method] = driver.cached(f"auroc_{name}", measure)
+    not_run = [pair for pair in config.optional_pairs if pair not in tasks]
+    table = [
+        ["AUROC", *methods],
+        *([pair, *(f"{area:.4f}" for area in both.values())] for pair, both in areas.items()),
+        *([pair, "not run", "not run"] for pair in not_run),
+    ]
+    notes = [note for task in tasks.values() for note in task.notes]
+
+    def report() -> list[str]:
+        drawing, (axis,) = figures.panels(1, size=(6, 3.5))
+        for i, method in enumerate(methods):
+            values = [areas[pair][method] for pair in tasks]
+            bars = np.abs(np.reshape([intervals[pair][method] for pair in tasks], (-1, 2)).T - values)
+            axis.errorbar(
+                np.arange(len(tasks)) + 0.2 * i - 0.1, values, bars, fmt="o", color=figures.COLOURS[i], label=method
+            )
+        axis.set_xticks(range(len(tasks)), list(map(figures.literal, tasks)))
+        axis.set(ylabel="AUROC", xlim=(-0.5, len(tasks) - 0.5))
+        axis.legend(frameon=False)
+        caption = "Whole images, one seed, with 95 % intervals over the images (Table 1)."
+        return [page.table(table), *map(page.paragraph, notes), page.figure(drawing, caption)]
+
+    return Findings({"auroc": areas, "auroc_interval": intervals, "not_run": not_run, "notes": notes}, table, report)
