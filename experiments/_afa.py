@@ -51,7 +51,10 @@ def findings(pipeline: Pipeline) -> Findings:
         Rules(float(config.budgets[-1])),
         calibration=task.calibration,
         false_alarm_rate=config.detector.false_alarm_rate,
-        info={"surrogate": config.surrogate, "policy": "ppo" if progress else "distilled"},
+        info={
+            "surrogate": config.surrogate,
+            "policy": "ppo" if progress else "distilled" if config.actor.plays else "greedy",
+        },
     )
     report = functools.partial(_afa_report.report, config, task, agents["robust"], results)
     return Findings(results, _afa_report.table(curves, config.budgets), report, model)

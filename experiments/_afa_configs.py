@@ -25,6 +25,7 @@ class ActorConfig:
       priming: The last part of the warm start, in which each policy has its own teacher.
       wariness: How much the teacher of `robust` prefers predictable features. It takes the sign of `reward.beta`.
       sharpening: Multiplies the distilled logits, whose samples would be too far from their mode to train on.
+      plays: With it off, `robust` is greedy on the surrogate, and the actor only makes masks to train that on.
     """
 
     widths: tuple[int, ...] = (256, 256)
@@ -34,6 +35,7 @@ class ActorConfig:
     priming: Schedule = Schedule(1000, 64, 2e-3)
     wariness: float = 0.02
     sharpening: float = 3.0
+    plays: bool = True
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,12 +47,14 @@ class AfaConfig:
       policies: Those that are trained and scored; `robust` always is.
       dtype: Of the hidden layers' products. Densities, solves and parameters stay float32.
       convolutional: Whether the actor, the flow and the score network are, as in the paper.
+      greys: Whether the actor and the MLP are told how grey each pixel is.
+      warps_mixture: Whether `augment` applies to the mixture too.
       random_masks: The share of random masks that the surrogate trains on. Above 0, the baselines predict with it too.
     """
 
     data: DataConfig
     budgets: tuple[int, ...]
-    surrogate: Literal["flow", "mlp", "mixture", "resnet", "resnet50", "partial_vae"] = "flow"
+    surrogate: Literal["flow", "mlp", "mixture", "pooled", "resnet", "resnet50", "partial_vae"] = "flow"
     policies: tuple[Literal["robust", "gsmrl", "greedy", "static", "random"], ...] = (
         "robust",
         "gsmrl",
@@ -60,6 +64,8 @@ class AfaConfig:
     )
     dtype: Literal["float32", "bfloat16"] = "float32"
     convolutional: bool = False
+    greys: bool = False
+    warps_mixture: bool = False
     random_masks: float = 0.0
     augment: Augment = Augment()
     mixture: MixtureConfig = MixtureConfig()
@@ -109,6 +115,24 @@ MNIST = AfaConfig(
     reward=RewardConfig(beta=0.015),
     detector=DetectorConfig(Schedule(5000, 64, 4e-3), Schedule(1200, 64, 5e-3), rollouts=6000, weights=(0.3, 1.0, 0.6)),
 )
+
+MNIST_FAST = AfaConfig(
+    DataConfig("mnist", ("omniglot", "fashion_mnist"), validation=2000, calibration=1000),
+    budgets=(5, 10, 15, 20, 25, 30, 50),
+    surrogate="pooled",
+    policies=("robust",),
+    greys=True,
+    warps_mixture=True,
+    augment=Augment(share=0.5),
+    mixture=MixtureConfig(components=100, restarts=6, steps=50, batch=1024, temper=0.12, prior=2.0, steady_share=0.02),
+    classifier=ClassifierConfig(Schedule(6000, 64, 3e-3, 0.05), (384, 256), prefixes=12),
+    actor=ActorConfig((256, 192), groups=1, senses=Senses(), priming=Schedule(0), wariness=0.0),
+    distillation=DistillationConfig(Schedule(5000, 48, 4e-3), states=8, early_bias=1.6),
+    ppo=PpoConfig(Schedule(0)),
+    detector=DetectorConfig(Schedule(1500, 64, 4e-3), Schedule(500, 64, 5e-3), 48, 2000, weights=(0.3, 1.0, 0.6)),
+)
+
+MNIST_TUNED = dataclasses.replace(MNIST_FAST, actor=dataclasses.replace(MNIST_FAST.actor, plays=False))
 
 FASHION_MNIST = dataclasses.replace(
     MNIST,
@@ -181,6 +205,8 @@ CUBE_NM = dataclasses.replace(
 CONFIGS = {
     "digits": DIGITS,
     "mnist": MNIST,
+    "mnist_tuned": MNIST_TUNED,
+    "mnist_fast": MNIST_FAST,
     "fashion_mnist": FASHION_MNIST,
     "mnist_paper": MNIST_PAPER,
     "svhn": SVHN,

@@ -29,6 +29,7 @@ def actor(key: Array, config: AfaConfig, task: Task, members: np.ndarray) -> Act
         senses=Senses(),
         pooled=config.actor.warm_start,
         dtype=config.dtype,
+        greys=config.greys,
         image=task.shape if config.convolutional else None,
     )
 
@@ -41,8 +42,8 @@ def flow(key: Array, config: AfaConfig, task: Task) -> Flow:
 
 def classifier(key: Array, config: AfaConfig, task: Task) -> MaskedClassifier:
     widths, classes = config.classifier.widths, len(task.classes)
-    if config.surrogate == "mlp":
-        return MaskedMlp.init(key, SetNetwork(task.layout, widths, classes, config.dtype))
+    if config.surrogate in ("mlp", "pooled"):
+        return MaskedMlp.init(key, SetNetwork(task.layout, widths, classes, config.dtype, config.greys))
     if config.surrogate == "resnet50":
         return MaskedClassifier.init(key, ResNet.fifty(task.shape, classes, config.dtype))
     return MaskedClassifier.init(key, ResNet(task.shape, widths, classes, config.dtype, (1,) * len(widths)))

@@ -78,9 +78,9 @@ def report(config: AfaConfig, task: Task, agent: Agent, results: dict[str, Any])
 def _examples(config: AfaConfig, task: Task, agent: Agent) -> str:
     x = np.concatenate([task.test[0][:_EXAMPLES], *(rows[:1] for rows in task.ood.values())])
     units = [task.prices.units(budget) for budget in config.budgets]
-    outcomes = jax.tree.map(
-        lambda *leaves: np.stack(leaves, 1), *run_episodes(Devices.local(), agent, x, units, detect=False)
-    )
+    # As many rows as the evaluation's chunks, whose compiled program then serves again.
+    runs = run_episodes(Devices.local(), agent, np.resize(x, (256, x.shape[1])), units)
+    outcomes = jax.tree.map(lambda *leaves: np.stack(leaves, 1)[: len(x)], *runs)
     images, rows = np.asarray(as_values(x)).reshape(-1, *task.shape), "The first test rows, then one of each OOD set"  # type: ignore[arg-type]
     if agent.reconstructs:
         drawing = figures.reconstruction_figure(images, outcomes.order, outcomes.reconstruction)

@@ -22,7 +22,9 @@ from rafa_jax._src.rewards import RewardConfig
 from rafa_jax._src.schema import ImageSchema
 from rafa_jax._src.surrogates.base import Surrogate
 from rafa_jax._src.surrogates.guided import Guided
+from rafa_jax._src.surrogates.mixture import Mixture
 from rafa_jax._src.training import detector as detection
+from rafa_jax._src.training.calibration import pool
 from rafa_jax._src.training.descent import Schedule
 from rafa_jax._src.training.distillation import distil
 from rafa_jax._src.training.driver import Driver
@@ -61,19 +63,23 @@ class Pipeline:
             surrogate = self.surrogate(explorers)
         with timed("detector"):
             scores = self.score_model(explorers)
-            # Fitted on sampled masks: a density that knew only the usual ones would punish all exploration.
-            msma = self.msma("explorer", explorers[0], scores, sample=True)
-        student = teacher.replace(
-            surrogate=surrogate, detector=detection.unscaled_detector(config.detector.weights, msma)
-        )
-        agents, progress = {}, {}
-        with timed("ppo"):
-            for name, actor in actors.items():
-                learner = student.replace(policy=actor.with_senses(config.actor.senses))
-                agents[name], progress[name] = self.improved(name, learner, self._betas[name])
+        student = teacher.replace(surrogate=surrogate)
+        agents = {
+            name: student.replace(policy=actor.with_senses(config.actor.senses)) if config.actor.plays else student
+            for name, actor in actors.items()
+        }
+        progress = {}
+        if config.actor.plays and config.ppo.schedule.steps:
+            with timed("detector"):
+                # Fitted on sampled masks: a density that knew only the usual ones would punish all exploration.
+                msma = self.msma("explorer", explorers[0], scores, sample=True)
+                rewarding = detection.unscaled_detector(config.detector.weights, msma)
+            with timed("ppo"):
+                for name, beta in self._betas.items():
+                    agents[name], progress[name] = self.improved(name, agents[name].replace(detector=rewarding), beta)
         with timed("baselines"):
             # The mixture is exact on any mask; the surrogate may know only the actors'.
-            greedy = teacher.replace(surrogate=surrogate) if config.random_masks else teacher
+            greedy = student if config.random_masks else teacher
             agents |= {
                 name: self.baseline(name, greedy) for name in ("greedy", "static", "random") if name in config.policies
             }
@@ -104,11 +110,14 @@ class Pipeline:
             levels = table_levels(
                 *task.train, task.layout.categories, settings.levels, settings.coarse_levels, blur=0.0
             )
-        mixture = fit_mixture(self.driver, settings, levels, *task.train, len(task.classes))
+        augment = self._augment if self.config.warps_mixture else Augment()
+        mixture = fit_mixture(self.driver, settings, levels, *task.train, len(task.classes), augment)
         horizon = task.prices.most_purchases(task.prices.units(self.config.budgets[-1]))
         return Agent(task.prices, mixture, Greedy(), jnp.asarray(task.log_prior), horizon)
 
     def groups(self, teacher: Agent) -> np.ndarray:
+        if self.config.actor.groups == 1:
+            return grouping.group_by_score(np.zeros(self.task.prices.features), 1)
         x, y = (rows[:_SELECTION_ROWS] for rows in self.task.validation)
         information = self.driver.cached(
             "information", lambda: grouping.mutual_information(self.driver.devices, teacher, x, y).tolist()
@@ -158,8 +167,15 @@ class Pipeline:
         if config.surrogate == "partial_vae":
             vae = fit_vae(driver, "vae", config.vae, networks.partial_vae(key, config, task), source, task.train)
             return Guided(vae, mixture, likelihood_only=True)
-        untrained = networks.classifier(key, config, task)
-        return Guided(fit_classifier(driver, "classifier", config.classifier, untrained, source, task.train), mixture)
+        network = fit_classifier(
+            driver, "classifier", config.classifier, networks.classifier(key, config, task), source, task.train
+        )
+        if config.surrogate != "pooled":
+            return Guided(network, mixture)
+        assert isinstance(mixture, Mixture)
+        return pool(
+            driver.devices, mixture, network, self._trails(explorers[0], task.validation[0]), task.validation[1]
+        )
 
     def _trails(self, agent: Agent, x: np.ndarray, sample: bool = False) -> Cells:
         return detection.record_trails(

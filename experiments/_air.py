@@ -48,7 +48,7 @@ MNIST = AfaConfig(
     random_masks=0.3,
     mixture=MixtureConfig(components=400, steps=30, batch=4096, temper=0.08, prior=3.0),
     flow=FlowConfig(Schedule(2500, 64, 5e-3), prefixes=3, density_stride=8),
-    actor=ActorConfig((192, 192), senses=Senses(imputations=True), priming=Schedule(500, 48, 2e-3), wariness=0.2),
+    actor=ActorConfig((192, 192), senses=Senses(imputations=True), priming=Schedule(500, 48, 2e-3), wariness=0.12),
     distillation=DistillationConfig(Schedule(1500, 48, 3e-3), states=8),
     ppo=PpoConfig(Schedule(20, 128, 1e-4), gae_lambda=0.3),
     reward=RewardConfig(beta=0.01),

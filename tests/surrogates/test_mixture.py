@@ -1,5 +1,6 @@
 import itertools
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from rafa_jax._src.data.levels import pixel_levels
 from rafa_jax._src.policies.greedy import Wary
 from rafa_jax._src.sharding import Devices
 from rafa_jax._src.surrogates.mixture import Mixture
+from rafa_jax._src.training.calibration import pool
 from rafa_jax._src.training.mixture import MixtureConfig, fit_mixture
 from tests.helpers import driver
 
@@ -87,3 +89,36 @@ def test_em_finds_components_that_no_single_column_shows_even_with_blanks():
     for row, columns, expected in (([1, 0], [0, 4], 1.0), ([1, 1], [2, 3], 0.0), ([1, 1], [0, -1], 0.5)):
         arguments = mixture.absorb(rafa.Cells.holding(jnp.array(columns), jnp.array(row, "f")), 6)
         assert np.exp(mixture.log_probs(*arguments)[1]) == pytest.approx(expected, abs=0.05)
+
+
+def test_a_steady_column_loses_its_gain_and_the_others_keep_theirs():
+    emissions = EMISSIONS.copy()
+    emissions[:, :, 1] = np.array([[0.99, 0.01, 0], [0.99, 0, 0.01], [1, 0, 0]])[:, None]
+    whole = Mixture.of(MIXTURE.cuts, MIXTURE.centres, WEIGHTS, emissions, np.tile(np.eye(3), (4, 1, 1)))
+    arguments = whole.absorb(rafa.Cells.empty(1), 4)
+    gains = np.asarray(whole.gains(*arguments))
+    assert gains.min() > 1e-4
+    np.testing.assert_allclose(whole.without_steady_columns(0.05).gains(*arguments), gains * [1, 0, 1, 1], atol=1e-6)
+
+
+class Noise(rafa.Surrogate):
+    def log_probs(self, belief, evidence):
+        return jax.nn.log_softmax(3 * jnp.sin(evidence.values @ jnp.arange(12.0).reshape(4, 3) ** 2))
+
+
+def test_pooling_trusts_the_exact_expert_and_ignores_noise():
+    y, *levels = np.unravel_index(RNG.choice(JOINT.size, 1500, p=JOINT.ravel()), JOINT.shape)
+    trails = rafa.Cells(np.tile(np.arange(4), (1500, 1)), np.transpose(levels).astype("f"), np.ones((1500, 4), bool))
+    pooled = pool(Devices.local(), MIXTURE, Noise(), trails, y)
+    np.testing.assert_allclose(pooled.weights[-1], [1.1, 0], atol=0.2)  # Above 1, to undo the soft bound.
+    flat = pooled.replace(weights=jnp.array([[0.0, 0.0]]))  # Even class probabilities, whatever the mixture's.
+    even = JOINT.sum((2, 3, 4)) / WEIGHTS.sum(1)[:, None] / 3
+    expected = scipy.stats.entropy(even.sum(0)) + np.log(3) - scipy.stats.entropy(even.ravel())
+    assert float(flat.gains(*flat.absorb(rafa.Cells.empty(1), 4))[0]) == pytest.approx(expected, abs=1e-5)
+
+
+def test_graph_groups_recover_blocks_of_related_columns():
+    block = RNG.permutation(12) % 3
+    x = RNG.normal(size=(600, 3))[:, block] + 0.5 * RNG.normal(size=(600, 12))
+    members = grouping.group_by_score(-grouping.graph_ranks(x, 3, seed=0), 3)
+    assert sorted(block[members].tolist()) == [[0] * 4, [1] * 4, [2] * 4]

@@ -100,7 +100,7 @@ class ResNet(ImageNetwork):
         inner = nn.relu(hidden)
         out = 4 * width if self.bottleneck else width
         if stride > 1 or hidden.shape[-1] != out:
-            hidden = self._conv(out, stride, stride)(inner)
+            hidden = self._conv(out, 1)(nn.avg_pool(inner, (stride, stride), (stride, stride), "SAME"))
         if self.bottleneck:
             inner = nn.relu(self._conv(width, 1)(inner))
         inner = nn.relu(self._conv(width, 3, stride)(inner))

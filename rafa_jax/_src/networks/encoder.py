@@ -31,11 +31,15 @@ def centred(layout: Layout, values: Array) -> Array:
 
 
 class CellEncoder(nn.Module):
-    """Maps cells to `(cells, width)`. Their sum equals a dense layer on `[values * mask, mask]`, categories one-hot."""
+    """Maps cells to `(cells, width)`. Their sum equals a dense layer on `[values * mask, mask]`, categories one-hot.
+
+    With `greys`, a third input says how far a pixel is from both black and white, which marks an edge.
+    """
 
     layout: Layout
     width: int
     scale: float = 0.1
+    greys: bool = False
 
     @nn.compact
     def __call__(self, cells: Cells) -> Array:
@@ -46,10 +50,11 @@ class CellEncoder(nn.Module):
             code = jnp.clip(cells.values.astype(jnp.int32), 0, jnp.maximum(codes - 1, 0))
             index = jnp.asarray(np.cumsum(sizes) - sizes)[index] + code
             slope, size = jnp.where(codes > 0, 0.0, slope), int(sizes.sum())
-        table = self.param("table", nn.initializers.normal(self.scale), (size, 2 * self.width))
-        rows = jnp.take(table, index, axis=0, mode="clip")
-        on = cells.present[..., None]
-        return on * rows[..., : self.width] + (on * slope[..., None]) * rows[..., self.width :]
+        table = self.param("table", nn.initializers.normal(self.scale), (size, (2 + self.greys) * self.width))
+        rows = jnp.split(jnp.take(table, index, axis=0, mode="clip"), 2 + self.greys, -1)
+        on, slope = cells.present[..., None], slope[..., None]
+        encoded = on * rows[0] + (on * slope) * rows[1]
+        return encoded + (on * jnp.sqrt(jnp.maximum(1 - slope**2, 0))) * rows[2] if self.greys else encoded
 
 
 class Trunk(nn.Module):

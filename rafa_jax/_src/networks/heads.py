@@ -15,13 +15,14 @@ class SetNetwork(Network):
     widths: tuple[int, ...]
     outputs: int
     dtype: str = "float32"
+    greys: bool = False
 
     @property
     def memory(self) -> int:
         return self.widths[0]
 
     def setup(self) -> None:
-        self.encoder = CellEncoder(self.layout, self.widths[0])
+        self.encoder = CellEncoder(self.layout, self.widths[0], greys=self.greys)
         self.trunk = Trunk(self.widths[1:], self.dtype)
         self.output = nn.Dense(self.outputs, dtype=self.dtype, kernel_init=nn.initializers.normal(0.01))
 

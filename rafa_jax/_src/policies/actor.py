@@ -66,11 +66,14 @@ class Actor(Policy):
         pooled: bool = True,
         stops: bool = False,
         dtype: str = "float32",
+        greys: bool = False,
         image: tuple[int, ...] | None = None,
     ) -> "Actor":
         """Given the shape of an `image`, the network is convolutional."""
         outputs = members.size + len(members) + 1 + classes
-        network = ConvNetwork(image, widths, outputs, dtype) if image else SetNetwork(layout, widths, outputs, dtype)
+        network = (
+            ConvNetwork(image, widths, outputs, dtype) if image else SetNetwork(layout, widths, outputs, dtype, greys)
+        )
         context = jnp.zeros(senses.size(classes, layout.columns, int((members >= 0).sum())))
         return cls(
             initial_params(network, key, Cells.empty(1), context), jnp.asarray(members), network, senses, pooled, stops

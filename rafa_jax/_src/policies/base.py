@@ -38,7 +38,10 @@ class View(struct.PyTreeNode):
 
     def gains(self) -> Array:
         """The information in nats expected from each feature."""
-        gains = self.surrogate.gains(self.belief, self.observation)[self.prices.columns]
+        return self._by_feature(self.surrogate.gains(self.belief, self.observation))
+
+    def _by_feature(self, column_gains: Array) -> Array:
+        gains = column_gains[self.prices.columns]
         return gains[:, 0] if gains.shape[1] == 1 else self.pooled(gains, self.prices.columns >= 0)
 
     def doubt(self) -> Array:

@@ -12,12 +12,12 @@ from rafa_jax._src.types import Array, Tree
 _SHARPNESS = 8.0
 
 
-def offers(view: View) -> tuple[Array, Array]:
+def offers(view: View, gains: Array) -> tuple[Array, Array]:
     """For each feature, the gain and the price of the best plan that starts with it.
 
     A plan is a feature with its missing prerequisites, so a dull test gets credit for what it unlocks.
     """
-    observation, prices, gains = view.observation, view.prices, view.gains()
+    observation, prices = view.observation, view.prices
     if not prices.requires.size:
         return gains, observation.price
     plans = costs.bundles(prices, observation.known)
@@ -45,7 +45,7 @@ class Greedy(Policy):
         return True
 
     def choose(self, memory: Tree, view: View) -> Ranked:
-        gain, price = offers(view)
+        gain, price = offers(view, view.gains())
         legal, scores = view.observation.legal, _SHARPNESS * jnp.log(_rate(gain, price))
         if view.error_cost is None:
             return Ranked(scores, legal)
@@ -64,8 +64,9 @@ class Wary(Policy):
 
     def choose(self, memory: Tree, view: View) -> Ranked:
         assert isinstance(view.surrogate, Mixture)
-        columns, (gain, price) = view.prices.columns, offers(view)
-        penalty = self.weight * jnp.where(columns >= 0, view.surrogate.entropies(view.belief)[0][columns], 0.0).sum(-1)
+        entropies, gains = view.surrogate.entropies_and_gains(view.belief, view.observation)
+        columns, (gain, price) = view.prices.columns, offers(view, view._by_feature(gains))
+        penalty = self.weight * jnp.where(columns >= 0, entropies[columns], 0.0).sum(-1)
         return Ranked(_SHARPNESS * jnp.log(_rate(gain + penalty.max() - penalty, price)), view.observation.legal)
 
 

@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from rafa_jax._src.surrogates.base import Surrogate
 from rafa_jax._src.types import Array, Cells, Evidence
@@ -24,6 +25,7 @@ class Mixture(Surrogate):
       log_emissions: `(columns, levels, classes, components)`.
       coarse: `(classes, components, coarse levels - 1, columns)`, the emissions with neighbouring levels merged,
         less the last. Gains are exact for these levels.
+      places: `(columns,)`, where each column is in `coarse`, if that leaves some out. Those are -1, and have no gain.
     """
 
     cuts: Array
@@ -31,6 +33,7 @@ class Mixture(Surrogate):
     log_weights: Array
     log_emissions: Array
     coarse: Array
+    places: Array | None = None
 
     @classmethod
     def of(cls, cuts: Array, centres: Array, weights: Array, emissions: Array, merge: Array) -> "Mixture":
@@ -38,6 +41,14 @@ class Mixture(Surrogate):
         `(columns, levels, coarse levels)`."""
         coarse = jnp.einsum("kmdl,dlc->kmcd", emissions, merge[..., :-1])
         return cls(cuts, centres, jnp.log(weights + _TINY), jnp.log(emissions + _TINY).transpose(2, 3, 0, 1), coarse)
+
+    def without_steady_columns(self, share: float) -> "Mixture":
+        """Gains then skip the columns that leave their usual coarse level in under `share` of rows, like a border."""
+        marginals = np.tensordot(np.exp(self.log_weights), self.coarse, 2)
+        varied = np.maximum(marginals.max(0), 1 - marginals.sum(0)) < 1 - share
+        if not varied.any():
+            return self
+        return self.replace(coarse=self.coarse[..., varied], places=jnp.where(varied, np.cumsum(varied) - 1, -1))
 
     def start(self) -> Array:
         return self.log_weights
@@ -54,11 +65,16 @@ class Mixture(Surrogate):
 
     def gains(self, belief: Array, evidence: Evidence) -> Array:
         """`H(x_j | x_o) - Σ_y p(y | x_o) H(x_j | y, x_o)` for every column."""
-        overall, within = self.entropies(belief)
-        return jnp.where(evidence.seen, 0.0, jnp.maximum(overall - within, 0.0))
+        return self.entropies_and_gains(belief, evidence)[1]
 
-    def entropies(self, belief: Array) -> tuple[Array, Array]:
-        """`H(x_j | x_o)` and `H(x_j | y, x_o)` of every column, on the coarse levels."""
+    def entropies_and_gains(self, belief: Array, evidence: Evidence) -> tuple[Array, Array]:
+        overall, within = self._entropies(belief)
+        if self.places is not None:
+            overall, within = (jnp.where(self.places >= 0, part[self.places], 0.0) for part in (overall, within))
+        return overall, jnp.where(evidence.seen, 0.0, jnp.maximum(overall - within, 0.0))
+
+    def _entropies(self, belief: Array) -> tuple[Array, Array]:
+        """`H(x_j | x_o)` and `H(x_j | y, x_o)` on the coarse levels."""
 
         def add_class(
             totals: tuple[Array, Array], of_class: tuple[Array, Array, Array]

@@ -1,4 +1,4 @@
-"""Weights and a temperature for an ensemble, from held-out rows."""
+"""Weights for surrogates that are combined, from held-out rows."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,9 @@ import scipy.special
 from rafa_jax._src.sharding import Devices
 from rafa_jax._src.surrogates.base import Surrogate
 from rafa_jax._src.surrogates.ensemble import Ensemble
-from rafa_jax._src.types import Array, Cells
+from rafa_jax._src.surrogates.mixture import Mixture
+from rafa_jax._src.surrogates.pooled import Pooled
+from rafa_jax._src.types import Array, Cells, Tree
 
 # Priors towards equal weights and no sharpening, which decide matters when there are few rows.
 _WEIGHT_PRIOR = 1.0
@@ -41,3 +43,27 @@ def calibrate(devices: Devices, members: Sequence[Surrogate], x: np.ndarray, y: 
     theta = scipy.optimize.minimize(objective, np.zeros(len(members) + 1), method="L-BFGS-B").x
     weights = jnp.asarray(scipy.special.softmax(theta[1:]), jnp.float32)
     return Ensemble(tuple(members), weights, jnp.float32(np.exp(theta[0])))
+
+
+def _opinions(shared: Tree, trails: Cells) -> Array:
+    pooled, counts = shared
+
+    def one(trail: Cells, count: Array) -> Array:
+        return pooled.opinions(*pooled.absorb(trail.first(count), len(pooled.mixture.cuts)))
+
+    return jax.lax.map(lambda count: jax.vmap(one, (0, None))(trails, count), counts).swapaxes(0, 1)
+
+
+def pool(devices: Devices, mixture: Mixture, network: Surrogate, trails: Cells, y: np.ndarray) -> Pooled:
+    """Fits the two exponents at a few lengths of `trails`, and interpolates between them."""
+    pooled, longest = Pooled(mixture, network, jnp.ones((1, 2))), trails.present.shape[1]
+    counts = np.unique(np.geomspace(1, longest, 8).round().astype(np.int32))
+    opinions = devices.map_rows(_opinions, (pooled, counts), trails, chunk=32).astype(float)
+
+    def objective(weights: np.ndarray, index: int) -> float:
+        truth = scipy.special.log_softmax(weights @ opinions[:, index], 1)[np.arange(len(y)), y]
+        return -truth.sum() + _SHARPNESS_PRIOR * ((weights - 0.5) ** 2).sum()
+
+    fits = [scipy.optimize.minimize(objective, [0.5, 0.5], (i,), bounds=[(0, 3)] * 2).x for i in range(len(counts))]
+    table = [np.interp(np.arange(longest + 1), counts, column) for column in np.transpose(fits)]
+    return pooled.replace(weights=jnp.asarray(np.stack(table, 1), jnp.float32))

@@ -105,7 +105,8 @@ def scale_detector(devices: Devices, agent: Agent, detector: Detector, trails: C
     lengths = trails.present.sum(1)
     longest = max(1, int(np.quantile(lengths, 0.9)))
     counts = np.unique(np.geomspace(1, longest, 8).round().astype(np.int32))
-    parts = devices.map_rows(_prefix_parts, (agent.replace(detector=detector), counts), trails, chunk=64)
+    any_policy = agent.replace(detector=detector, policy=None)  # All policies then share a compilation.
+    parts = devices.map_rows(_prefix_parts, (any_policy, counts), trails, chunk=64)
     reached = [parts[lengths >= min(count, lengths.max()), i] for i, count in enumerate(counts)]
 
     def table(measured: list[np.ndarray]) -> Array:

@@ -23,6 +23,7 @@ class DistillationConfig:
 
     Attributes:
       states: How many states of each episode the teacher labels.
+      early_bias: Above 1, more of those states are early ones.
       sharpness: Multiplies the teacher's scores before the softmax.
       label_weight: Of the actor's own class prediction, a side task that speeds up learning.
       exploration: The share of each target that is spread evenly. Above 0 the actor samples its episodes too, so that
@@ -34,6 +35,7 @@ class DistillationConfig:
     sharpness: float = 1.0
     label_weight: float = 1.0
     exploration: float = 0.0
+    early_bias: float = 1.0
 
 
 def distillation_loss(
@@ -54,7 +56,8 @@ def distillation_loss(
         return target, jnp.asarray(ranked.stop, jnp.float32)
 
     def one(trajectory: Trajectory, draws: Array, label: Array) -> Tree:
-        steps = ((jnp.arange(config.states) + draws) / config.states * trajectory.valid.sum()).astype(jnp.int32)
+        position = ((jnp.arange(config.states) + draws) / config.states) ** config.early_bias
+        steps = (position * trajectory.valid.sum()).astype(jnp.int32)
         steps = jnp.minimum(steps, len(trajectory.valid) - 1)
         target, stop = jax.vmap(functools.partial(advice, trajectory))(steps)
         notes = jax.tree.map(lambda leaf: leaf[steps], trajectory.notes)

@@ -9,6 +9,7 @@ import numpy as np
 from rafa_jax._src.data.levels import Levels
 from rafa_jax._src.surrogates.mixture import Mixture, levels_of
 from rafa_jax._src.training.driver import Driver, Metrics, Stage
+from rafa_jax._src.training.sources import Augment
 from rafa_jax._src.types import Array, Tree, as_values
 
 
@@ -24,6 +25,7 @@ class MixtureConfig:
       prior: Pseudo-rows of the class's own marginal in every component.
       levels: For each numeric column.
       coarse_levels: The levels on which gains are computed.
+      steady_share: Gains skip a column that leaves its usual level in a smaller share of rows.
     """
 
     components: int = 120
@@ -34,6 +36,7 @@ class MixtureConfig:
     prior: float = 1.0
     levels: int = 7
     coarse_levels: int = 3
+    steady_share: float = 0.0
 
 
 def _one_hot(levels: Tree, x: Array) -> Array:
@@ -61,7 +64,7 @@ def fit_mixture(
     x: np.ndarray,
     y: np.ndarray,
     classes: int,
-    name: str = "mixture",
+    augment: Augment = Augment(),
 ) -> Mixture:
     """Each row of a batch holds one example of every class, so an example meets only its own class's components."""
     sizes = np.bincount(y, minlength=classes)
@@ -74,6 +77,7 @@ def fit_mixture(
 
     def update(key: Array, state: Tree, shared: Tree, batch: Array) -> tuple[Tree, Metrics]:
         (counts, mass, step), (levels, sizes) = state, shared
+        batch = jax.vmap(jax.vmap(augment))(jax.random.split(key, batch.shape[:2]), batch)
         hot = _one_hot(levels, as_values(batch.swapaxes(0, 1))).reshape(classes, len(batch), -1)
         log_emissions = jnp.log(_emissions(config, levels, counts) + 1e-12).reshape(*mass.shape, -1)
         logits = config.temper * jnp.einsum("kbn,kmn->kbm", hot, log_emissions) + jnp.log(mass + 1e-3)[:, None]
@@ -90,10 +94,11 @@ def fit_mixture(
         return Mixture.of(levels.cuts, levels.centres, weights, _emissions(config, levels, counts), levels.merge)
 
     total = config.components * config.restarts
-    rng = driver.rng(f"{name} seeds")
+    rng = driver.rng("mixture seeds")
     seeds = x[rng.permuted(stratified(rng, total), axis=0).T]
     counts = jax.jit(lambda levels, rows: config.prior * _one_hot(levels, as_values(rows)))(levels, seeds)
     state = (counts, np.ones((classes, total), np.float32), np.float32(0))
-    stage = Stage(name, update, config.steps, config.batch, indices=stratified)
+    stage = Stage("mixture", update, config.steps, config.batch, indices=stratified)
     counts, mass, _ = driver.run(stage, state, (levels, sizes.astype(np.float32)), x)
-    return finished(levels, counts, mass)
+    mixture = finished(levels, counts, mass)
+    return mixture.without_steady_columns(config.steady_share) if config.steady_share else mixture

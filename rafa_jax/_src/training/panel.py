@@ -22,7 +22,8 @@ def _rates(shared: tuple[Agent, Array, Array], x: Array) -> Array:
             return episode.reveal(agent, state, feature, as_values(row[agent.prices.columns[feature]]))
 
         state = jax.lax.fori_loop(0, (order >= 0).sum(), buy, episode.start(agent, units, len(order)))
-        gain, price = offers(episode.look(agent, state))
+        view = episode.look(agent, state)
+        gain, price = offers(view, view.gains())
         obtainable = jnp.isfinite(as_values(row[agent.prices.columns[:, 0]]))
         return jnp.where(state.observation.legal, obtainable * gain / jnp.maximum(price, 1e-6), -1.0)
 

@@ -1,0 +1,98 @@
+"""Every kind of recipe, shrunk, from its command to its files."""
+
+import json
+
+import numpy as np
+import pytest
+
+import rafa_jax as rafa
+from experiments import _ablation, _afa, _air
+from rafa_jax._src.data.images import load_images
+from tests.experiments.tiny import TINY
+
+pytestmark = pytest.mark.slow
+DIGITS = load_images("digits", None)
+ON_DIGITS = ["data.name=digits", "data.ood=photo_patches", "data.validation=100", "data.calibration=100"]
+
+
+def run(experiment, config, workdir, assignments, flags=()):
+    arguments = [f"--config={config}", f"--workdir={workdir}", *flags, *(f"--set={a}" for a in assignments)]
+    assert experiment.execute(experiment.parse(arguments)) == 0
+    assert "data:image/png" in (workdir / "report.html").read_text()
+    return json.loads((workdir / "results.json").read_text())
+
+
+def test_air_beats_random_and_its_model_reproduces_the_curve(tmp_path):
+    curves = run(_air.EXPERIMENT, "digits", tmp_path, ["policies=robust,random", "flow.schedule.steps=600"], TINY)[
+        "policies"
+    ]
+    result = rafa.load(tmp_path / "model").acquire(DIGITS.test)
+    assert np.mean((result.reconstruction - DIGITS.test / 16) ** 2) == pytest.approx(
+        curves["robust"]["mse"][-1], rel=1e-3
+    )
+    assert curves["robust"]["mse"][-1] < 0.95 * curves["random"]["mse"][-1]
+
+
+def test_the_papers_own_networks_train(tmp_path):
+    small = ["dtype=float32", "flow.schedule.batch=16", "flow.couplings=2", "flow.schedule.learning_rate=0.01"]
+    small += [
+        "actor.groups=8",
+        "detector.scores.batch=8",
+        "detector.density.batch=16",
+        "ppo.epochs=1",
+        "ppo.minibatches=1",
+    ]
+    curves = run(_afa.EXPERIMENT, "mnist_paper", tmp_path, [*ON_DIGITS, *small, "policies=robust"], TINY)["policies"]
+    model = rafa.load(tmp_path / "model")
+    networks = (
+        model.agent.policy.network,
+        model.agent.surrogate.predictor.network,
+        model.agent.detector.msma.scores.network,
+    )
+    assert [type(network).__name__ for network in networks] == ["ConvNetwork", "ConvFlowNetwork", "ConvScoreNetwork"]
+    accuracy = (model.acquire(DIGITS.test).prediction == DIGITS.test_labels).mean()
+    assert accuracy == pytest.approx(curves["robust"]["accuracy"][-1]) and accuracy > 0.2
+
+
+@pytest.mark.parametrize(
+    ("config", "assignments"),
+    [
+        ("digits_eddi", ["vae.schedule.steps=800"]),
+        ("cifar10", [*ON_DIGITS, "classifier.schedule.steps=400", "mixture.temper=0.3", "augment.share=0"]),
+        ("mnist_tuned", [*ON_DIGITS, "classifier.schedule.steps=200", "mixture.components=4", "mixture.batch=128"]),
+    ],
+)
+def test_other_surrogates_beat_random_buying(tmp_path, config, assignments):
+    curves = run(_afa.EXPERIMENT, config, tmp_path, [*assignments, "policies=robust,random"], TINY)["policies"]
+    accuracy = (rafa.load(tmp_path / "model").acquire(DIGITS.test).prediction == DIGITS.test_labels).mean()
+    assert (
+        accuracy == pytest.approx(curves["robust"]["accuracy"][-1])
+        and accuracy > curves["random"]["accuracy"][-1] + 0.05
+    )
+
+
+def test_ppo_looks_ahead_where_greedy_fails(tmp_path):
+    curves = run(_afa.EXPERIMENT, "cube_nm", tmp_path, ["policies=robust,greedy"])["policies"]
+    assert curves["robust"]["accuracy"][-1] > 0.95 > 0.5 > curves["greedy"]["accuracy"][-1]
+
+
+def test_every_ablation_arm_beats_random_buying(tmp_path):
+    small = [*ON_DIGITS, "data.ood=", "data.side=8", "budgets=2,4", "mixture.components=4", "actor.groups=8"]
+    small += ["ppo.schedule.steps=100", "detector.scores.steps=20", "detector.density.steps=10"]
+    arms = ["arms=information,flat,graph,wolpertinger,negative", "seeds=2", "ddpg.schedule.steps=800"]
+    results = run(_ablation.EXPERIMENT, "grouping", tmp_path, [*arms, *(f"recipe.{a}" for a in small)])
+    accuracy = {arm: curve["accuracy"][-1] for arm, curve in results["policies"].items()}
+    assert accuracy.pop("random") + 0.05 < min(accuracy.values())
+    np.testing.assert_allclose(np.sum(results["groups"]["graph"]["share_by_step"], 0), 1)
+
+
+def test_table_1_marks_the_missing_pairs_as_not_run(tmp_path):
+    small = [
+        "pairs=digits-photo_patches",
+        "data.validation=10",
+        "detector.scores.steps=300",
+        "detector.density.steps=200",
+    ]
+    results = run(_ablation.EXPERIMENT, "fully_observed", tmp_path, small, [f"--data_dir={tmp_path}"])
+    assert results["not_run"] == ["svhn-cifar10", "cifar10-svhn"]
+    assert min(results["auroc"]["digits-photo_patches"][method] for method in ("msma", "po_msma")) > 0.95
