@@ -6,18 +6,18 @@ import os
 import platform
 import resource
 import sys
-import time
-from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from experiments import _afa_configs, _numpy_episodes, _scaling
+from experiments import _afa_configs, _numpy_episodes, _peer_benchmark, _scaling
 from experiments._afa_configs import AfaConfig
 from experiments._runner import Experiment, Findings
+from experiments._tasks import Task
+from experiments._timing import timed, updater
 from rafa_jax._src import episode
 from rafa_jax._src.batch import run_episodes
 from rafa_jax._src.costs import make_prices
@@ -45,31 +45,23 @@ class BenchmarkConfig:
     rows: int = 1024
     repeats: int = 5
     scaling: bool = False
+    parts: tuple[Literal["recipe", "budget", "live", "peer", "features"], ...] = ("recipe", "budget", "live", "peer")
 
 
 CONFIGS = {
     "mnist": BenchmarkConfig(),
-    "digits": BenchmarkConfig(_afa_configs.DIGITS, side=8, rows=256, repeats=3),
+    "digits": BenchmarkConfig(_afa_configs.DIGITS, side=8, rows=256, repeats=3, parts=("recipe", "budget", "live")),
+    "fast": BenchmarkConfig(parts=("peer",)),
+    "features": BenchmarkConfig(parts=("features",), repeats=3),
     "scaling": BenchmarkConfig(scaling=True),
 }
-
-
-def _timed(call: Callable[[], Any], repeats: int) -> tuple[float, float]:
-    """The seconds that the first call spends compiling, and the median seconds of a later one."""
-    seconds = []
-    for _ in range(repeats + 1):
-        began = time.perf_counter()
-        jax.block_until_ready(call())
-        seconds.append(time.perf_counter() - began)
-    usual = float(np.median(seconds[1:]))
-    return max(seconds[0] - usual, 0.0), usual
 
 
 def _acquisition(config: BenchmarkConfig, driver: Driver, agents: dict[str, Agent], x: np.ndarray) -> dict[str, float]:
     found = {}
     for name, agent in agents.items():
         run = functools.partial(run_episodes, driver.devices, agent, x, [agent.horizon], detect=name.endswith("detect"))
-        found[f"compile_seconds/{name}"], seconds = _timed(run, config.repeats)
+        found[f"compile_seconds/{name}"], seconds = timed(run, config.repeats)
         found[f"steps_per_second/{name}"] = len(x) * agent.horizon / seconds
     agent, step = agents["actor"], jax.jit(episode.step)
 
@@ -80,22 +72,21 @@ def _acquisition(config: BenchmarkConfig, driver: Driver, agents: dict[str, Agen
         return state
 
     first = episode.start(agent, agent.horizon, agent.horizon)
-    return found | {"steps_per_second/actor_python_loop": agent.horizon / _timed(from_python, 5 * config.repeats)[1]}
+    return found | {"steps_per_second/actor_python_loop": agent.horizon / timed(from_python, 5 * config.repeats)[1]}
 
 
 def _ppo(config: BenchmarkConfig, driver: Driver, agent: Agent, data: Tree) -> dict[str, float]:
     episodes = Episodes(agent, jnp.array([agent.horizon]), agent.horizon)
     stage, state, shared = ppo_stage("ppo", driver.key("ppo"), config.recipe.ppo, config.recipe.reward, episodes)
-    update, (shared, state) = driver.compile(stage), driver.devices.replicate((shared, state))
-
-    def once() -> Tree:
-        nonlocal state
-        key, step, batch = driver.feed(stage, 0, data)
-        state, metrics = update(key, step, state, shared, batch)
-        return metrics
-
-    compiling, seconds = _timed(once, config.repeats)
+    compiling, seconds = timed(updater(driver, stage, state, shared, data), config.repeats)
     return {"compile_seconds/ppo": compiling, "steps_per_second/ppo": stage.batch * agent.horizon / seconds}
+
+
+def _recipe(config: BenchmarkConfig, driver: Driver, task: Task) -> dict[str, float]:
+    found = _scaling.untrained_agents(config.recipe, task)
+    robust = found["robust"]
+    agents = {"actor": found["explorer"], "robust": robust, "robust_detect": robust, "greedy": found["greedy"]}
+    return _acquisition(config, driver, agents, task.train[0]) | _ppo(config, driver, robust, task.train)
 
 
 def _live_case(config: BenchmarkConfig) -> dict[str, float]:
@@ -110,7 +101,7 @@ def _live_case(config: BenchmarkConfig) -> dict[str, float]:
             case = case.observe(feature, 0.3)
 
     opened = model.start()
-    return {"milliseconds/live_step": 1000 * _timed(whole, 10 * config.repeats)[1] / model.budget}
+    return {"milliseconds/live_step": 1000 * timed(whole, 10 * config.repeats)[1] / model.budget}
 
 
 def _linear_paths(agent: Agent, x: jax.Array) -> Tree:
@@ -127,10 +118,10 @@ def _budget_paper(config: BenchmarkConfig, driver: Driver) -> dict[str, float]:
     classifier = classifier.replace(weights=jnp.asarray(rng.normal(size=classifier.weights.shape), jnp.float32))
     agent = Agent(prices, classifier, policy, jnp.zeros(size), budget)
     compiled = functools.partial(driver.devices.map_rows, _linear_paths, agent, x, 512)
-    plain = functools.partial(_numpy_episodes.run, agent, x[:200], budget)
+    plain = functools.partial(_numpy_episodes.linear, agent, x[:200], budget)
     if (compiled()[0][:200] == plain()[0]).mean() < 0.98:
         raise AssertionError("The NumPy loop and the compiled episode buy different features.")
-    fast, slow = len(x) / _timed(compiled, config.repeats)[1], 200 / _timed(plain, config.repeats)[1]
+    fast, slow = len(x) / timed(compiled, config.repeats)[1], 200 / timed(plain, config.repeats)[1]
     return {
         "episodes_per_second/linear": fast,
         "episodes_per_second/linear_numpy_loop": slow,
@@ -160,15 +151,14 @@ def _run(config: BenchmarkConfig, data: None, driver: Driver) -> Findings:
         ]
         table: list[list[Any]] = [["update", "batch", "MB exchanged", "GFLOP a device"], *rows]
         return Findings({"machine": machine, "updates": stages}, table, lambda: [page.table(table)])
-    agents = _scaling.untrained_agents(config.recipe, task)
-    robust = agents["robust"]
-    found = _acquisition(
-        config,
-        driver,
-        {"actor": agents["explorer"], "robust": robust, "robust_detect": robust, "greedy": agents["greedy"]},
-        task.train[0],
-    )
-    found |= _ppo(config, driver, robust, task.train) | _budget_paper(config, driver) | _live_case(config)
+    parts = {
+        "recipe": lambda: _recipe(config, driver, task),
+        "budget": lambda: _budget_paper(config, driver),
+        "live": lambda: _live_case(config),
+        "peer": lambda: _peer_benchmark.beside_dense(8 * config.rows, config.repeats),
+        "features": lambda: _peer_benchmark.with_ten_times_the_features(config.repeats),
+    }
+    found = {name: value for part in config.parts for name, value in parts[part]().items()}
     found["megabytes/peak"] = _peak_megabytes()
     table = [
         ["measure", "value"],

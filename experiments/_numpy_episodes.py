@@ -1,12 +1,13 @@
-"""The budget paper's episode as a plain NumPy loop, one row at a time: the benchmark's baseline."""
+"""Episodes in plain NumPy: the benchmark's baselines."""
 
+import itertools
 from typing import Any
 
 import numpy as np
 
 
-def run(agent: Any, x: np.ndarray, budget: int) -> tuple[np.ndarray, np.ndarray]:
-    """The purchases, and the answer after each, of a dynamic linear policy with one-column features."""
+def linear(agent: Any, x: np.ndarray, budget: int) -> tuple[np.ndarray, np.ndarray]:
+    """The purchases, and the answer after each, of a dynamic linear policy with one-column features, row by row."""
     policy, classifier = np.asarray(agent.policy.weights), np.asarray(agent.surrogate.weights[0])
     mean, cost = np.asarray(agent.surrogate.imputer.mean), np.asarray(agent.prices.cost)
     orders, answers = [], []
@@ -23,3 +24,27 @@ def run(agent: Any, x: np.ndarray, budget: int) -> tuple[np.ndarray, np.ndarray]
         orders.append(order)
         answers.append(path)
     return np.array(orders), np.array(answers)
+
+
+def dense_layers(*sizes: int) -> list[np.ndarray]:
+    rng = np.random.default_rng(0)
+    return [
+        rng.normal(0, inputs**-0.5, (inputs, outputs)).astype(np.float32)
+        for inputs, outputs in itertools.pairwise(sizes)
+    ]
+
+
+def _forward(layers: list[np.ndarray], hidden: np.ndarray) -> np.ndarray:
+    for layer in layers[:-1]:
+        hidden = np.maximum(hidden @ layer, 0)
+    return hidden @ layers[-1]
+
+
+def dense(selector: list[np.ndarray], predictor: list[np.ndarray], x: np.ndarray, budget: int) -> np.ndarray:
+    """The answers for a batch, when a dense network reads `[values * mask, mask]` at every step, as in GDFS."""
+    (rows, size), every = x.shape, np.arange(len(x))
+    state = np.zeros((rows, 2 * size), np.float32)
+    for _ in range(budget):
+        action = (_forward(selector, state) - 1e6 * state[:, size:]).argmax(1)
+        state[every, action], state[every, size + action] = x[every, action], 1
+    return _forward(predictor, state).argmax(1)

@@ -38,10 +38,10 @@ class Recorder(Driver):
         return jax.tree.map(jnp.asarray, state)
 
 
-def random_task(side: int, rows: int) -> Task:
-    rng, pixels = np.random.default_rng(0), side * side
+def random_task(side: int, rows: int, stretch: int = 1) -> Task:
+    rng, pixels = np.random.default_rng(0), side * side * stretch
     data = rng.integers(256, size=(rows, pixels), dtype=np.uint8), (np.arange(rows) % 10).astype(np.int32)
-    schema, prices = ImageSchema((side, side, 1)), make_prices([1] * pixels)
+    schema, prices = ImageSchema((side, side * stretch, 1)), make_prices([1] * pixels)
     return Task(schema, Layout(pixels, pixels=True), prices, list(range(10)), data, data, data[0], data, {})
 
 

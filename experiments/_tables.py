@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 import sklearn.datasets
 from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedKFold, cross_val_score, train_test_split
 
 from experiments._runner import Experiment, Findings
@@ -22,16 +23,26 @@ _SELECTION_ROWS = 1500
 
 @dataclasses.dataclass(frozen=True)
 class TablesConfig:
-    """Every column costs 1. For each share of `blanks`, each of `splits` holds out 30 % of the rows."""
+    """Every column costs 1. For each share of `blanks`, each of `splits` tests on `test_share` of the rows.
+
+    `more_budgets` are scored on the same splits, each with its own fit. With `validation_share`, that many rows are
+    `fit`'s validation rows; the baseline, which needs none, trains on them too.
+    """
 
     data: Literal["iris", "wine", "breast_cancer", "digits", "spam"]
     budget: int
     splits: int = 3
     blanks: tuple[float, ...] = (0.0, 0.3)
+    measure: Literal["accuracy", "auroc"] = "accuracy"
+    more_budgets: tuple[int, ...] = ()
+    test_share: float = 0.3
+    validation_share: float = 0.0
 
     def __post_init__(self) -> None:
         if not self.blanks or max(self.blanks) >= 1:
             raise InputError(f"blanks is {self.blanks}; give one or more shares below 1.")
+        if not 0 < self.test_share < 1 - self.validation_share:
+            raise InputError("test_share and validation_share must leave rows to test and to train on.")
 
 
 CONFIGS = {
@@ -40,6 +51,7 @@ CONFIGS = {
     "breast_cancer": TablesConfig("breast_cancer", 3),
     "digits": TablesConfig("digits", 4, splits=2),
     "spam": TablesConfig("spam", 5, splits=2),
+    "spam_auroc": TablesConfig("spam", 3, 5, (0.0,), "auroc", (5, 10), test_share=0.2, validation_share=0.2),
 }
 
 
@@ -64,27 +76,42 @@ def best_panel(x: np.ndarray, y: np.ndarray, size: int) -> list[int]:
     return panel
 
 
-def _pair(budget: int, data: Rows, blanks: float, seed: int) -> list[float]:
+def _pairs(config: TablesConfig, data: Rows, blanks: float, seed: int) -> list[list[float]]:
+    """At each budget, our score and the baseline's."""
     x = np.where(np.random.default_rng(seed).random(data[0].shape) < blanks, np.nan, data[0])
-    x, test_x, y, test_y = train_test_split(x, data[1], test_size=0.3, stratify=data[1], random_state=seed)
-    ours = fit(x, y, budget=budget, seed=seed).acquire(test_x, detect=False).prediction
-    panel = best_panel(x, y, budget)
-    theirs = HistGradientBoostingClassifier(random_state=seed).fit(x[:, panel], y).predict(test_x[:, panel])
-    return [float((ours == test_y).mean()), float((theirs == test_y).mean())]
+    x, test_x, y, test_y = train_test_split(
+        x, data[1], test_size=config.test_share, stratify=data[1], random_state=seed
+    )
+    budgets, held = (config.budget, *config.more_budgets), int(config.validation_share * len(data[1]))
+    order, validation = best_panel(x, y, max(budgets)), (x[:held], y[:held]) if held else None
+
+    def score(probabilities: np.ndarray) -> float:
+        if config.measure == "accuracy":
+            return float((probabilities.argmax(1) == test_y).mean())
+        return float(roc_auc_score(np.eye(probabilities.shape[1])[test_y], probabilities))
+
+    def pair(budget: int) -> list[float]:
+        ours = fit(x[held:], y[held:], budget=budget, seed=seed, validation=validation).acquire(test_x, detect=False)
+        theirs = HistGradientBoostingClassifier(random_state=seed).fit(x[:, order[:budget]], y)
+        return [score(ours.probabilities), score(theirs.predict_proba(test_x[:, order[:budget]]))]
+
+    return [pair(budget) for budget in budgets]
 
 
 def _run(config: TablesConfig, data: Rows, driver: Driver) -> Findings:
-    results: dict[str, Any] = {}
-    table: list[list[object]] = [["% blank", "rafa.fit, %", "boosting on a fixed panel, %", "difference"]]
+    by_budget: dict[str, dict[str, Any]] = {str(budget): {} for budget in (config.budget, *config.more_budgets)}
+    table: list[list[object]] = [["budget", "% blank", "rafa.fit, %", "boosting on a fixed panel, %", "difference"]]
     for blanks in config.blanks:
-        pairs = [
-            driver.cached(f"split_{blanks}_{seed}", functools.partial(_pair, config.budget, data, blanks, seed))
+        splits = [
+            driver.cached(f"scores_{blanks}_{seed}", functools.partial(_pairs, config, data, blanks, seed))
             for seed in range(driver.seed, driver.seed + config.splits)
         ]
-        results[str(blanks)] = dict(zip(("fit", "fixed_panel"), np.transpose(pairs).tolist(), strict=True))
-        ours, theirs = 100 * np.mean(pairs, 0)
-        table.append([f"{100 * blanks:g}", f"{ours:.1f}", f"{theirs:.1f}", f"{ours - theirs:+.1f}"])
-    return Findings({"accuracy_by_blanks": results}, table, lambda: [page.table(table)])
+        for (budget, found), pairs in zip(by_budget.items(), np.swapaxes(splits, 0, 1), strict=True):
+            found[str(blanks)] = dict(zip(("fit", "fixed_panel"), pairs.T.tolist(), strict=True))
+            ours, theirs = 100 * pairs.mean(0)
+            table.append([budget, f"{100 * blanks:g}", f"{ours:.1f}", f"{theirs:.1f}", f"{ours - theirs:+.1f}"])
+    results = {f"{config.measure}_by_blanks": by_budget[str(config.budget)], f"{config.measure}_by_budget": by_budget}
+    return Findings(results, table, lambda: [page.paragraph(f"The measure is {config.measure}."), page.table(table)])
 
 
 EXPERIMENT = Experiment("tables", "rafa.fit beside boosting on the best fixed panel.", CONFIGS, _load, _run)

@@ -3,11 +3,18 @@
 import json
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from experiments import _afa, _budget, _scaling
+from experiments import _afa, _air, _budget, _scaling
+from experiments._afa_training import Pipeline
+from rafa_jax._src.policies.baselines import RandomOrder
+from rafa_jax._src.policies.wolpertinger import Wolpertinger
 from rafa_jax._src.sharding import Devices, to_host
+from rafa_jax._src.training.ddpg import DdpgConfig, fit_ddpg
+from rafa_jax._src.training.descent import Schedule
 from rafa_jax._src.training.driver import Driver
+from rafa_jax._src.training.whole_images import WholeImageConfig, fit_whole_image_msma
 from tests.helpers import jittered
 
 
@@ -16,14 +23,32 @@ def steadied(path, leaf):
     return leaf + np.float32(1e-10) if ".nu" in jax.tree_util.keystr(path) else leaf
 
 
-def main():
-    recorder, task = _scaling.Recorder(), _scaling.random_task(8, 256)
-    for surrogate in ("mlp", "flow"):
-        _scaling.untrained_agents(
-            _afa.EXPERIMENT.config("digits", [f"surrogate={surrogate}", "augment.share=0.5"]), task, recorder
-        )
+def record_stages():
+    recorder, task, digits = _scaling.Recorder(), _scaling.random_task(8, 256), _afa.EXPERIMENT.config
+    for config, rows in (
+        (_air.DIGITS, task.unlabelled()),
+        (digits("digits_eddi"), task),
+        (digits("digits", ["surrogate=mlp"]), task),
+    ):
+        pipeline = Pipeline(config, rows, recorder)
+        explorer = pipeline.teacher().replace(policy=RandomOrder())
+        pipeline.surrogate([explorer])
+    recorder.stages["imputation"] = recorder.stages["flow"]
+    points = jnp.asarray(np.indices((8, 8)).reshape(2, -1).T / 3.5 - 1)
+    policy = Wolpertinger.init(jax.random.key(0), task.layout, points, (16, 16), 4)
+    episodes = pipeline.episodes(explorer.replace(policy=policy))
+    fit_ddpg(recorder, "ddpg", DdpgConfig(buffer=2), config.reward, episodes, task.train, None)
+    small = WholeImageConfig(Schedule(10, 16), width=8, blocks=1, rows=8)
+    fit_whole_image_msma(recorder, "whole", small, task.train[0], task.shape, 0.5)
+    del recorder.stages["density_whole"]
+    _scaling.untrained_agents(digits("digits", ["augment.share=0.5", "warps_mixture=true"]), task, recorder)
     config = _budget.EXPERIMENT.config("orthants", ["train=800", "iteration.refit_steps=3"])
     _budget.train("dynamic_nonmyopic", "logistic_mean", config, _budget.load_task(config, None, 0), recorder)
+    return recorder
+
+
+def main():
+    recorder = record_stages()
     differences = {}
     for name, (stage, state, shared, data) in recorder.stages.items():
         results, state = [], jax.tree.map_with_path(steadied, state)

@@ -58,7 +58,7 @@ def test_one_update_of_each_stage_is_the_same_on_eight_devices():
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": "8", "JAX_PLATFORMS": "cpu"}
     found = json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True, timeout=900).stdout)
     print(found)
-    assert found["devices"] == 8 and len(found["differences"]) == 8 and max(found["differences"].values()) < 2e-3
+    assert found["devices"] == 8 and len(found["differences"]) == 12 and max(found["differences"].values()) < 2e-3
 
 
 def test_ten_kills_change_no_result(launch, unbroken, tmp_path):
