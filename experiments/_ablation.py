@@ -39,7 +39,7 @@ _RECIPE = AfaConfig(
     surrogate="mixture",
     mixture=MixtureConfig(components=30, steps=30, temper=0.25, prior=3.0),
     actor=ActorConfig((96, 96), groups=16, warm_start=False),
-    ppo=PpoConfig(Schedule(500, 256, 3e-3), gae_lambda=0.5, entropy_bonus=0.02),
+    ppo=PpoConfig(Schedule(300, 256, 3e-3), gae_lambda=0.5, entropy_bonus=0.02),
     reward=RewardConfig(beta=0.03),
     detector=DetectorConfig(Schedule(1500, 64, 5e-3), Schedule(400, 64, 5e-3), width=48, rollouts=3000),
 )
@@ -72,11 +72,7 @@ CONFIGS = {
     "detector_reward": AblationConfig(
         ("positive", "zero", "negative"),
         "A.6",
-        recipe=dataclasses.replace(
-            _RECIPE,
-            data=dataclasses.replace(_RECIPE.data, ood=("omniglot",)),
-            ppo=dataclasses.replace(_RECIPE.ppo, schedule=Schedule(300, 256, 3e-3)),
-        ),
+        recipe=dataclasses.replace(_RECIPE, data=dataclasses.replace(_RECIPE.data, ood=("omniglot",))),
     ),
     "fully_observed": FullyObservedConfig(),
 }

@@ -137,12 +137,16 @@ MNIST_TUNED = dataclasses.replace(MNIST_FAST, actor=dataclasses.replace(MNIST_FA
 FASHION_MNIST = dataclasses.replace(
     MNIST,
     data=DataConfig("fashion_mnist", ("mnist",)),
+    surrogate="pooled",
     augment=Augment(),
     mixture=MixtureConfig(temper=0.1, prior=3.0),
+    classifier=ClassifierConfig(Schedule(3000, 64, 3e-3, 0.05), (256, 256), prefixes=10),
     distillation=DistillationConfig(Schedule(2500, 64, 3e-3)),
-    actor=ActorConfig(priming=Schedule(500, 64, 2e-3), wariness=0.01),
-    ppo=PpoConfig(Schedule(40, 256, 1e-4), gae_lambda=0.3),
-    detector=DetectorConfig(Schedule(3000, 64, 4e-3), Schedule(800, 64, 5e-3), rollouts=4000, weights=(0.5, 1.0, 0.0)),
+    actor=ActorConfig(priming=Schedule(500, 64, 2e-3), wariness=0.003),
+    ppo=PpoConfig(Schedule(30, 256, 1e-4), gae_lambda=0.3),
+    detector=DetectorConfig(
+        Schedule(1500, 64, 4e-3), Schedule(500, 64, 5e-3), 64, rollouts=2500, weights=(0.5, 1.0, 0.0)
+    ),
 )
 
 MNIST_PAPER = dataclasses.replace(

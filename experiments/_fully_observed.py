@@ -59,10 +59,12 @@ def run(config: FullyObservedConfig, tasks: dict[str, Task], driver: Driver) -> 
     intervals: dict[str, dict[str, metrics.Interval]] = {pair: {} for pair in tasks}
     for pair, task in tasks.items():
         for method, share in methods.items():
-            name = f"{pair}_{method}".replace("/", "_")
+            name = f"{pair.partition('-')[0]}_{method}".replace("/", "_")
             with driver.timed(pair):
                 measure = functools.partial(_auroc, config, task, driver, name, share)
-                areas[pair][method], intervals[pair][method] = driver.cached(f"auroc_{name}", measure)
+                areas[pair][method], intervals[pair][method] = driver.cached(
+                    f"auroc_{pair}_{method}".replace("/", "_"), measure
+                )
     not_run = [pair for pair in config.optional_pairs if pair not in tasks]
     table = [
         ["AUROC", *methods],

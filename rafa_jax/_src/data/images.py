@@ -146,6 +146,7 @@ _LOADERS = {
     "digits": _digits,
     "photo_patches": _photo_patches,
     "mnist": lambda root: _from_idx(idx.MNIST, root / "mnist"),
+    "mnist_development": lambda root: ImageSet(idx.load_idx_set(idx.MNIST, root / "mnist")[0][:2000, ..., None]),
     "fashion_mnist": lambda root: _from_idx(idx.FASHION_MNIST, root / "fashion_mnist", _DEBIAN_FASHION_MNIST),
     "svhn": _svhn,
     "cifar10": _cifar10,

@@ -39,15 +39,20 @@ def score_norms(model: ScoreModel, cells: Cells) -> Array:
 
 
 class Msma(Component):
-    """The score model, and the density of its norms after standardising them by `centre` and `scale`."""
+    """The score model, and the density of its norms after standardising them by `centre` and `scale`.
+
+    If `logarithmic`, it is the density of their logarithms, in which a norm that is too small stands out too.
+    """
 
     scores: ScoreModel
     params: Tree
     centre: Array
     scale: Array
     density: NormDensity = static()
+    logarithmic: bool = static(False)
 
     def norm_log_density(self, norms: Array, cells: Cells) -> Tree:
+        norms = jnp.log(norms) if self.logarithmic else norms
         return self.density.apply(self.params, (norms - self.centre) / self.scale, cells)
 
     def log_density(self, cells: Cells) -> Array:

@@ -75,17 +75,21 @@ def _density_loss(key: Array, msma: Msma, shared: Tree, batch: Tree) -> tuple[Ar
 
 
 def fit_msma(
-    driver: Driver, name: str, schedule: Schedule, scores: ScoreModel, trails: Cells, prefixes: int = _PREFIXES
+    driver: Driver, name: str, schedule: Schedule, scores: ScoreModel, trails: Cells, whole: bool = False
 ) -> Msma:
-    """Fits eq. A.2 to the norms of random prefixes of `trails`; with `prefixes` 0, of the whole trails."""
-    if prefixes:
-        counts = np.asarray(draw_counts(driver.key(name), trails, prefixes, _SMALL_MASK_BIAS))
-    else:
+    """Fits eq. A.2 to the norms of random prefixes of `trails`, or to the log norms of the `whole` ones."""
+    if whole:
         counts = np.full((len(trails.present), 1), trails.present.shape[1], np.int32)
-    norms = driver.devices.map_rows(_prefix_norms, scores, (trails, counts), chunk=64 if prefixes else 8)
+    else:
+        counts = np.asarray(draw_counts(driver.key(name), trails, _PREFIXES, _SMALL_MASK_BIAS))
+    norms = driver.devices.map_rows(_prefix_norms, scores, (trails, counts), chunk=8 if whole else 64)
     density = NormDensity(scores.network.layout.columns)
     params = initial_params(density, driver.key(f"{name} init"), norms[0, 0], Cells.empty(1))
-    msma = Msma(scores, params, jnp.asarray(norms.mean((0, 1))), jnp.asarray(norms.std((0, 1)) + 1e-6), density)
+    # A mask that shows nothing has no norm to speak of.
+    values = np.log(norms[trails.present.any(1)]) if whole else norms
+    msma = Msma(
+        scores, params, jnp.asarray(values.mean((0, 1))), jnp.asarray(values.std((0, 1)) + 1e-6), density, whole
+    )
     return descend(driver, name, schedule, _density_loss, msma, (), (trails, counts, norms))
 
 

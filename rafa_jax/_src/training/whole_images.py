@@ -19,11 +19,11 @@ from rafa_jax._src.types import Array, Cells, Layout, Tree, as_values
 class WholeImageConfig:
     """A convolutional score network of `width` channels, and a density of its norms on `rows` images."""
 
-    scores: Schedule = Schedule(2500, 30, 6e-3)
-    density: Schedule = Schedule(1000, 128, 5e-3)
+    scores: Schedule = Schedule(4000, 30, 6e-3)
+    density: Schedule = Schedule(1500, 128, 5e-3)
     width: int = 32
     blocks: int = 3
-    rows: int = 5000
+    rows: int = 8000
 
 
 def _masked(key: Array, x: Array, channels: int, whole_share: Array | float) -> Cells:
@@ -56,7 +56,7 @@ def fit_whole_image_msma(
     x = x[: config.rows]
     mask = jax.jit(jax.vmap(lambda key, row: _masked(key, row, shape[2], whole_share)))
     cells = jax.tree.map(np.asarray, mask(jax.random.split(driver.key(f"{name} masks"), len(x)), x))
-    return fit_msma(driver, f"density_{name}", config.density, scores, cells, prefixes=0)
+    return fit_msma(driver, f"density_{name}", config.density, scores, cells, whole=True)
 
 
 def _surprise(msma: Msma, x: Tree) -> Array:
