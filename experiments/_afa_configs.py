@@ -47,6 +47,7 @@ class AfaConfig:
       policies: Those that are trained and scored; `robust` always is.
       dtype: Of the hidden layers' products. Densities, solves and parameters stay float32.
       convolutional: Whether the actor, the flow and the score network are, as in the paper.
+      compiles_quickly: Trades the speed of the programs for that of their compilation, which suits a small recipe.
       greys: Whether the actor and the MLP are told how grey each pixel is.
       warps_mixture: Whether `augment` applies to the mixture too.
       random_masks: The share of random masks that the surrogate trains on. Above 0, the baselines predict with it too.
@@ -64,6 +65,7 @@ class AfaConfig:
     )
     dtype: Literal["float32", "bfloat16"] = "float32"
     convolutional: bool = False
+    compiles_quickly: bool = False
     greys: bool = False
     warps_mixture: bool = False
     random_masks: float = 0.0
@@ -96,6 +98,7 @@ class AfaConfig:
 DIGITS = AfaConfig(
     DataConfig("digits", ("photo_patches",), validation=150, calibration=200),
     budgets=(2, 4, 6, 8, 10, 12),
+    compiles_quickly=True,
     mixture=MixtureConfig(components=8, restarts=3, steps=20, batch=128, temper=0.3),
     flow=FlowConfig(Schedule(400, 64, 5e-3), width=48, couplings=2, prefixes=3),
     actor=ActorConfig((96, 96), groups=8, priming=Schedule(300, 64, 5e-3)),
@@ -125,9 +128,9 @@ MNIST_FAST = AfaConfig(
     warps_mixture=True,
     augment=Augment(share=0.5),
     mixture=MixtureConfig(components=100, restarts=6, steps=50, batch=1024, temper=0.12, prior=2.0, steady_share=0.02),
-    classifier=ClassifierConfig(Schedule(6000, 64, 3e-3, 0.05), (384, 256), prefixes=12),
+    classifier=ClassifierConfig(Schedule(4000, 64, 3e-3, 0.05), (384, 256), prefixes=12),
     actor=ActorConfig((256, 192), groups=1, senses=Senses(), priming=Schedule(0), wariness=0.0),
-    distillation=DistillationConfig(Schedule(5000, 48, 4e-3), states=8, early_bias=1.6),
+    distillation=DistillationConfig(Schedule(3000, 48, 4e-3), states=8, early_bias=1.6),
     ppo=PpoConfig(Schedule(0)),
     detector=DetectorConfig(Schedule(1500, 64, 4e-3), Schedule(500, 64, 5e-3), 48, 2000, weights=(0.3, 1.0, 0.6)),
 )
@@ -203,7 +206,7 @@ CUBE_NM = dataclasses.replace(
     mixture=MixtureConfig(components=60, steps=15, batch=512, temper=1.0, prior=0.1),
     actor=dataclasses.replace(CUBE.actor, sharpening=1.0),
     distillation=dataclasses.replace(CUBE.distillation, exploration=0.4),
-    ppo=PpoConfig(Schedule(300, 512, 2e-3), entropy_bonus=0.02),
+    ppo=PpoConfig(Schedule(200, 512, 2e-3), entropy_bonus=0.02),
 )
 
 CONFIGS = {

@@ -19,7 +19,7 @@ from absl.flags import argparse_flags
 from jax.experimental import multihost_utils
 
 from experiments._overrides import field_paths, override
-from rafa_jax._src import allocator, files
+from rafa_jax._src import files, process
 from rafa_jax._src.data.download import default_data_dir
 from rafa_jax._src.errors import InputError, TrainingError
 from rafa_jax._src.model import Model
@@ -101,7 +101,9 @@ class Experiment:
             return
         if flags.seed < 0:
             raise InputError(f"--seed is {flags.seed}; give 0 or more.")
-        allocator.keep_freed_memory()
+        process.keep_freed_memory()
+        if getattr(config, "compiles_quickly", False):
+            process.compile_quickly()
         join_hosts(flags)
         data = self.load(config, flags.data_dir.expanduser(), flags.seed)
         workdir = flags.workdir or Path("runs", f"{self.name}-{flags.config}")

@@ -9,6 +9,12 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
+def pytest_configure():
+    from rafa_jax._src import process
+
+    process.compile_quickly()
+
+
 @pytest.fixture(scope="session")
 def data_dir():
     if "RAFA_DATA_DIR" not in os.environ:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from rafa_jax._src import allocator, files, storage
+from rafa_jax._src import files, process, storage
 from rafa_jax._src.cli.ask import ask
 from rafa_jax._src.cli.predict import predictions_csv
 from rafa_jax._src.data.cells import read_number
@@ -97,7 +97,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def _fit(options: argparse.Namespace) -> None:
     storage.check_replaceable(options.out)
-    allocator.keep_freed_memory()
+    process.keep_freed_memory()
     names = ("costs", "policy", "surrogate", "validation", "false_alarm_rate", "seed")
     settings = {name: getattr(options, name) for name in names} | _rules(options)
     model = fit(options.table, options.target, progress=sys.stderr.isatty(), **settings)
@@ -142,6 +142,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(encoding="utf-8")  # The locale's encoding may not hold a user's labels.
     try:
         options = _parser().parse_args(arguments)
+        process.compile_quickly()
         options.run(options)
         sys.stdout.flush()
     except (InputError, TrainingError) as error:
