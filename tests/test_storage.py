@@ -75,4 +75,11 @@ def test_the_stored_types_still_have_the_fields_of_format_1():
     for name, fields in released.items():
         now = {f.name: f for f in dataclasses.fields(types[name])}
         assert set(fields) <= set(now)
-        assert all(now[added].default is not dataclasses.MISSING for added in set(now) - {*fields, "parent", "name"})
+        added = {key: now[key].default for key in set(now) - {*fields, "parent", "name"}}
+        assert added == storage._LATER_FIELDS.get(name, {})
+
+
+def test_a_model_that_uses_no_later_field_is_stored_as_format_1_stored_it(tmp_path):
+    build("fixed_mlp").save(tmp_path / "model")
+    manifest = (tmp_path / "model/manifest.json").read_text()
+    assert '"SetNetwork"' in manifest and '"greys"' not in manifest

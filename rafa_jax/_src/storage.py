@@ -23,6 +23,9 @@ from rafa_jax._src.types import Component, Layout
 
 FORMAT_VERSION = 1
 _MANIFEST, _ARRAYS = "manifest.json", "arrays.npz"
+# Fields that a type gained after its release. They are stored only when set, so that an older model that is saved
+# again keeps its fingerprint, and with it its saved cases.
+_LATER_FIELDS = {"Mixture": {"places": None}, "Msma": {"logarithmic": False}, "SetNetwork": {"greys": False}}
 
 
 def _type_name(cls: type) -> str:
@@ -41,6 +44,15 @@ def _storable_types() -> dict[str, type]:
     return {_type_name(cls): cls for cls in found}
 
 
+def _fields(value: Any) -> dict[str, Any]:
+    later = {
+        name: unset for cls in type(value).__mro__ for name, unset in _LATER_FIELDS.get(_type_name(cls), {}).items()
+    }
+    skipped = {name for name, unset in later.items() if getattr(value, name) is unset}
+    skipped |= {"parent", "name"} if isinstance(value, Network) else set()
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.name not in skipped}
+
+
 def _describe(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     """`value` as JSON. Its arrays go into `arrays` under their digests, so that one used twice is stored once."""
     if isinstance(value, np.ndarray | jax.Array):
@@ -49,9 +61,7 @@ def _describe(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         arrays[name] = array
         return {"array" if isinstance(value, jax.Array) else "host_array": name}
     if isinstance(value, Component | Network | Record | Layout | Senses):
-        names = [field.name for field in dataclasses.fields(value)]
-        names = [name for name in names if not (isinstance(value, Network) and name in ("parent", "name"))]
-        return {"type": _type_name(type(value)), "fields": {n: _describe(getattr(value, n), arrays) for n in names}}
+        return {"type": _type_name(type(value)), "fields": {n: _describe(v, arrays) for n, v in _fields(value).items()}}
     if isinstance(value, dict):
         return {"dict": {key: _describe(item, arrays) for key, item in sorted(value.items())}}
     if isinstance(value, tuple | list):
