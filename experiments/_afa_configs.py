@@ -128,7 +128,7 @@ MNIST_FAST = AfaConfig(
     warps_mixture=True,
     augment=Augment(share=0.5),
     mixture=MixtureConfig(components=100, restarts=6, steps=50, batch=1024, temper=0.12, prior=2.0, steady_share=0.02),
-    classifier=ClassifierConfig(Schedule(4000, 64, 3e-3, 0.05), (384, 256), prefixes=12),
+    classifier=ClassifierConfig(Schedule(14_000, 64, 3e-3, 0.05), (384, 384), prefixes=16),
     actor=ActorConfig((256, 192), groups=1, senses=Senses(), priming=Schedule(0), wariness=0.0),
     distillation=DistillationConfig(Schedule(3000, 48, 4e-3), states=8, early_bias=1.6),
     ppo=PpoConfig(Schedule(0)),

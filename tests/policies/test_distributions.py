@@ -2,6 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.special
 import scipy.stats
 
 import rafa_jax as rafa
@@ -53,3 +54,15 @@ def test_gradients_stay_finite_with_thousands_of_masked_actions(open_slots):
 
 def test_a_legal_feature_wins_whatever_its_score():
     assert rafa.Ranked(jnp.array([5, -np.inf, np.nan]), jnp.array([False, True, True])).mode() == 1
+
+
+def test_draws_from_a_wide_group_follow_its_probabilities():
+    rng = np.random.default_rng(0)
+    logits, legal = rng.normal(size=(1, 150)).astype(np.float32), rng.random((1, 150)) < 0.6
+    legal[0, :12], legal[0, -1] = False, True  # An empty block, and the last slot beside the padding.
+    wide = rafa.Grouped(
+        jnp.zeros(1), jnp.asarray(logits), jnp.float32(MASKED), jnp.arange(150)[None], jnp.asarray(legal)
+    )
+    counts = np.bincount(jax.jit(jax.vmap(wide.sample))(jax.random.split(jax.random.key(0), 20_000)), minlength=150)
+    expected = 20_000 * scipy.special.softmax(logits[legal].astype(float))
+    assert not counts[~legal[0]].any() and scipy.stats.chisquare(counts[legal[0]], expected).pvalue > 0.01

@@ -1,5 +1,7 @@
 """Distributions over the next action: a feature index, or `STOP`."""
 
+import math
+
 import distrax
 import jax
 import jax.numpy as jnp
@@ -7,6 +9,18 @@ from flax import struct
 
 from rafa_jax._src.masks import MASKED, first_max, mask_logits
 from rafa_jax._src.types import STOP, Array
+
+_WIDE = 128
+
+
+def _draw(key: Array, logits: Array) -> Array:
+    """A categorical draw takes a random number for each choice, so among many it picks a block of them first."""
+    if len(logits) <= _WIDE:
+        return distrax.Categorical(logits).sample(seed=key)
+    side, (outer, inner) = math.isqrt(len(logits)), jax.random.split(key)
+    blocks = jnp.pad(logits, (0, -len(logits) % side), constant_values=-jnp.inf).reshape(-1, side)
+    block = jax.random.categorical(outer, jax.nn.logsumexp(blocks, 1))
+    return block * side + jax.random.categorical(inner, blocks[block])
 
 
 class Ranked(struct.PyTreeNode):
@@ -63,7 +77,7 @@ class Grouped(struct.PyTreeNode):
         group_key, slot_key = jax.random.split(key)
         choice = distrax.Categorical(self.log_tables()[0]).sample(seed=group_key)
         group = jnp.minimum(choice, len(self.members) - 1)
-        slot = distrax.Categorical(mask_logits(self.feature_logits[group], self.legal[group])).sample(seed=slot_key)
+        slot = _draw(slot_key, mask_logits(self.feature_logits[group], self.legal[group]))
         return jnp.where(choice == len(self.members), STOP, self.members[group, slot])
 
     def log_prob(self, action: Array) -> Array:
