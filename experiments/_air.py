@@ -31,6 +31,7 @@ from rafa_jax._src.training.surrogate import FlowConfig
 from rafa_jax._src.types import as_values
 
 _STATISTICS_ROWS = 5000
+_REDUNDANCY = 0.5  # Weighs the squared correlations with the pixels seen.
 
 DIGITS = dataclasses.replace(
     _afa_configs.DIGITS,
@@ -38,17 +39,17 @@ DIGITS = dataclasses.replace(
     random_masks=0.3,
     mixture=MixtureConfig(components=40, restarts=2, steps=20, batch=512, temper=0.3),
     flow=FlowConfig(Schedule(800, 64, 8e-3), width=48, couplings=2, prefixes=2),
-    actor=dataclasses.replace(_afa_configs.DIGITS.actor, senses=Senses(imputations=True), wariness=0.2),
+    actor=dataclasses.replace(_afa_configs.DIGITS.actor, senses=Senses(imputations=True), wariness=1.0),
     detector=dataclasses.replace(_afa_configs.DIGITS.detector, weights=(0.5, 1.0, 0.0)),
 )
 
 MNIST = AfaConfig(
-    DataConfig("mnist", ("omniglot",), validation=1000, calibration=2000),
+    DataConfig("mnist", ("omniglot",), validation=256, calibration=2000),
     budgets=(10, 20, 30, 40, 50),
     random_masks=0.3,
     mixture=MixtureConfig(components=400, steps=30, batch=4096, temper=0.08, prior=3.0),
     flow=FlowConfig(Schedule(2500, 64, 5e-3), prefixes=3, density_stride=8),
-    actor=ActorConfig((192, 192), senses=Senses(imputations=True), priming=Schedule(500, 48, 2e-3), wariness=0.12),
+    actor=ActorConfig((192, 192), senses=Senses(imputations=True), priming=Schedule(500, 48, 2e-3), wariness=1.0),
     distillation=DistillationConfig(Schedule(1500, 48, 3e-3), states=8),
     ppo=PpoConfig(Schedule(20, 128, 1e-4), gae_lambda=0.3),
     reward=RewardConfig(beta=0.01),
@@ -70,7 +71,10 @@ class _Pipeline(Pipeline):
         return np.asarray(as_values(jnp.asarray(self.task.train[0][:_STATISTICS_ROWS])))
 
     def teaching(self, wariness: float) -> MostUncertain:
-        return MostUncertain(jnp.asarray(self._sample.mean(0)), jnp.float32(wariness))
+        covariance = np.cov(self._sample.T)
+        variance = np.diag(covariance) + 1e-3
+        overlap = _REDUNDANCY * covariance**2 / np.outer(variance, variance)
+        return MostUncertain(jnp.asarray(overlap, jnp.float32), jnp.asarray(wariness * variance, jnp.float32))
 
     def teacher(self) -> Agent:
         return super().teacher().replace(policy=self.teaching(0.0))

@@ -6,6 +6,7 @@ import scipy.stats
 
 import rafa_jax as rafa
 from rafa_jax._src import rewards
+from rafa_jax._src.batch import run_episodes
 from rafa_jax._src.evaluation import Trial, evaluate
 from rafa_jax._src.networks.flow import FlowNetwork
 from rafa_jax._src.policies.greedy import MostUncertain
@@ -30,7 +31,7 @@ def model():
     columns[:200] = -1
     flow = rafa.Flow.init(jax.random.key(0), FlowNetwork(4, 1, 16, 2), jnp.zeros(1), pixels=True)
     flow = fit_flow(driver(), "flow", FlowConfig(Schedule(500, 64, 1e-2)), flow, Recorded(), (x, columns))
-    policy = MostUncertain(jnp.zeros(4), jnp.zeros(()))
+    policy = MostUncertain(jnp.zeros((4, 4)), jnp.zeros(4))
     agent = rafa.Agent(rafa.make_prices([1] * 4), Reconstructor(flow, rafa.Surrogate()), policy, jnp.zeros(1), 2)
     return rafa.Model(agent, ImageSchema((2, 2, 1)), [None], Rules(2.0), calibration=x[:50])
 
@@ -48,6 +49,14 @@ def test_it_buys_the_two_unknowns_and_reconstructs_the_rest(model, tmp_path):
     np.testing.assert_allclose(case.reconstruction, result.reconstruction[0].ravel(), atol=1e-5)
     with pytest.raises(rafa.InputError, match="stops at its budget"):
         model.acquire(IMAGES[:1], confidence=0.9)
+
+
+def test_a_bonus_buys_a_settled_pixel_unless_it_overlaps_one_seen(model):
+    def order(overlap):
+        policy = MostUncertain(jnp.zeros((4, 4)).at[0, 1].set(overlap), jnp.array([2.0, 1.0, 0.0, 0.0]))
+        return run_episodes(Devices.local(), model.agent.replace(policy=policy), IMAGES[:1].reshape(1, 4), [2])[0].order
+
+    assert order(0.0).tolist() == [[0, 1]] and order(20.0).tolist() == [[0, 2]]
 
 
 def test_eq_a3_conditions_on_the_new_pixel(model):

@@ -71,19 +71,24 @@ class Wary(Policy):
 
 
 class MostUncertain(Policy):
-    """Buys the feature of highest imputed variance, plus `boldness` times its mean's squared move from `usual`.
+    """Buys the feature of highest imputed variance, unless it mostly repeats the cells seen.
 
-    A pixel that is as likely dark as bright cannot show the surrogate to be wrong; one that it has bet on can.
+    Attributes:
+      overlap: `(columns, columns)`, how much a seen column lowers the log of another's worth.
+      bonus: `(columns,)`, added to the variance. It keeps a column in play once the surrogate is sure of it, and only
+        such a column can show the surrogate to be wrong.
     """
 
-    usual: Array
-    boldness: Array
+    overlap: Array
+    bonus: Array
 
     @property
     def anytime(self) -> bool:
         return True
 
     def choose(self, memory: Tree, view: View) -> Ranked:
-        (mean, spread), columns = view.surrogate.impute(view.belief, view.observation), view.prices.columns
-        worth = jnp.where(columns >= 0, (spread**2 + self.boldness * (mean - self.usual) ** 2)[columns], 0.0).sum(-1)
-        return Ranked(_SHARPNESS * jnp.log(_rate(worth, view.observation.price)), view.observation.legal)
+        observation, columns = view.observation, view.prices.columns
+        _, spread = view.surrogate.impute(view.belief, observation)
+        by_column = jnp.maximum(spread**2 + self.bonus, 0.0) * jnp.exp(-(observation.seen @ self.overlap))
+        worth = jnp.where(columns >= 0, by_column[columns], 0.0).sum(-1)
+        return Ranked(_SHARPNESS * jnp.log(_rate(worth, observation.price)), observation.legal)

@@ -44,7 +44,9 @@ def curve_figure(
     for axis, (key, label) in zip(axes, measures.items(), strict=True):
         draw_curves(axis, curves, key, x)
         axis.set(xlabel=x_label, ylabel=label)
-    axes[0].legend(frameon=False)
+    handles, labels = axes[0].get_legend_handles_labels()
+    columns = max(1, 40 * len(axes) // (6 + max(map(len, labels), default=0)))
+    drawing.legend(handles, labels, loc="outside upper center", ncols=columns, frameon=False)
     return drawing
 
 

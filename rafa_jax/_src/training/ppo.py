@@ -165,7 +165,9 @@ def _returns(shared: tuple[Episodes, RewardConfig], chunk: Tree) -> Metrics:
 def validation_return(devices: Devices, reward: RewardConfig, episodes: Episodes, data: Tree) -> dict[str, float]:
     """The mean undiscounted return and the final accuracy or MSE of the policy as it predicts: without sampling."""
     plain = Episodes(episodes.agent, episodes.budgets, episodes.steps)
-    return {name: float(np.mean(rows)) for name, rows in devices.map_rows(_returns, (plain, reward), data).items()}
+    chunk = 32 if episodes.agent.reconstructs else 256  # Eq. A.3 holds a whole image's density for every step.
+    found = devices.map_rows(_returns, (plain, reward), data, chunk)
+    return {name: float(np.mean(rows)) for name, rows in found.items()}
 
 
 def ppo_stage(
