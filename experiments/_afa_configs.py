@@ -132,7 +132,7 @@ MNIST_FAST = AfaConfig(
     actor=ActorConfig((256, 192), groups=1, senses=Senses(), priming=Schedule(0), wariness=0.0),
     distillation=DistillationConfig(Schedule(3000, 48, 4e-3), states=8, early_bias=1.6),
     ppo=PpoConfig(Schedule(0)),
-    detector=DetectorConfig(Schedule(1500, 64, 4e-3), Schedule(500, 64, 5e-3), 48, 2000, weights=(0.3, 1.0, 0.6)),
+    detector=DetectorConfig(Schedule(1500, 64, 4e-3), Schedule(500, 64, 5e-3), 48, 2000, weights=(0.3, 1.0, 1.0)),
 )
 
 MNIST_TUNED = dataclasses.replace(MNIST_FAST, actor=dataclasses.replace(MNIST_FAST.actor, plays=False))
@@ -142,8 +142,8 @@ FASHION_MNIST = dataclasses.replace(
     data=DataConfig("fashion_mnist", ("mnist",)),
     surrogate="pooled",
     augment=Augment(),
-    mixture=MixtureConfig(temper=0.1, prior=3.0),
-    classifier=ClassifierConfig(Schedule(3000, 64, 3e-3, 0.05), (256, 256), prefixes=10),
+    mixture=MixtureConfig(components=100, restarts=2, temper=0.1, prior=3.0),
+    classifier=ClassifierConfig(Schedule(8000, 64, 3e-3, 0.05), (256, 256), prefixes=10),
     distillation=DistillationConfig(Schedule(2500, 64, 3e-3)),
     actor=ActorConfig(priming=Schedule(500, 64, 2e-3), wariness=0.003),
     ppo=PpoConfig(Schedule(30, 256, 1e-4), gae_lambda=0.3),

@@ -53,7 +53,7 @@ MNIST = AfaConfig(
     distillation=DistillationConfig(Schedule(1500, 48, 3e-3), states=8),
     ppo=PpoConfig(Schedule(20, 128, 1e-4), gae_lambda=0.3),
     reward=RewardConfig(beta=0.01),
-    detector=DetectorConfig(Schedule(2500, 64, 4e-3), Schedule(600, 64, 5e-3), rollouts=3000, weights=(0.5, 1.0, 0.0)),
+    detector=DetectorConfig(Schedule(2500, 64, 4e-3), Schedule(600, 64, 5e-3), rollouts=3000, weights=(1.0, 0.0, 0.0)),
 )
 
 CONFIGS = {

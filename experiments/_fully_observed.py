@@ -11,6 +11,7 @@ from experiments._tasks import DataConfig, Task, load_task
 from rafa_jax._src import metrics
 from rafa_jax._src.errors import InputError, notice
 from rafa_jax._src.report import figures, page
+from rafa_jax._src.training.descent import Schedule
 from rafa_jax._src.training.driver import Driver
 from rafa_jax._src.training.whole_images import WholeImageConfig, fit_whole_image_msma, whole_image_scores
 
@@ -22,13 +23,17 @@ class FullyObservedConfig:
     Attributes:
       optional_pairs: Marked as not run if their files are missing.
       whole_share: Of PO-MSMA's training images; the others get a random mask.
+      stroke_sets: Training sets of thin strokes, which get `stroke_detector`. A better denoiser suits them less: it
+        denoises foreign strokes just as well.
       data: Its sizes apply to every pair.
     """
 
     pairs: tuple[str, ...] = ("mnist-omniglot", "fashion_mnist-mnist")
     optional_pairs: tuple[str, ...] = ("svhn-cifar10", "cifar10-svhn")
-    whole_share: float = 0.3
+    whole_share: float = 0.5
     detector: WholeImageConfig = WholeImageConfig()
+    stroke_sets: tuple[str, ...] = ("mnist",)
+    stroke_detector: WholeImageConfig = WholeImageConfig(Schedule(1500, 30, 6e-3), spikes=False, logarithmic=False)
     data: DataConfig = DataConfig("", validation=1000, calibration=1)
 
 
@@ -47,9 +52,9 @@ def load(config: FullyObservedConfig, data_dir: Path, seed: int) -> dict[str, Ta
 
 
 def _auroc(
-    config: FullyObservedConfig, task: Task, driver: Driver, name: str, share: float
+    detector: WholeImageConfig, task: Task, driver: Driver, name: str, share: float
 ) -> tuple[float, metrics.Interval]:
-    msma = fit_whole_image_msma(driver, name, config.detector, task.train[0], task.shape, share)
+    msma = fit_whole_image_msma(driver, name, detector, task.train[0], task.shape, share)
     return metrics.auroc(*(whole_image_scores(driver.devices, msma, x) for x in (task.test[0], *task.ood.values())))
 
 
@@ -58,10 +63,12 @@ def run(config: FullyObservedConfig, tasks: dict[str, Task], driver: Driver) -> 
     areas: dict[str, dict[str, float]] = {pair: {} for pair in tasks}
     intervals: dict[str, dict[str, metrics.Interval]] = {pair: {} for pair in tasks}
     for pair, task in tasks.items():
+        usual = pair.partition("-")[0]
+        detector = config.stroke_detector if usual in config.stroke_sets else config.detector
         for method, share in methods.items():
-            name = f"{pair.partition('-')[0]}_{method}".replace("/", "_")
+            name = f"{usual}_{method}".replace("/", "_")
             with driver.timed(pair):
-                measure = functools.partial(_auroc, config, task, driver, name, share)
+                measure = functools.partial(_auroc, detector, task, driver, name, share)
                 areas[pair][method], intervals[pair][method] = driver.cached(
                     f"auroc_{pair}_{method}".replace("/", "_"), measure
                 )
@@ -83,7 +90,7 @@ def run(config: FullyObservedConfig, tasks: dict[str, Task], driver: Driver) -> 
             )
         axis.set_xticks(range(len(tasks)), list(map(figures.literal, tasks)))
         axis.set(ylabel="AUROC", xlim=(-0.5, len(tasks) - 0.5))
-        axis.legend(frameon=False)
+        drawing.legend(loc="outside upper center", ncols=2, frameon=False)
         caption = "Whole images, one seed, with 95 % intervals over the images (Table 1)."
         return [page.table(table), *map(page.paragraph, notes), page.figure(drawing, caption)]
 

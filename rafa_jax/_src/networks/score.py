@@ -60,10 +60,12 @@ class ConvScoreNetwork(ScoreNetwork):
     """The paper's form: convolutions of `width` channels on the masked image and its mask.
 
     They describe each pixel as black, white or a Gaussian of grey, and the output is the score of that mixture.
+    Without `spikes` there is only the Gaussian.
     """
 
     shape: tuple[int, ...] = ()
     blocks: int = 3
+    spikes: bool = True
 
     @nn.compact
     def __call__(self, cells: Cells, noisy: Array, levels: Array) -> Array:
@@ -73,6 +75,9 @@ class ConvScoreNetwork(ScoreNetwork):
         body = ImageToImage(self.width, self.blocks, len(NOISE_LEVELS), 4 * self.shape[2], self.dtype)
         outputs = body(images, levels).reshape(len(levels), -1, 4)[:, cells.columns]
         black, white, mean, spread = jnp.moveaxis(outputs, -1, 0)
+        if not self.spikes:
+            variance = 0.1 * jnp.exp(jnp.minimum(3 * spread, 2.3)) + sigma**2
+            return jnp.where(cells.present, sigma * (0.3 + mean - noisy) / variance, 0.0)
         zero = jnp.zeros_like(mean)
         means = jnp.stack([zero, zero + 1, 0.5 + 0.5 * mean])
         variance = jnp.stack([zero, zero + 1e-4, 0.1 * nn.sigmoid(3 * spread)]) + sigma**2

@@ -75,9 +75,15 @@ def _density_loss(key: Array, msma: Msma, shared: Tree, batch: Tree) -> tuple[Ar
 
 
 def fit_msma(
-    driver: Driver, name: str, schedule: Schedule, scores: ScoreModel, trails: Cells, whole: bool = False
+    driver: Driver,
+    name: str,
+    schedule: Schedule,
+    scores: ScoreModel,
+    trails: Cells,
+    whole: bool = False,
+    logarithmic: bool = False,
 ) -> Msma:
-    """Fits eq. A.2 to the norms of random prefixes of `trails`, or to the log norms of the `whole` ones."""
+    """Fits eq. A.2 to the norms of random prefixes of `trails`, or of the `whole` ones."""
     if whole:
         counts = np.full((len(trails.present), 1), trails.present.shape[1], np.int32)
     else:
@@ -86,9 +92,9 @@ def fit_msma(
     density = NormDensity(scores.network.layout.columns)
     params = initial_params(density, driver.key(f"{name} init"), norms[0, 0], Cells.empty(1))
     # A mask that shows nothing has no norm to speak of.
-    values = np.log(norms[trails.present.any(1)]) if whole else norms
+    values = np.log(norms[trails.present.any(1)]) if logarithmic else norms
     msma = Msma(
-        scores, params, jnp.asarray(values.mean((0, 1))), jnp.asarray(values.std((0, 1)) + 1e-6), density, whole
+        scores, params, jnp.asarray(values.mean((0, 1))), jnp.asarray(values.std((0, 1)) + 1e-6), density, logarithmic
     )
     return descend(driver, name, schedule, _density_loss, msma, (), (trails, counts, norms))
 

@@ -17,13 +17,18 @@ from rafa_jax._src.types import Array, Cells, Layout, Tree, as_values
 
 @dataclasses.dataclass(frozen=True)
 class WholeImageConfig:
-    """A convolutional score network of `width` channels, and a density of its norms on `rows` images."""
+    """A convolutional score network of `width` channels, and a density of its norms on `rows` images.
 
-    scores: Schedule = Schedule(4000, 30, 6e-3)
+    `spikes` is the network's option, and `logarithmic` the density's.
+    """
+
+    scores: Schedule = Schedule(6000, 30, 6e-3)
     density: Schedule = Schedule(1500, 128, 5e-3)
     width: int = 32
     blocks: int = 3
     rows: int = 8000
+    spikes: bool = True
+    logarithmic: bool = True
 
 
 def _masked(key: Array, x: Array, channels: int, whole_share: Array | float) -> Cells:
@@ -50,13 +55,16 @@ def fit_whole_image_msma(
     driver: Driver, name: str, config: WholeImageConfig, x: np.ndarray, shape: tuple[int, ...], whole_share: float
 ) -> Msma:
     """With a `whole_share` of 1 this is MSMA."""
-    network = ConvScoreNetwork(Layout(x.shape[1], pixels=True), config.width, shape=shape, blocks=config.blocks)
+    layout = Layout(x.shape[1], pixels=True)
+    network = ConvScoreNetwork(layout, config.width, shape=shape, blocks=config.blocks, spikes=config.spikes)
     untrained = ScoreModel.init(driver.key(name), network)
     scores = descend(driver, f"scores_{name}", config.scores, _loss, untrained, np.float32(whole_share), x)
     x = x[: config.rows]
     mask = jax.jit(jax.vmap(lambda key, row: _masked(key, row, shape[2], whole_share)))
     cells = jax.tree.map(np.asarray, mask(jax.random.split(driver.key(f"{name} masks"), len(x)), x))
-    return fit_msma(driver, f"density_{name}", config.density, scores, cells, whole=True)
+    return fit_msma(
+        driver, f"density_{name}", config.density, scores, cells, whole=True, logarithmic=config.logarithmic
+    )
 
 
 def _surprise(msma: Msma, x: Tree) -> Array:
