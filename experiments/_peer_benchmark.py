@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 
 import jax
 import numpy as np
@@ -32,7 +33,7 @@ def beside_dense(rows: int, repeats: int) -> dict[str, float]:
     selector, predictor = (_numpy_episodes.dense_layers(1568, 512, 512, outputs) for outputs in (784, 10))
     batches = np.array_split(x / np.float32(255), -(-rows // _DENSE_BATCH))
     matrix = np.ones((_MATRIX, _MATRIX), np.float32)
-    calls = {
+    calls: dict[str, Callable[[], Tree]] = {
         "fast": functools.partial(model.acquire, x, detect=False),
         "fast_detect": functools.partial(model.acquire, x),
         "dense_numpy": lambda: [_numpy_episodes.dense(selector, predictor, batch, _BUDGET) for batch in batches],
@@ -62,11 +63,11 @@ def _costs(stretch: int, repeats: int) -> dict[str, float]:
         "acquire": jax.jit(Sweep(agent.horizon, True, False)).lower(*sweep),
         "distillation": recorder.compile(stage).lower(key, step, *recorder.devices.replicate((state, shared)), batch),
     }
-    calls = {
+    calls: dict[str, Callable[[], Tree]] = {
         "acquire": functools.partial(run_episodes, recorder.devices, agent, x, [_BUDGET]),
         "distillation": _timing.updater(recorder, stage, state, shared, data),
     }
-    found = {f"time_{name}": seconds for name, seconds in _timing.in_turn(calls, repeats).items()}  # type: ignore[arg-type]
+    found = {f"time_{name}": seconds for name, seconds in _timing.in_turn(calls, repeats).items()}
     for name, program in programs.items():
         memory = program.compile().memory_analysis()
         found[f"memory_{name}"] = memory.argument_size_in_bytes + memory.temp_size_in_bytes

@@ -25,7 +25,11 @@ FORMAT_VERSION = 1
 _MANIFEST, _ARRAYS = "manifest.json", "arrays.npz"
 # Fields that a type gained after its release. They are stored only when set, so that an older model that is saved
 # again keeps its fingerprint, and with it its saved cases.
-_LATER_FIELDS = {"Mixture": {"places": None}, "Msma": {"logarithmic": False}, "SetNetwork": {"greys": False}}
+_LATER_FIELDS: dict[str, dict[str, Any]] = {
+    "Mixture": {"places": None},
+    "Msma": {"logarithmic": False},
+    "SetNetwork": {"greys": False},
+}
 
 
 def _type_name(cls: type) -> str:
