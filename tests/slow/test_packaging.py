@@ -19,8 +19,11 @@ UV = shutil.which("uv", path=f"{CHECKOUT / '.tools/bin'}{os.pathsep}{os.environ[
 @pytest.mark.parametrize("source", ["wheel", "git"])
 @pytest.mark.parametrize("python", os.environ.get("RAFA_TEST_PYTHONS", sys.executable).split())
 def test_an_install_runs_the_experiment_and_the_command(python, source, tmp_path):
+    # The install may get another jaxlib, which refuses the flags set for this one.
+    environment = {name: value for name, value in os.environ.items() if name != "XLA_FLAGS"}
+
     def run(*command):
-        return subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True, check=True).stdout
+        return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
 
     package = f"rafa-jax @ git+{CHECKOUT.as_uri()}"
     if source == "wheel":
