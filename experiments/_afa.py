@@ -20,7 +20,7 @@ _RANDOM_REPEATS = 5
 
 def load(config: AfaConfig, data_dir: Path, seed: int) -> Task:
     task = load_task(config.data, data_dir, seed)
-    if config.convolutional or config.surrogate.startswith("resnet"):
+    if config.convolutional or config.knots or config.surrogate.startswith("resnet"):
         _ = task.shape  # Refuses a table before any training.
     return task
 

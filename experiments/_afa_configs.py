@@ -7,13 +7,14 @@ from experiments._tasks import DataConfig
 from rafa_jax._src.errors import InputError
 from rafa_jax._src.policies.actor import Senses
 from rafa_jax._src.rewards import RewardConfig
+from rafa_jax._src.training.classifier import ClassifierConfig
 from rafa_jax._src.training.descent import Schedule
 from rafa_jax._src.training.detector import DetectorConfig
 from rafa_jax._src.training.distillation import DistillationConfig
 from rafa_jax._src.training.mixture import MixtureConfig
 from rafa_jax._src.training.ppo import PpoConfig
 from rafa_jax._src.training.sources import Augment
-from rafa_jax._src.training.surrogate import ClassifierConfig, FlowConfig, VaeConfig
+from rafa_jax._src.training.surrogate import FlowConfig, VaeConfig
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +40,17 @@ class ActorConfig:
 
 
 @dataclasses.dataclass(frozen=True)
+class SecondRoundConfig:
+    """The first MLP, pooled with the mixture, teaches a new actor; the MLP then trains on with that actor's masks.
+
+    The actor starts from the MLP's hidden layers. With no steps of `distillation`, there is no second round.
+    """
+
+    distillation: Schedule = Schedule(0)
+    classifier: Schedule = Schedule(0)
+
+
+@dataclasses.dataclass(frozen=True)
 class AfaConfig:
     """One recipe.
 
@@ -48,6 +60,9 @@ class AfaConfig:
       dtype: Of the hidden layers' products. Densities, solves and parameters stay float32.
       convolutional: Whether the actor, the flow and the score network are, as in the paper.
       compiles_quickly: Trades the speed of the programs for that of their compilation, which suits a small recipe.
+      splits_cpu: Whether two cores act as two devices, which suits a recipe that plays many episodes.
+      knots: On images, the MLP's first layer also learns through a grid of this side, which neighbours share.
+      shortlist: How many of the mixture's best columns the MLP of a `pooled` surrogate also judges at each step.
       greys: Whether the actor and the MLP are told how grey each pixel is.
       warps_mixture: Whether `augment` applies to the mixture too.
       random_masks: The share of random masks that the surrogate trains on. Above 0, the baselines predict with it too.
@@ -66,6 +81,9 @@ class AfaConfig:
     dtype: Literal["float32", "bfloat16"] = "float32"
     convolutional: bool = False
     compiles_quickly: bool = False
+    splits_cpu: bool = False
+    knots: int | None = None
+    shortlist: int | None = None
     greys: bool = False
     warps_mixture: bool = False
     random_masks: float = 0.0
@@ -76,6 +94,7 @@ class AfaConfig:
     vae: VaeConfig = VaeConfig()
     actor: ActorConfig = ActorConfig()
     distillation: DistillationConfig = DistillationConfig()
+    second_round: SecondRoundConfig = SecondRoundConfig()
     ppo: PpoConfig = PpoConfig()
     reward: RewardConfig = RewardConfig(beta=0.01)
     detector: DetectorConfig = DetectorConfig()
@@ -85,6 +104,10 @@ class AfaConfig:
             raise InputError(f"budgets is {self.budgets}; give one or more, in rising order.")
         if not self.actor.widths or not self.classifier.widths:
             raise InputError("A network needs at least one width.")
+        if self.knots and self.surrogate.startswith("resnet"):
+            raise InputError("knots applies to the MLP, not to a ResNet; set knots=none.")
+        if self.second_round.distillation.steps:
+            self._check_second_round()
         if self.random_masks > 1:
             raise InputError(f"random_masks is {self.random_masks}; give a share from 0 to 1.")
         if self.flow.couplings % 2:
@@ -93,6 +116,16 @@ class AfaConfig:
             raise InputError("The detector takes three weights, and a false_alarm_rate between 0 and 1.")
         if min(self.mixture.levels, self.mixture.coarse_levels) < 2 or self.mixture.prior <= 0:
             raise InputError("The mixture needs at least two levels, two coarse levels, and a prior above 0.")
+
+    def _check_second_round(self) -> None:
+        actor, mlp, way_out = self.actor.widths, self.classifier.widths, "or set second_round.distillation.steps=0"
+        if self.surrogate not in ("mlp", "pooled") or self.convolutional or not self.actor.warm_start:
+            raise InputError(f"A second round needs the mlp or pooled surrogate and a warm, dense actor; {way_out}.")
+        if len(actor) > len(mlp) or actor[0] != mlp[0] or any(a > m for a, m in zip(actor, mlp, strict=False)):
+            raise InputError(
+                f"actor.widths {actor} cannot start from classifier.widths {mlp}: give no more, "
+                f"the first equal and none larger, {way_out}."
+            )
 
 
 DIGITS = AfaConfig(
@@ -122,20 +155,26 @@ MNIST = AfaConfig(
 MNIST_FAST = AfaConfig(
     DataConfig("mnist", ("omniglot", "fashion_mnist"), validation=2000, calibration=1000),
     budgets=(5, 10, 15, 20, 25, 30, 50),
-    surrogate="pooled",
+    surrogate="mlp",
     policies=("robust",),
+    dtype="bfloat16",
+    splits_cpu=True,
+    knots=12,
     greys=True,
     warps_mixture=True,
-    augment=Augment(share=0.5),
+    augment=Augment(share=0.6),
     mixture=MixtureConfig(components=100, restarts=6, steps=50, batch=1024, temper=0.12, prior=2.0, steady_share=0.02),
-    classifier=ClassifierConfig(Schedule(14_000, 64, 3e-3, 0.05), (384, 384), prefixes=16),
-    actor=ActorConfig((256, 192), groups=1, senses=Senses(), priming=Schedule(0), wariness=0.0),
-    distillation=DistillationConfig(Schedule(3000, 48, 4e-3), states=8, early_bias=1.6),
+    classifier=ClassifierConfig(Schedule(4000, 128, 7e-3, 0.05), (384, 384), sketching=4.0),
+    actor=ActorConfig((384, 192), groups=1, senses=Senses(), priming=Schedule(0), wariness=0.0),
+    distillation=DistillationConfig(Schedule(1000, 48, 6e-3), states=8, early_bias=1.6),
+    second_round=SecondRoundConfig(Schedule(5000, 48, 4e-3), Schedule(22_000, 128, 4e-3, 0.05)),
     ppo=PpoConfig(Schedule(0)),
     detector=DetectorConfig(Schedule(1500, 64, 4e-3), Schedule(500, 64, 5e-3), 48, 2000, weights=(0.3, 1.0, 1.0)),
 )
 
-MNIST_TUNED = dataclasses.replace(MNIST_FAST, actor=dataclasses.replace(MNIST_FAST.actor, plays=False))
+MNIST_TUNED = dataclasses.replace(
+    MNIST_FAST, surrogate="pooled", shortlist=10, actor=dataclasses.replace(MNIST_FAST.actor, plays=False)
+)
 
 FASHION_MNIST = dataclasses.replace(
     MNIST,

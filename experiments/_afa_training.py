@@ -1,6 +1,7 @@
 """Algorithm 1's stages, wired together."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax.numpy as jnp
@@ -10,7 +11,7 @@ from experiments import _afa_networks as networks
 from experiments._afa_configs import AfaConfig
 from experiments._tasks import Task
 from rafa_jax._src import grouping
-from rafa_jax._src.data.levels import pixel_levels, table_levels
+from rafa_jax._src.data.levels import Levels, pixel_levels, table_levels
 from rafa_jax._src.detector.combined import Bounds
 from rafa_jax._src.detector.msma import Msma, ScoreModel
 from rafa_jax._src.episode import Agent
@@ -22,18 +23,23 @@ from rafa_jax._src.rewards import RewardConfig
 from rafa_jax._src.schema import ImageSchema
 from rafa_jax._src.surrogates.base import Surrogate
 from rafa_jax._src.surrogates.guided import Guided
+from rafa_jax._src.surrogates.masked import MaskedClassifier
 from rafa_jax._src.surrogates.mixture import Mixture
+from rafa_jax._src.surrogates.pooled import Pooled
+from rafa_jax._src.surrogates.probed import Probed
 from rafa_jax._src.training import detector as detection
 from rafa_jax._src.training.calibration import pool
+from rafa_jax._src.training.classifier import fit_classifier
 from rafa_jax._src.training.descent import Schedule
 from rafa_jax._src.training.distillation import distil
 from rafa_jax._src.training.driver import Driver
 from rafa_jax._src.training.mixture import fit_mixture
 from rafa_jax._src.training.panel import select_order
 from rafa_jax._src.training.ppo import fit_ppo, validation_return
+from rafa_jax._src.training.smoothing import SmoothedSchedule
 from rafa_jax._src.training.sources import Augment, Episodes, OneOf, Recorded
-from rafa_jax._src.training.surrogate import fit_classifier, fit_flow, fit_vae
-from rafa_jax._src.types import Cells
+from rafa_jax._src.training.surrogate import fit_flow, fit_vae
+from rafa_jax._src.types import Cells, Tree
 
 _SELECTION_ROWS = 1024
 _SCALING_ROWS = 1024
@@ -61,6 +67,10 @@ class Pipeline:
         explorers = [teacher.replace(policy=a if config.actor.warm_start else RandomOrder()) for a in actors.values()]
         with timed("surrogate"):
             surrogate = self.surrogate(explorers)
+        if config.second_round.distillation.steps:
+            with timed("second_round"):
+                actor, surrogate = self.second_round(explorers[0], surrogate)
+            actors, explorers = dict.fromkeys(actors, actor), [teacher.replace(policy=actor)]
         with timed("detector"):
             scores = self.score_model(explorers)
         student = teacher.replace(surrogate=surrogate)
@@ -101,15 +111,16 @@ class Pipeline:
         budgets = [longest] if agent.policy.anytime else [self.task.prices.units(b) for b in self.config.budgets]
         return Episodes(agent, jnp.asarray(budgets), agent.horizon, self._augment)
 
-    def teacher(self) -> Agent:
-        """The mixture with its exact greedy policy."""
+    @functools.cached_property
+    def _levels(self) -> Levels:
         task, settings = self.task, self.config.mixture
         if task.layout.pixels:
-            levels = pixel_levels(task.layout.columns, settings.levels, settings.coarse_levels)
-        else:
-            levels = table_levels(
-                *task.train, task.layout.categories, settings.levels, settings.coarse_levels, blur=0.0
-            )
+            return pixel_levels(task.layout.columns, settings.levels, settings.coarse_levels)
+        return table_levels(*task.train, task.layout.categories, settings.levels, settings.coarse_levels, blur=0.0)
+
+    def teacher(self) -> Agent:
+        """The mixture with its exact greedy policy."""
+        task, settings, levels = self.task, self.config.mixture, self._levels
         augment = self._augment if self.config.warps_mixture else Augment()
         mixture = fit_mixture(self.driver, settings, levels, *task.train, len(task.classes), augment)
         horizon = task.prices.most_purchases(task.prices.units(self.config.budgets[-1]))
@@ -155,10 +166,7 @@ class Pipeline:
     def surrogate(self, explorers: list[Agent]) -> Surrogate:
         """One predictor for all learned policies, trained on the masks of each in equal shares."""
         config, task, driver, mixture = self.config, self.task, self.driver, explorers[0].surrogate
-        episodes = self.episodes(explorers[0]).replace(
-            sample=True, borrowed_share=_BORROWED_MASK_SHARE, random_share=config.random_masks
-        )
-        key, source = driver.key("surrogate"), OneOf(episodes, tuple(explorer.policy for explorer in explorers))
+        key, source = driver.key("surrogate"), self._masks(explorers)
         if config.surrogate == "mixture":
             return mixture
         if config.surrogate == "flow":
@@ -167,15 +175,48 @@ class Pipeline:
         if config.surrogate == "partial_vae":
             vae = fit_vae(driver, "vae", config.vae, networks.partial_vae(key, config, task), source, task.train)
             return Guided(vae, mixture, likelihood_only=True)
-        network = fit_classifier(
-            driver, "classifier", config.classifier, networks.classifier(key, config, task), source, task.train
+        return self._classifier(
+            "classifier", config.classifier.schedule, networks.classifier(key, config, task), explorers
         )
+
+    def second_round(self, explorer: Agent, first: Tree) -> tuple[Actor, Surrogate]:
+        """`first` is the surrogate that was trained on `explorer`'s masks."""
+        config, task, driver, old = self.config, self.task, self.driver, explorer.policy
+        network = first.predictor if isinstance(first, Guided) else first.network
+        assert isinstance(old, Actor) and isinstance(network, MaskedClassifier)
+        actor = networks.actor(driver.key("second actor"), config, task, np.asarray(old.members))
+        settings = dataclasses.replace(config.distillation, schedule=config.second_round.distillation)
+        teacher = explorer.replace(surrogate=self._pooled(network, explorer), policy=Greedy())
+        actor = actor.with_layers_of(network.params)
+        actor = distil(driver, "second_distillation", settings, actor, self.episodes(explorer), teacher, task.train)
+        actor = actor.sharpened(config.actor.sharpening)
+        explorers = [explorer.replace(policy=actor)]
+        return actor, self._classifier("second_classifier", config.second_round.classifier, network, explorers)
+
+    def _masks(self, explorers: list[Agent]) -> OneOf:
+        episodes = self.episodes(explorers[0]).replace(
+            sample=True, borrowed_share=_BORROWED_MASK_SHARE, random_share=self.config.random_masks
+        )
+        return OneOf(episodes, tuple(explorer.policy for explorer in explorers))
+
+    def _classifier(
+        self, name: str, schedule: Schedule, network: MaskedClassifier, explorers: list[Agent]
+    ) -> Surrogate:
+        """`network`, trained and joined to the mixture."""
+        config = self.config
+        if config.knots:
+            schedule = SmoothedSchedule(**dataclasses.asdict(schedule), shape=self.task.shape, knots=config.knots)
+        settings = dataclasses.replace(config.classifier, schedule=schedule)
+        network = fit_classifier(self.driver, name, settings, network, self._masks(explorers), self.task.train)
         if config.surrogate != "pooled":
-            return Guided(network, mixture)
-        assert isinstance(mixture, Mixture)
-        return pool(
-            driver.devices, mixture, network, self._trails(explorers[0], task.validation[0]), task.validation[1]
-        )
+            return Guided(network, explorers[0].surrogate)
+        pooled = self._pooled(network, explorers[0])
+        return Probed.of(pooled, self._levels, config.shortlist) if config.shortlist else pooled
+
+    def _pooled(self, network: MaskedClassifier, explorer: Agent) -> Pooled:
+        assert isinstance(explorer.surrogate, Mixture)
+        x, y = self.task.validation
+        return pool(self.driver.devices, explorer.surrogate, network, self._trails(explorer, x), y)
 
     def _trails(self, agent: Agent, x: np.ndarray, sample: bool = False) -> Cells:
         return detection.record_trails(

@@ -4,7 +4,7 @@ import dataclasses
 import math
 import types
 import typing
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rafa_jax._src.errors import InputError, suggestion
@@ -22,25 +22,30 @@ def field_paths(config: Any, prefix: str = "") -> Iterator[str]:
             yield prefix + field.name
 
 
-def override(config: Any, assignment: str) -> Any:
-    path, equals, text = (part.strip() for part in assignment.partition("="))
-    if not equals:
-        raise InputError(f"--set {assignment} has no value; write --set field=value.")
-    if path not in (known := list(field_paths(config))):
-        raise InputError(f"--set names an unknown field, {path!r}. {suggestion(path, known)}")
-    try:
-        return _replaced(config, path.split("."), text)
-    except InputError:
-        raise
-    except ValueError as error:
-        raise InputError(f"--set {path} cannot be {text!r}: {error}.") from None
+def override(config: Any, assignments: Sequence[str]) -> Any:
+    """All at once, so that fields which must agree can be set in any order."""
+    texts = {}
+    for assignment in assignments:
+        path, equals, text = (part.strip() for part in assignment.partition("="))
+        if not equals:
+            raise InputError(f"--set {assignment} has no value; write --set field=value.")
+        if path not in (known := list(field_paths(config))):
+            raise InputError(f"--set names an unknown field, {path!r}. {suggestion(path, known)}")
+        texts[path] = text
+    return _replaced(config, texts, "")
 
 
-def _replaced(config: Any, path: list[str], text: str) -> Any:
-    name, *rest = path
-    if rest:
-        return dataclasses.replace(config, **{name: _replaced(getattr(config, name), rest, text)})
-    return dataclasses.replace(config, **{name: _parsed(name, typing.get_type_hints(type(config))[name], text)})
+def _replaced(config: Any, texts: dict[str, str], prefix: str) -> Any:
+    changes = {}
+    for name in (field.name for field in dataclasses.fields(config)):
+        if (path := prefix + name) in texts:
+            try:
+                changes[name] = _parsed(name, typing.get_type_hints(type(config))[name], texts[path])
+            except ValueError as error:
+                raise InputError(f"--set {path} cannot be {texts[path]!r}: {error}.") from None
+        elif any(other.startswith(f"{path}.") for other in texts):
+            changes[name] = _replaced(getattr(config, name), texts, f"{path}.")
+    return dataclasses.replace(config, **changes) if changes else config
 
 
 def _parsed(name: str, kind: Any, text: str) -> Any:

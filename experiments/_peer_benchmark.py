@@ -41,7 +41,7 @@ def beside_dense(rows: int, repeats: int) -> dict[str, float]:
     seconds = _timing.in_turn({**calls, "product": lambda: matrix @ matrix}, repeats)
     peak, ours = (
         2 * _MATRIX**3 / seconds["product"],
-        _BUDGET * _flops(agent.policy.params) + _flops(agent.surrogate.network.params),
+        _BUDGET * _flops(agent.policy.params) + _flops(agent.surrogate.predictor.params),
     )
     return {f"rows_per_second/{name}": rows / seconds[name] for name in calls} | {
         "ratio/fast_over_dense": seconds["dense_numpy"] / seconds["fast"],

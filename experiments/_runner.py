@@ -89,10 +89,7 @@ class Experiment:
     def config(self, name: str, assignments: Sequence[str] = ()) -> Any:
         if name not in self.configs:
             raise InputError(f"There is no config {name!r}; choose from {', '.join(self.configs)}.")
-        config = self.configs[name]
-        for assignment in assignments:
-            config = override(config, assignment)
-        return config
+        return override(self.configs[name], assignments)
 
     def _execute(self, flags: argparse.Namespace) -> None:
         began, config = time.monotonic(), self.config(flags.config, flags.set)
@@ -104,6 +101,8 @@ class Experiment:
         process.keep_freed_memory()
         if getattr(config, "compiles_quickly", False):
             process.compile_quickly()
+        if getattr(config, "splits_cpu", False):
+            process.split_cpu()
         join_hosts(flags)
         data = self.load(config, flags.data_dir.expanduser(), flags.seed)
         workdir = flags.workdir or Path("runs", f"{self.name}-{flags.config}")

@@ -1,11 +1,15 @@
 """Process-wide settings for the commands. Importing the package never applies them."""
 
+import contextlib
 import ctypes
 import importlib.metadata
 import os
 import platform
 
+import jax
+
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_MOST_CPU_DEVICES = 2  # Each holds its own copy of the model.
 
 
 def keep_freed_memory() -> None:
@@ -24,3 +28,17 @@ def compile_quickly() -> None:
     flags = os.environ.get("XLA_FLAGS", "")
     if importlib.metadata.version("jaxlib").startswith("0.10.") and "fusion_emitters" not in flags:
         os.environ["XLA_FLAGS"] = f"{flags} --xla_cpu_use_fusion_emitters=false".strip()
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def split_cpu() -> None:
+    """Makes two devices of the CPU, since an update that scans keeps only one core busy.
+
+    It yields to a count that the user has set, and does nothing after the first array.
+    """
+    if jax.config.values["jax_num_cpu_devices"] < 0 and "device_count" not in os.environ.get("XLA_FLAGS", ""):
+        with contextlib.suppress(RuntimeError):
+            jax.config.update("jax_num_cpu_devices", min(cores(), _MOST_CPU_DEVICES))

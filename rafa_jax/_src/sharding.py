@@ -2,7 +2,6 @@
 
 import concurrent.futures
 import functools
-import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from rafa_jax._src.process import cores
 from rafa_jax._src.types import Tree
 
 
@@ -65,7 +65,7 @@ class Devices:
 
         results = [run(0)]
         # A scanned program keeps about one CPU core busy. Collectives must start in one order, so need one thread.
-        threads = _cores() if self.count == 1 and jax.default_backend() == "cpu" else 1
+        threads = min(8, cores()) if self.count == 1 and jax.default_backend() == "cpu" else 1
         with concurrent.futures.ThreadPoolExecutor(threads) as pool:
             results += pool.map(run, range(chunk, rows, chunk))
         return jax.tree.map(lambda *parts: np.concatenate(parts)[:rows], *results)
@@ -79,7 +79,3 @@ def to_host(tree: Tree) -> Tree:
 @functools.lru_cache(maxsize=64)
 def _jitted(function: Callable[..., Tree], sharding: NamedSharding) -> Callable[..., Tree]:
     return jax.jit(function, out_shardings=sharding)
-
-
-def _cores() -> int:
-    return min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)

@@ -23,6 +23,9 @@ from rafa_jax._src.training.sources import Augment
         (["--set=reward.beta=nan"], "finite"),
         (["--set=budgets=5,2"], "rising order"),
         (["--set=surrogate=vae"], "choose from flow"),
+        (["--set=second_round.distillation.steps=5"], "needs the mlp or pooled surrogate"),
+        (["--config=mnist_fast", "--set=actor.widths=64,64"], "cannot start from classifier.widths"),
+        (["--config=cifar10", "--set=knots=8"], "not to a ResNet"),
         (["--set=data.validation=5000"], "lower them"),
         (["--coordinator=127.0.0.1:1"], "together"),
     ],
@@ -39,6 +42,11 @@ def test_overrides_reach_nested_fields_with_their_types():
     )
     assert config.flow.schedule == Schedule(7, 64, 5e-3)
     assert (config.reward.beta, config.actor.widths, config.data.test) == (-0.5, (8, 4), None)
+
+
+def test_fields_that_must_agree_are_checked_after_all_overrides():
+    config = EXPERIMENT.config("mnist_fast", ["actor.widths=8", "actor.widths=64,32", "classifier.widths=64,64"])
+    assert (config.actor.widths, config.classifier.widths) == ((64, 32), (64, 64))
 
 
 def test_two_runs_cannot_share_a_folder(tmp_path, capsys):

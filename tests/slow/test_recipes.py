@@ -13,6 +13,9 @@ from tests.experiments.tiny import TINY
 pytestmark = pytest.mark.slow
 DIGITS = load_images("digits", None)
 ON_DIGITS = ["data.name=digits", "data.ood=photo_patches", "data.validation=100", "data.calibration=100"]
+TWO_ROUNDS = [*ON_DIGITS, "mixture.components=4", "mixture.batch=128", "knots=4", "actor.widths=48,32"]
+TWO_ROUNDS += ["classifier.widths=48,48,48", "classifier.schedule.steps=150", "second_round.distillation.steps=150"]
+TWO_ROUNDS += ["second_round.classifier.steps=150"]
 
 
 def run(experiment, config, workdir, assignments, flags=()):
@@ -59,7 +62,8 @@ def test_the_papers_own_networks_train(tmp_path):
     [
         ("digits_eddi", ["vae.schedule.steps=800"]),
         ("cifar10", [*ON_DIGITS, "classifier.schedule.steps=400", "mixture.temper=0.3", "augment.share=0"]),
-        ("mnist_tuned", [*ON_DIGITS, "classifier.schedule.steps=200", "mixture.components=4", "mixture.batch=128"]),
+        ("mnist_tuned", TWO_ROUNDS),
+        ("mnist_fast", TWO_ROUNDS),
     ],
 )
 def test_other_surrogates_beat_random_buying(tmp_path, config, assignments):

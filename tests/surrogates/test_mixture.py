@@ -9,11 +9,14 @@ import scipy.stats
 import rafa_jax as rafa
 from rafa_jax._src import grouping
 from rafa_jax._src.batch import run_episodes
-from rafa_jax._src.data.levels import pixel_levels
-from rafa_jax._src.policies.greedy import Wary
+from rafa_jax._src.data.levels import Levels, pixel_levels
+from rafa_jax._src.policies.greedy import Anchored, Wary
 from rafa_jax._src.sharding import Devices
 from rafa_jax._src.surrogates.mixture import Mixture
+from rafa_jax._src.surrogates.pooled import Pooled
+from rafa_jax._src.surrogates.probed import Probed
 from rafa_jax._src.training.calibration import pool
+from rafa_jax._src.training.forest import fit_forest
 from rafa_jax._src.training.mixture import MixtureConfig, fit_mixture
 from tests.helpers import driver
 
@@ -74,6 +77,18 @@ def test_the_wary_teacher_trades_information_against_entropy(weight):
         assert second == max({0, 1, 2, 3} - {first}, key=lambda j: utility({first: int(row[first])}, j))
 
 
+def test_the_anchored_policy_leaves_its_panel_only_for_a_clearly_better_feature():
+    overruled = []
+    for panel in np.eye(4, dtype=bool):
+        (outcome,) = run_episodes(Devices.local(), AGENT.replace(policy=Anchored(jnp.asarray(panel))), ROWS, [3])
+        for row, order in zip(ROWS, outcome.order.tolist(), strict=True):
+            for step in range(3):
+                gains = np.array([information({j: int(row[j]) for j in order[:step]}, j) for j in range(4)])
+                assert order[step] == np.argmax(gains * np.where(panel, 1, 0.7))
+                overruled.append(order[step] != gains.argmax())
+    assert 0 < np.mean(overruled) < 0.5
+
+
 def test_grouping_ranks_by_mutual_information():
     y, row = np.divmod(RNG.choice(JOINT.size, 8000, p=JOINT.ravel()), len(ROWS))
     found = grouping.mutual_information(Devices.local(), AGENT, ROWS[row], y)
@@ -81,14 +96,29 @@ def test_grouping_ranks_by_mutual_information():
     assert grouping.group_by_score(np.array([1, 9, 3, 8, 7.0]), 2).tolist() == [[1, 3, 4], [0, 2, -1]]
 
 
-def test_em_finds_components_that_no_single_column_shows_even_with_blanks():
+@pytest.mark.parametrize(("method", "blanks"), [("em", 0.3), ("forest", 0.0)])
+def test_a_fit_finds_components_that_no_single_column_shows(method, blanks):
     bits = RNG.integers(2, size=(3000, 2))
     x, y = np.repeat(bits, 3, 1).astype("f"), bits[:, 0] ^ bits[:, 1]
-    x[RNG.random(x.shape) < 0.3] = np.nan
-    mixture = fit_mixture(driver(), MixtureConfig(6, steps=20, temper=1.0), pixel_levels(6, 2, 2), x, y, 2)
+    x[RNG.random(x.shape) < blanks] = np.nan
+    if method == "em":
+        mixture = fit_mixture(driver(), MixtureConfig(6, steps=20, temper=1.0), pixel_levels(6, 2, 2), x, y, 2)
+    else:
+        mixture = fit_forest(MixtureConfig(60, restarts=8), pixel_levels(6, 2, 2), x, y, 2, seed=0)
     for row, columns, expected in (([1, 0], [0, 4], 1.0), ([1, 1], [2, 3], 0.0), ([1, 1], [0, -1], 0.5)):
         arguments = mixture.absorb(rafa.Cells.holding(jnp.array(columns), jnp.array(row, "f")), 6)
         assert np.exp(mixture.log_probs(*arguments)[1]) == pytest.approx(expected, abs=0.05)
+
+
+def test_a_forest_counts_each_row_once_a_tree_even_with_more_leaves_than_components():
+    y, *levels = np.unravel_index(RNG.choice(JOINT.size, 2000, p=JOINT.ravel()), JOINT.shape)
+    x = np.transpose(levels).astype("f") / 2
+    x[:, 3] = np.nan
+    forest = fit_forest(MixtureConfig(3, restarts=5, prior=1e-4), pixel_levels(4, 3, 3), x, y, 3, seed=0)
+    found = np.einsum("km,dlkm->dkl", np.exp(forest.log_weights), np.exp(forest.log_emissions))
+    expected = [np.histogram2d(y, column, 3)[0] / len(y) for column in levels[:3]]
+    np.testing.assert_allclose(found[:3], expected, atol=1e-4)
+    np.testing.assert_allclose(found[3], np.outer(np.bincount(y) / len(y), np.ones(3) / 3), atol=1e-4)
 
 
 def test_a_steady_column_loses_its_gain_and_the_others_keep_theirs():
@@ -115,6 +145,34 @@ def test_pooling_trusts_the_exact_expert_and_ignores_noise():
     even = JOINT.sum((2, 3, 4)) / WEIGHTS.sum(1)[:, None] / 3
     expected = scipy.stats.entropy(even.sum(0)) + np.log(3) - scipy.stats.entropy(even.ravel())
     assert float(flat.gains(*flat.absorb(rafa.Cells.empty(1), 4))[0]) == pytest.approx(expected, abs=1e-5)
+
+
+class Deaf(rafa.Surrogate):
+    """The exact mixture, but for one column that it does not hear."""
+
+    column: int
+
+    def start(self):
+        return MIXTURE.start()
+
+    def update(self, belief, cells):
+        return MIXTURE.update(belief, cells.only(cells.columns != self.column))
+
+    def log_probs(self, belief, evidence):
+        return MIXTURE.log_probs(belief)
+
+
+def test_probing_keeps_the_gains_that_the_network_confirms_and_drops_one_that_it_cannot_use():
+    exact = np.array([information({}, j) for j in range(4)])
+    levels, (best, second) = Levels(MIXTURE.cuts, MIXTURE.centres, None, np.eye(3)), np.argsort(-exact)[:2]
+
+    def gains(deaf_to, shortlist):
+        probed = Probed.of(Pooled(MIXTURE, Deaf(deaf_to), jnp.array([[1.05, 0]])), levels, shortlist)
+        return np.asarray(probed.gains(*probed.absorb(rafa.Cells.empty(1), 4)))
+
+    np.testing.assert_allclose(gains(-1, 9), exact, rtol=0.05)
+    np.testing.assert_allclose(gains(best, 9), np.where(np.arange(4) == best, 0, exact), rtol=0.05, atol=0.003)
+    assert gains(best, 2).argmax() == second and gains(best, 1).argmax() == best
 
 
 def test_graph_groups_recover_blocks_of_related_columns():

@@ -30,6 +30,15 @@ def centred(layout: Layout, values: Array) -> Array:
     return 2 * values - 1 if layout.pixels else jnp.clip(values, -6, 6)
 
 
+def _product(dtype: str, inputs: Array, kernel: Array, dimensions: Tree, precision: None) -> Array:
+    return jax.lax.dot_general(inputs.astype(dtype), kernel.astype(dtype), dimensions, None, jnp.float32)
+
+
+def dense(width: int, dtype: str, kernel_init: Tree) -> nn.Dense:
+    """Multiplies in `dtype` and sums in float32, the only form of bfloat16 that is fast on a CPU too."""
+    return nn.Dense(width, kernel_init=kernel_init, dot_general=functools.partial(_product, dtype))
+
+
 class CellEncoder(nn.Module):
     """Maps cells to `(cells, width)`. Their sum equals a dense layer on `[values * mask, mask]`, categories one-hot.
 
@@ -70,6 +79,5 @@ class Trunk(nn.Module):
         total = total + bias + context @ mixing
         hidden = nn.relu(total / jnp.sqrt((total**2).mean(-1, keepdims=True) + 1e-6))
         for width in self.widths:
-            layer = nn.Dense(width, dtype=self.dtype, kernel_init=nn.initializers.he_normal())
-            hidden = nn.relu(layer(hidden))
+            hidden = nn.relu(dense(width, self.dtype, nn.initializers.he_normal())(hidden))
         return hidden

@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 
 from rafa_jax._src.masks import prefix_sums
-from rafa_jax._src.networks.encoder import CellEncoder, Network, Trunk
+from rafa_jax._src.networks.encoder import CellEncoder, Network, Trunk, dense
 from rafa_jax._src.types import Array, Cells, Layout
 
 
@@ -24,7 +24,7 @@ class SetNetwork(Network):
     def setup(self) -> None:
         self.encoder = CellEncoder(self.layout, self.widths[0], greys=self.greys)
         self.trunk = Trunk(self.widths[1:], self.dtype)
-        self.output = nn.Dense(self.outputs, dtype=self.dtype, kernel_init=nn.initializers.normal(0.01))
+        self.output = dense(self.outputs, self.dtype, nn.initializers.normal(0.01))
 
     def total(self, cells: Cells) -> Array:
         return self.encoder(cells).sum(-2)
@@ -35,7 +35,7 @@ class SetNetwork(Network):
     def decode(self, total: Array, context: Array) -> tuple[Array, Array]:
         """The outputs and the last hidden layer, from the sum of the encoded cells."""
         hidden = self.trunk(total, context)
-        return self.output(hidden).astype(jnp.float32), hidden.astype(jnp.float32)
+        return self.output(hidden), hidden
 
     def __call__(self, cells: Cells, context: Array) -> Array:
         return self.decode(self.total(cells), context)[0]

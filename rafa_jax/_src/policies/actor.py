@@ -91,6 +91,13 @@ class Actor(Policy):
         trunk["context"] = jnp.pad(trunk["context"], ((0, size - 1), (0, 0)))
         return self.replace(params=params, senses=senses)
 
+    def with_layers_of(self, params: Tree) -> "Actor":
+        """Takes the hidden layers of a network whose first is as wide as its own, cut to its own depth and widths."""
+        own, other = self.params["params"], params["params"]
+        layers = {name: other["trunk"][name] for name in own["trunk"]}
+        trunk = jax.tree.map(lambda old, new: new[tuple(map(slice, old.shape))], own["trunk"], layers)
+        return self.replace(params={"params": {**own, "encoder": other["encoder"], "trunk": trunk}})
+
     def sharpened(self, factor: float) -> "Actor":
         """After distillation: the same best slot, and samples that stay nearer to it.
 

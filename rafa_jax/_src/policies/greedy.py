@@ -10,6 +10,7 @@ from rafa_jax._src.surrogates.mixture import Mixture
 from rafa_jax._src.types import Array, Tree
 
 _SHARPNESS = 8.0
+_OFF_PANEL = 0.7
 
 
 def offers(view: View, gains: Array) -> tuple[Array, Array]:
@@ -53,6 +54,19 @@ class Greedy(Policy):
         return Ranked(scores, worth, ~worth.any())
 
 
+class Anchored(Greedy):
+    """Greedy, but it leaves a good fixed `panel`, `(features,)` bool, only for a clearly better feature.
+
+    The best of many noisy gains is overrated, and a panel's features were chosen to complement each other.
+    """
+
+    panel: Array
+
+    def choose(self, memory: Tree, view: View) -> Ranked:
+        ranked = super().choose(memory, view)
+        return ranked.replace(scores=ranked.scores + _SHARPNESS * jnp.log(jnp.where(self.panel, 1.0, _OFF_PANEL)))
+
+
 class Wary(Policy):
     """A teacher that is greedy for the detector's reward too: eq. 4, less `weight` times the feature's own entropy.
 
@@ -64,7 +78,7 @@ class Wary(Policy):
 
     def choose(self, memory: Tree, view: View) -> Ranked:
         assert isinstance(view.surrogate, Mixture)
-        entropies, gains = view.surrogate.entropies_and_gains(view.belief, view.observation)
+        _, entropies, gains = view.surrogate.forecast(view.belief, view.observation)
         columns, (gain, price) = view.prices.columns, offers(view, view._by_feature(gains))
         penalty = self.weight * jnp.where(columns >= 0, entropies[columns], 0.0).sum(-1)
         return Ranked(_SHARPNESS * jnp.log(_rate(gain + penalty.max() - penalty, price)), view.observation.legal)

@@ -30,16 +30,16 @@ class MaskedClassifier(Surrogate):
         return belief + self.network.apply(self.params, cells, method="total")
 
     def log_probs(self, belief: Array, evidence: Evidence) -> Array:
-        return self._decode(belief, evidence.count)
+        return self._decode(belief, evidence.count)[0]
 
-    def prefix_log_probs(self, trail: Cells, counts: Array) -> Array:
-        """The prediction after the first `n` cells of `trail`, for each `n` in `counts`."""
+    def replay(self, trail: Cells, counts: Array) -> tuple[Array, Array]:
+        """The prediction and the last hidden layer after the first `n` cells of `trail`, for each `n` in `counts`."""
         seen = prefix_sums(trail.present.astype(jnp.float32), counts)
         return self._decode(self.network.apply(self.params, trail, counts, method="prefix_totals"), seen)
 
-    def _decode(self, total: Tree, count: Array) -> Array:
-        logits, _ = self.network.apply(self.params, total, jnp.log1p(count)[..., None], method="decode")
-        return jax.nn.log_softmax(logits)
+    def _decode(self, total: Tree, count: Array) -> tuple[Array, Array]:
+        decoded: Tree = self.network.apply(self.params, total, jnp.log1p(count)[..., None], method="decode")
+        return jax.nn.log_softmax(decoded[0]), decoded[1]
 
 
 class MaskedMlp(MaskedClassifier):

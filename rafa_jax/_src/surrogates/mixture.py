@@ -65,16 +65,19 @@ class Mixture(Surrogate):
 
     def gains(self, belief: Array, evidence: Evidence) -> Array:
         """`H(x_j | x_o) - Σ_y p(y | x_o) H(x_j | y, x_o)` for every column."""
-        return self.entropies_and_gains(belief, evidence)[1]
+        return self.forecast(belief, evidence)[2]
 
-    def entropies_and_gains(self, belief: Array, evidence: Evidence) -> tuple[Array, Array]:
-        overall, within = self._entropies(belief)
+    def forecast(self, belief: Array, evidence: Evidence) -> tuple[Array, Array, Array]:
+        """For every column: the chances of its coarse levels but the last, their entropy, and its gain."""
+        chances, within = self._over_classes(belief)
+        overall = _entropy(chances)
         if self.places is not None:
-            overall, within = (jnp.where(self.places >= 0, part[self.places], 0.0) for part in (overall, within))
-        return overall, jnp.where(evidence.seen, 0.0, jnp.maximum(overall - within, 0.0))
+            parts = (chances, overall, within)
+            chances, overall, within = (jnp.where(self.places >= 0, part[..., self.places], 0.0) for part in parts)
+        return chances, overall, jnp.where(evidence.seen, 0.0, jnp.maximum(overall - within, 0.0))
 
-    def _entropies(self, belief: Array) -> tuple[Array, Array]:
-        """`H(x_j | x_o)` and `H(x_j | y, x_o)` on the coarse levels."""
+    def _over_classes(self, belief: Array) -> tuple[Array, Array]:
+        """`p(x_j | x_o)` and `H(x_j | y, x_o)` on the coarse levels."""
 
         def add_class(
             totals: tuple[Array, Array], of_class: tuple[Array, Array, Array]
@@ -88,7 +91,7 @@ class Mixture(Surrogate):
         (marginal, within), _ = jax.lax.scan(
             add_class, zeros, (jnp.exp(self.log_probs(belief)), jax.nn.softmax(belief), self.coarse)
         )
-        return _entropy(marginal), within
+        return marginal, within
 
     def impute(self, belief: Array, evidence: Evidence) -> tuple[Array, Array]:
         responsibility = jax.nn.softmax(belief, axis=(0, 1))

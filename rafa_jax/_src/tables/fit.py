@@ -19,6 +19,7 @@ from rafa_jax._src.policies.greedy import Greedy
 from rafa_jax._src.rules import Rules
 from rafa_jax._src.schema import Label
 from rafa_jax._src.sharding import Devices
+from rafa_jax._src.surrogates.guided import Guided
 from rafa_jax._src.tables import labels
 from rafa_jax._src.tables.columns import NumberColumn
 from rafa_jax._src.tables.predictors import Predictors
@@ -60,8 +61,8 @@ def fit(
       error_cost: What a wrong answer costs: one number, or a table of true class by predicted class.
       confidence: Stop once a class is this likely.
       seed: The same seed, versions and devices give the same model.
-      policy: `greedy`, `static`, `tree` or `ppo`; `auto` picks on the validation rows.
-      surrogate: `mixture`, `mlp`, `boosting` or `tree`; `auto` weighs them on the validation rows.
+      policy: `greedy`, `anchored`, `static`, `tree` or `ppo`; `auto` picks on the validation rows.
+      surrogate: `mixture`, `forest`, `mlp`, `boosting` or `tree`; `auto` weighs them on the validation rows.
       validation: Rows like `data`, or `(x, y)`; by default a fifth of `data` is held out.
       false_alarm_rate: How often `is_ood` may be true for ordinary rows.
       progress: Whether to show progress bars on stderr.
@@ -90,10 +91,11 @@ def fit(
         )
 
     predictors, units = Predictors(driver, schema.layout, len(classes)), prices.units(rules.budget)
-    mixture, log_prior = predictors.mixture(*train), jnp.log(jnp.asarray(np.bincount(y) / len(y), jnp.float32))
+    guide = Guided(predictors.forest(*train), predictors.mixture(*train), likelihood_only=True)
+    log_prior = jnp.log(jnp.asarray(np.bincount(y) / len(y), jnp.float32))
     # Finding a blank takes a step of `rollout`'s scan, so the horizon leaves room for many.
     horizon = min(prices.features, 4 * prices.most_purchases(units) + 32)
-    base = rules.applied_to(Agent(prices, mixture, Greedy(), log_prior, horizon))
+    base = rules.applied_to(Agent(prices, guide, Greedy(), log_prior, horizon))
     selection = Selection(predictors, base, units, train, held_out, surrogate)
     agent, info = selection.choose(policy)
     agent = agent.replace(detector=_detector(driver, base.replace(policy=agent.policy), schema, units, train[0]))

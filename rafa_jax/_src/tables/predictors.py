@@ -4,20 +4,22 @@ import dataclasses
 
 import numpy as np
 
-from rafa_jax._src.data.levels import table_levels
+from rafa_jax._src.data.levels import Levels, table_levels
 from rafa_jax._src.networks.heads import SetNetwork
 from rafa_jax._src.surrogates.masked import MaskedClassifier, MaskedMlp
 from rafa_jax._src.surrogates.mixture import Mixture
 from rafa_jax._src.surrogates.trees import BoostedTrees
 from rafa_jax._src.training.boosting import fit_boosting
+from rafa_jax._src.training.classifier import ClassifierConfig, fit_classifier
 from rafa_jax._src.training.descent import Schedule
 from rafa_jax._src.training.driver import Driver
+from rafa_jax._src.training.forest import fit_forest
 from rafa_jax._src.training.mixture import MixtureConfig, fit_mixture
 from rafa_jax._src.training.sources import Recorded
-from rafa_jax._src.training.surrogate import ClassifierConfig, fit_classifier
 from rafa_jax._src.types import Layout
 
 _MIXTURE_ENTRIES = 8_000_000
+_FOREST_COMPONENTS = 3000
 _BOOSTING_ROWS = 20_000
 _BOOSTING_TREES = 800
 _RANDOM_MASK_COLUMNS = 64
@@ -38,11 +40,22 @@ class Predictors:
     layout: Layout
     classes: int
 
-    def mixture(self, x: np.ndarray, y: np.ndarray) -> Mixture:
-        each_class = len(y) / self.classes
+    def _levels(self, x: np.ndarray, y: np.ndarray) -> tuple[Levels, int]:
+        """The levels of a mixture, and how many components of each class fit in memory."""
         count = int(np.clip(np.sqrt(len(y)) / 3, 5, 12))
         levels = table_levels(x, y, self.layout.categories, count, coarse=5, blur=0.25 if len(y) < 2000 else 0.05)
-        room = max(1, _MIXTURE_ENTRIES // (self.classes * levels.centres.size))
+        return levels, max(1, _MIXTURE_ENTRIES // (self.classes * levels.centres.size))
+
+    def forest(self, x: np.ndarray, y: np.ndarray) -> Mixture:
+        levels, room = self._levels(x, y)
+        room = min(room, max(1, _FOREST_COMPONENTS // self.classes))
+        components = int(np.clip(1.3 * np.sqrt(len(y) / self.classes), 1, np.clip(2 * np.sqrt(room), 1, room)))
+        config = MixtureConfig(components, restarts=min(room // components, 32), prior=1.0)
+        return fit_forest(config, levels, x, y, self.classes, self.driver.seed % 2**32)
+
+    def mixture(self, x: np.ndarray, y: np.ndarray) -> Mixture:
+        each_class = len(y) / self.classes
+        levels, room = self._levels(x, y)
         components = int(np.clip(np.sqrt(each_class) / 2, 1, min(24, room)))
         config = MixtureConfig(
             components=components,

@@ -12,7 +12,7 @@ from rafa_jax._src.episode import Agent
 from rafa_jax._src.policies.actor import Actor, Senses
 from rafa_jax._src.policies.base import Policy
 from rafa_jax._src.policies.baselines import FixedOrder, RandomOrder
-from rafa_jax._src.policies.greedy import Greedy
+from rafa_jax._src.policies.greedy import Anchored, Greedy
 from rafa_jax._src.policies.tree import FollowTree
 from rafa_jax._src.rewards import RewardConfig
 from rafa_jax._src.surrogates.base import Surrogate
@@ -27,8 +27,8 @@ from rafa_jax._src.training.ppo import PpoConfig, fit_ppo
 from rafa_jax._src.training.sources import Episodes
 from rafa_jax._src.training.tree import fit_tree
 
-POLICIES = ("greedy", "static", "tree", "ppo")
-SURROGATES = ("mixture", "mlp", "boosting", "tree")
+POLICIES = ("greedy", "anchored", "static", "tree", "ppo")
+SURROGATES = ("mixture", "forest", "mlp", "boosting", "tree")
 Rows = tuple[np.ndarray, np.ndarray]
 
 _MOST_BOOSTED_CLASSES = 40
@@ -48,20 +48,22 @@ class Candidate:
 
 
 class Selection:
-    """`base` holds the prices, the rules and the mixture; `units` is the budget."""
+    """`base` holds the prices, the rules, and the forest guided by the mixture; `units` is the budget."""
 
     def __init__(
         self, predictors: Predictors, base: Agent, units: int, train: Rows, validation: Rows, surrogate: str
     ) -> None:
         self._predictors, self._driver, self._base, self._units = predictors, predictors.driver, base, units
         self._train, self._validation, self._surrogate = train, validation, surrogate
+        assert isinstance(base.surrogate, Guided)
+        self._guide = base.surrogate
         self._candidates: dict[str, Candidate] = {}
         self._bought: dict[str, tuple[np.ndarray, np.ndarray]] = {}
 
     def choose(self, policy: str) -> tuple[Agent, dict[str, Any]]:
         """The chosen agent, with its predictors fitted again on all rows, and a record of the choice."""
         stops = self._base.error_cost is not None
-        names = ["greedy", "static", *(["tree"] if stops else [])] if policy in ("auto", "ppo") else [policy]
+        names = ["greedy", "static", "tree" if stops else "anchored"] if policy in ("auto", "ppo") else [policy]
         for name in names:
             self._record(name, self._simple(name))
         self._shared_mlp = self._mlp_for(names)
@@ -125,6 +127,10 @@ class Selection:
         return fit_tree(self._base.prices, self._units, error_cost, *self._train, self._predictors.classes)
 
     def _simple(self, name: str) -> Policy:
+        if name == "anchored":
+            return Anchored(
+                self._panel.rank < min(self._base.prices.most_purchases(self._units), int(self._panel.length))
+            )
         return Greedy() if name == "greedy" else self._panel if name == "static" else self._tree
 
     def _record(self, name: str, policy: Policy) -> None:
@@ -137,7 +143,8 @@ class Selection:
     def _member_names(self, policy: str) -> tuple[str, ...]:
         if self._surrogate != "auto":
             return (self._surrogate,)
-        return ("mixture", "mlp", *(["boosting"] if self._boosts else []), *(["tree"] if policy == "tree" else []))
+        wanted = {"boosting": self._boosts, "tree": policy == "tree"}
+        return tuple(name for name in SURROGATES if wanted.get(name, True))
 
     def _mlp_for(self, names: list[str]) -> Surrogate | None:
         """One network serves all candidates while they are compared."""
@@ -151,14 +158,15 @@ class Selection:
     def _assess(self, name: str, policy: Policy) -> Candidate:
         on_train, on_validation = self._bought[name]
         builders: dict[str, Any] = {
-            "mixture": lambda: self._base.surrogate,
+            "mixture": lambda: self._guide.guide,
+            "forest": lambda: self._guide.predictor,
             "mlp": lambda: self._shared_mlp,
             "boosting": lambda: self._predictors.boosting(*self._train, on_train),
             "tree": lambda: self._tree.tree,
         }
         members, (x, y) = self._member_names(name), self._validation
         ensemble = calibrate(self._driver.devices, [builders[m]() for m in members], hidden_except(x, on_validation), y)
-        agent = self._base.replace(policy=policy, surrogate=Guided(ensemble, self._base.surrogate))
+        agent = self._base.replace(policy=policy, surrogate=Guided(ensemble, self._guide))
         return Candidate(agent, members, self._losses(agent))
 
     def _losses(self, agent: Agent) -> np.ndarray:
@@ -170,8 +178,9 @@ class Selection:
         return (outcome.spent + np.asarray(agent.error_cost, float)[y, outcome.prediction]) * agent.prices.unit
 
     def _best(self) -> str:
-        """A challenger must win by a standard error, so that noise does not unseat the usual winner."""
-        best = "tree" if self._base.error_cost is not None and "tree" in self._candidates else "greedy"
+        """A challenger must win by a standard error, so that noise does not unseat the usual winners."""
+        usual = ("greedy", "anchored") if self._base.error_cost is None else ("tree",)
+        best = min(usual, key=lambda name: self._candidates[name].losses.mean())
         for name, candidate in self._candidates.items():
             lead = self._candidates[best].losses - candidate.losses
             if lead.mean() > (1 + 1e-6) * lead.std() / np.sqrt(len(lead)) + 1e-6 * candidate.losses.mean():
@@ -219,13 +228,18 @@ class Selection:
         if name == "ppo":  # The actor reads these very predictors.
             return candidate.agent
         ensemble, columns = _ensemble(candidate.agent), np.concatenate(self._bought[name])
-        refits = {"mlp": self._predictors.mlp, "boosting": self._predictors.boosting}
+        forest = self._predictors.forest(*self._all_rows)
+        refits: dict[str, Any] = {
+            "forest": lambda *_: forest,
+            "mlp": self._predictors.mlp,
+            "boosting": self._predictors.boosting,
+        }
         members = tuple(
             refits[kind](*self._all_rows, columns) if kind in refits else member
             for kind, member in zip(candidate.members, ensemble.members, strict=True)
         )
         return candidate.agent.replace(
-            surrogate=candidate.agent.surrogate.replace(predictor=ensemble.replace(members=members))
+            surrogate=Guided(ensemble.replace(members=members), self._guide.replace(predictor=forest))
         )
 
 

@@ -1,6 +1,7 @@
 """Tempered stepwise EM for the mixture surrogate."""
 
 import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -57,6 +58,13 @@ def _emissions(config: MixtureConfig, levels: Tree, counts: Array) -> Array:
     return shrunk(counts, shrunk(by_class, overall, 1.0), config.prior)
 
 
+@functools.partial(jax.jit, static_argnums=0)
+def mixture_of_counts(config: MixtureConfig, levels: Tree, counts: Array, mass: Array) -> Mixture:
+    """`mass` is `(classes, components)`, the rows in each."""
+    weights = (mass + 1e-3) / (mass + 1e-3).sum()
+    return Mixture.of(levels.cuts, levels.centres, weights, _emissions(config, levels, counts), levels.merge)
+
+
 def fit_mixture(
     driver: Driver,
     config: MixtureConfig,
@@ -88,11 +96,6 @@ def fit_mixture(
         mass += rate[:, None] * (share.sum(1) - mass)
         return (counts, mass, step + 1), {"loss": -jax.nn.logsumexp(logits, -1).mean()}
 
-    @jax.jit
-    def finished(levels: Tree, counts: Array, mass: Array) -> Mixture:
-        weights = (mass + 1e-3) / (mass + 1e-3).sum()
-        return Mixture.of(levels.cuts, levels.centres, weights, _emissions(config, levels, counts), levels.merge)
-
     total = config.components * config.restarts
     rng = driver.rng("mixture seeds")
     seeds = x[rng.permuted(stratified(rng, total), axis=0).T]
@@ -100,5 +103,5 @@ def fit_mixture(
     state = (counts, np.ones((classes, total), np.float32), np.float32(0))
     stage = Stage("mixture", update, config.steps, config.batch, indices=stratified)
     counts, mass, _ = driver.run(stage, state, (levels, sizes.astype(np.float32)), x)
-    mixture = finished(levels, counts, mass)
+    mixture = mixture_of_counts(config, levels, counts, mass)
     return mixture.without_steady_columns(config.steady_share) if config.steady_share else mixture

@@ -1,4 +1,4 @@
-"""Training of the neural surrogates, on the masks that episodes produce."""
+"""Training of the generative surrogates, on the masks that episodes produce."""
 
 import dataclasses
 
@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 
 from rafa_jax._src.surrogates.flow import Flow
-from rafa_jax._src.surrogates.masked import MaskedClassifier
 from rafa_jax._src.surrogates.partial_vae import PartialVae
 from rafa_jax._src.surrogates.reconstructor import unseen_log_density
 from rafa_jax._src.training.descent import Schedule, descend
@@ -31,16 +30,6 @@ class FlowConfig:
     cross_entropy: float = 10.0
     prefixes: int = 4
     squared_error: float = 300.0
-
-
-@dataclasses.dataclass(frozen=True)
-class ClassifierConfig:
-    """A masked classifier, trained on `prefixes` states an episode, with `noise` added to numeric values."""
-
-    schedule: Schedule = Schedule(steps=4000, batch=128)
-    widths: tuple[int, ...] = (512, 256)
-    prefixes: int = 8
-    noise: float = 0.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -120,25 +109,3 @@ def vae_loss(config: VaeConfig, key: Array, vae: PartialVae, source: Source, bat
 
 def fit_vae(driver: Driver, name: str, config: VaeConfig, vae: PartialVae, source: Source, data: Tree) -> PartialVae:
     return descend(driver, name, config.schedule, bound(vae_loss, config), vae, source, data)
-
-
-def classifier_loss(
-    config: ClassifierConfig, key: Array, model: MaskedClassifier, source: Source, batch: Tree
-) -> tuple[Array, Metrics]:
-    play, lengths, jitter = jax.random.split(key, 3)
-    _, trails = source.trails(play, batch)
-    if config.noise:
-        layout = model.network.layout
-        numeric = jnp.asarray(layout.categories or (0,) * layout.columns)[trails.columns] == 0
-        noise = config.noise * jax.random.normal(jitter, trails.values.shape)
-        trails = trails.replace(values=trails.values + noise * (numeric & trails.present))
-    log_probs = jax.vmap(model.prefix_log_probs)(trails, draw_counts(lengths, trails, config.prefixes))
-    labels = batch[1][:, None]
-    loss = -(log_probs * jax.nn.one_hot(labels, log_probs.shape[-1])).sum(-1).mean()
-    return loss, {"accuracy": (log_probs.argmax(-1) == labels).mean()}
-
-
-def fit_classifier(
-    driver: Driver, name: str, config: ClassifierConfig, model: MaskedClassifier, source: Source, data: Tree
-) -> MaskedClassifier:
-    return descend(driver, name, config.schedule, bound(classifier_loss, config), model, source, data)
