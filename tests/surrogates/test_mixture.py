@@ -110,7 +110,8 @@ def test_a_fit_finds_components_that_no_single_column_shows(method, blanks):
         assert np.exp(mixture.log_probs(*arguments)[1]) == pytest.approx(expected, abs=0.05)
 
 
-def test_a_forest_counts_each_row_once_a_tree_even_with_more_leaves_than_components():
+def test_a_forest_counts_each_row_once_a_tree_even_with_more_leaves_than_components(monkeypatch):
+    monkeypatch.setattr("rafa_jax._src.training.forest._CELLS_AT_ONCE", 3000)
     y, *levels = np.unravel_index(RNG.choice(JOINT.size, 2000, p=JOINT.ravel()), JOINT.shape)
     x = np.transpose(levels).astype("f") / 2
     x[:, 3] = np.nan

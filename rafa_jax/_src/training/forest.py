@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.utils import gen_batches
 
 from rafa_jax._src.data.levels import Levels
 from rafa_jax._src.surrogates.mixture import Mixture, levels_of
@@ -12,6 +13,7 @@ from rafa_jax._src.training.mixture import MixtureConfig, mixture_of_counts
 
 _LEAST_LEAF_ROWS = 5
 _MOST_TREE_ROWS = 5000
+_CELLS_AT_ONCE = 5_000_000
 
 
 def _components(leaves: np.ndarray, y: np.ndarray, classes: int, most: int) -> np.ndarray:
@@ -40,7 +42,9 @@ def fit_forest(config: MixtureConfig, levels: Levels, x: np.ndarray, y: np.ndarr
     within = np.stack([_components(leaves, y, classes, each) for leaves in forest.fit(x, y).apply(x).T], 1)
     components = (y[:, None] * trees + np.arange(trees)) * each + within
     members = _indicators(components, np.ones(components.shape), classes * trees * each)
-    cells = np.arange(columns) * depth + np.asarray(jax.jit(levels_of)(levels.cuts, x))
-    counts = (members.T @ _indicators(cells, np.isfinite(x), columns * depth)).toarray()
+    counts = np.zeros((members.shape[1], columns * depth), np.float32)
+    for rows in gen_batches(len(x), max(1, _CELLS_AT_ONCE // columns)):
+        cells = np.arange(columns) * depth + np.asarray(jax.jit(levels_of)(levels.cuts, x[rows]))
+        counts += (members[rows].T @ _indicators(cells, np.isfinite(x[rows]), columns * depth)).toarray()
     mass = jnp.asarray(members.sum(0).reshape(classes, -1))
     return mixture_of_counts(config, levels, jnp.asarray(counts.reshape(*mass.shape, columns, depth)), mass)
