@@ -42,7 +42,7 @@ class Predictors:
 
     def _levels(self, x: np.ndarray, y: np.ndarray) -> tuple[Levels, int]:
         """The levels of a mixture, and how many components of each class fit in memory."""
-        count = int(np.clip(np.sqrt(len(y)) / 3, 5, 12))
+        count = int(np.clip(np.sqrt(len(y) / 3), 5, 12))
         levels = table_levels(x, y, self.layout.categories, count, coarse=5, blur=0.25 if len(y) < 2000 else 0.05)
         return levels, max(1, _MIXTURE_ENTRIES // (self.classes * levels.centres.size))
 
