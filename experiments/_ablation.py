@@ -15,20 +15,20 @@ from experiments._afa_training import Pipeline
 from experiments._fully_observed import FullyObservedConfig
 from experiments._runner import Experiment, Findings
 from experiments._tasks import DataConfig, Task
-from rafa_jax._src import grouping
-from rafa_jax._src.batch import run_episodes
-from rafa_jax._src.episode import Agent
-from rafa_jax._src.errors import InputError
-from rafa_jax._src.evaluation import Curve
+from rafa_jax._src.core.batch import run_episodes
+from rafa_jax._src.core.episode import Agent
+from rafa_jax._src.detector.fit import DetectorConfig, unscaled_detector
+from rafa_jax._src.driver.descent import Schedule
+from rafa_jax._src.driver.driver import Driver
+from rafa_jax._src.evaluation.curves import Curve
+from rafa_jax._src.policies import grouping
 from rafa_jax._src.policies.baselines import RandomOrder
 from rafa_jax._src.policies.wolpertinger import Wolpertinger
-from rafa_jax._src.rewards import RewardConfig
+from rafa_jax._src.support.errors import InputError
+from rafa_jax._src.surrogates.fit_mixture import MixtureConfig
 from rafa_jax._src.training.ddpg import DdpgConfig, fit_ddpg
-from rafa_jax._src.training.descent import Schedule
-from rafa_jax._src.training.detector import DetectorConfig, unscaled_detector
-from rafa_jax._src.training.driver import Driver
-from rafa_jax._src.training.mixture import MixtureConfig
 from rafa_jax._src.training.ppo import PpoConfig
+from rafa_jax._src.training.rewards import RewardConfig
 
 _GRAPH_ROWS = 5000
 _SIGNS = {"positive": 1.0, "zero": 0.0, "negative": -1.0}
@@ -80,7 +80,9 @@ CONFIGS = {
 
 class _Study:
     def __init__(self, config: AblationConfig, task: Task, driver: Driver) -> None:
-        self._config, self._task, self._driver = config, task, driver
+        self._config = config
+        self._task = task
+        self._driver = driver
         self._pipeline = pipeline = Pipeline(config.recipe, task, driver)
         self.random = pipeline.teacher().replace(policy=RandomOrder())
         self._information = pipeline.groups(self.random)
@@ -94,7 +96,8 @@ class _Study:
         return unscaled_detector(self._config.recipe.detector.weights, msma)
 
     def members(self, arm: str, seed: int) -> np.ndarray:
-        features, groups = self._task.prices.features, self._config.recipe.actor.groups
+        features = self._task.prices.features
+        groups = self._config.recipe.actor.groups
         if arm in ("flat", "rows"):
             return grouping.group_by_score(np.zeros(features), 1 if arm == "flat" else self._task.shape[0])
         if arm == "random_groups":
@@ -109,28 +112,29 @@ class _Study:
         return self._information
 
     def trained(self, arm: str, seed: int) -> Agent:
-        recipe, name = self._config.recipe, f"{arm}_{seed}"
+        recipe = self._config.recipe
+        name = f"{arm}_{seed}"
         if arm == "wolpertinger":
             return self._wolpertinger(name)
         actor = _afa_networks.actor(self._driver.key(name), recipe, self._task, self.members(arm, seed))
         beta = _SIGNS.get(arm, 0.0) * recipe.reward.beta
         student = self._base.replace(
-            policy=actor.with_senses(recipe.actor.senses), detector=self._rewarding if beta else None
+            policy=actor.with_side_information(recipe.actor.senses), detector=self._rewarding if beta else None
         )
         return self._pipeline.improved(name, student, beta)[0]
 
     def _wolpertinger(self, name: str) -> Agent:
-        config, task, (height, width, _) = self._config, self._task, self._task.shape
+        config = self._config
+        task = self._task
+        height, width, _ = self._task.shape
         points = jnp.asarray(
             2 * np.indices((height, width)).reshape(2, -1).T / (height - 1, width - 1) - 1, jnp.float32
         )
         policy = Wolpertinger.init(
             self._driver.key(name), task.layout, points, config.recipe.actor.widths, config.ddpg.neighbours
         )
-        episodes, reward = (
-            self._pipeline.episodes(self._base.replace(policy=policy)),
-            self._pipeline.reward(policy, 0.0),
-        )
+        episodes = self._pipeline.episodes(self._base.replace(policy=policy))
+        reward = self._pipeline.reward(policy, 0.0)
         return self._base.replace(
             policy=fit_ddpg(self._driver, name, config.ddpg, reward, episodes, task.train, task.validation)
         )
@@ -172,7 +176,8 @@ def _run(config: Any, task: Any, driver: Driver) -> Findings:
         return _fully_observed.run(config, task, driver)
     with driver.timed("surrogate"):
         study = _Study(config, task, driver)
-    curves, groups = {}, {}
+    curves = {}
+    groups = {}
     for arm in config.arms:
         with driver.timed(arm):
             agents = [study.trained(arm, seed) for seed in range(config.seeds)]

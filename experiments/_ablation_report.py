@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from experiments import _afa_report
 from experiments._afa_configs import AfaConfig
 from experiments._tasks import Task
-from rafa_jax._src.report import figures, page
+from rafa_jax._src.evaluation import figures, page
 
 _SHOWN_GROUPS = 6
 
@@ -39,7 +39,8 @@ def _shares(groups: dict[str, Any]) -> Figure:
 
 
 def report(recipe: AfaConfig, task: Task, results: dict[str, Any], number: str, seeds: int) -> list[str]:
-    curves, (height, width, _) = results["policies"], task.shape
+    curves = results["policies"]
+    height, width, _ = task.shape
     measures = {"accuracy": "accuracy"} | ({"auroc_msma": "AUROC, PO-MSMA alone"} if task.ood else {})
     parts = [
         page.paragraph(

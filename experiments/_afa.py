@@ -8,12 +8,12 @@ from experiments._afa_configs import CONFIGS, AfaConfig
 from experiments._afa_training import Pipeline
 from experiments._runner import Experiment, Findings
 from experiments._tasks import Task, load_task
+from rafa_jax._src.core.episode import Agent
 from rafa_jax._src.detector.combined import PARTS
-from rafa_jax._src.episode import Agent
-from rafa_jax._src.evaluation import Curve, Trial, evaluate
-from rafa_jax._src.model import Model
-from rafa_jax._src.rules import Rules
-from rafa_jax._src.training.driver import Driver
+from rafa_jax._src.driver.driver import Driver
+from rafa_jax._src.evaluation.curves import Curve, Trial, evaluate
+from rafa_jax._src.model.model import Model
+from rafa_jax._src.model.rules import Rules
 
 _RANDOM_REPEATS = 5
 
@@ -34,7 +34,9 @@ def scored(name: str, agent: Agent, config: AfaConfig, task: Task, driver: Drive
 
 
 def findings(pipeline: Pipeline) -> Findings:
-    config, task, (agents, progress) = pipeline.config, pipeline.task, pipeline.train()
+    config = pipeline.config
+    task = pipeline.task
+    agents, progress = pipeline.train()
     curves = {name: scored(name, agent, config, task, pipeline.driver) for name, agent in agents.items()}
     results = {
         "policies": curves,

@@ -4,17 +4,17 @@ import dataclasses
 from typing import Literal
 
 from experiments._tasks import DataConfig
-from rafa_jax._src.errors import InputError
-from rafa_jax._src.policies.actor import Senses
-from rafa_jax._src.rewards import RewardConfig
-from rafa_jax._src.training.classifier import ClassifierConfig
-from rafa_jax._src.training.descent import Schedule
-from rafa_jax._src.training.detector import DetectorConfig
+from rafa_jax._src.detector.fit import DetectorConfig
+from rafa_jax._src.driver.descent import Schedule
+from rafa_jax._src.driver.sources import Augment
+from rafa_jax._src.policies.actor import SideInformation
+from rafa_jax._src.support.errors import InputError
+from rafa_jax._src.surrogates.fit_generative import FlowConfig, VaeConfig
+from rafa_jax._src.surrogates.fit_masked import ClassifierConfig
+from rafa_jax._src.surrogates.fit_mixture import MixtureConfig
 from rafa_jax._src.training.distillation import DistillationConfig
-from rafa_jax._src.training.mixture import MixtureConfig
 from rafa_jax._src.training.ppo import PpoConfig
-from rafa_jax._src.training.sources import Augment
-from rafa_jax._src.training.surrogate import FlowConfig, VaeConfig
+from rafa_jax._src.training.rewards import RewardConfig
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +31,7 @@ class ActorConfig:
 
     widths: tuple[int, ...] = (256, 256)
     groups: int = 28
-    senses: Senses = Senses(posterior=True)
+    senses: SideInformation = SideInformation(posterior=True)
     warm_start: bool = True
     priming: Schedule = Schedule(1000, 64, 2e-3)
     wariness: float = 0.02
@@ -118,7 +118,9 @@ class AfaConfig:
             raise InputError("The mixture needs at least two levels, two coarse levels, and a prior above 0.")
 
     def _check_second_round(self) -> None:
-        actor, mlp, way_out = self.actor.widths, self.classifier.widths, "or set second_round.distillation.steps=0"
+        actor = self.actor.widths
+        mlp = self.classifier.widths
+        way_out = "or set second_round.distillation.steps=0"
         if self.surrogate not in ("mlp", "pooled") or self.convolutional or not self.actor.warm_start:
             raise InputError(f"A second round needs the mlp or pooled surrogate and a warm, dense actor; {way_out}.")
         if len(actor) > len(mlp) or actor[0] != mlp[0] or any(a > m for a, m in zip(actor, mlp, strict=False)):
@@ -165,7 +167,7 @@ MNIST_FAST = AfaConfig(
     augment=Augment(share=0.65),
     mixture=MixtureConfig(components=100, restarts=6, steps=50, batch=1024, temper=0.12, prior=2.0, steady_share=0.02),
     classifier=ClassifierConfig(Schedule(3000, 128, 7e-3, 0.05), (384, 384, 384), prefixes=6, sketching=3.0),
-    actor=ActorConfig((384, 192), groups=1, senses=Senses(), priming=Schedule(0), wariness=0.0),
+    actor=ActorConfig((384, 192), groups=1, senses=SideInformation(), priming=Schedule(0), wariness=0.0),
     distillation=DistillationConfig(Schedule(1000, 48, 6e-3), states=8, early_bias=1.6),
     second_round=SecondRoundConfig(Schedule(5000, 48, 4e-3), Schedule(20_000, 128, 4e-3, 0.05)),
     ppo=PpoConfig(Schedule(0)),
@@ -196,7 +198,7 @@ MNIST_PAPER = dataclasses.replace(
     convolutional=True,
     dtype="bfloat16",
     flow=FlowConfig(Schedule(30_000, 128, 1e-3), width=64, couplings=8, prefixes=2),
-    actor=ActorConfig((256, 256), senses=Senses(posterior=True, imputations=True), warm_start=False),
+    actor=ActorConfig((256, 256), senses=SideInformation(posterior=True, imputations=True), warm_start=False),
     ppo=PpoConfig(Schedule(10_000, 256, 1e-3), entropy_bonus=0.01, epochs=2, minibatches=4),
     reward=RewardConfig(beta=0.01),
     detector=DetectorConfig(Schedule(50_000, 64, 1e-3), Schedule(5000, 256, 3e-3), width=64, rollouts=20_000),

@@ -5,17 +5,17 @@ import numpy as np
 
 from experiments._afa_configs import AfaConfig
 from experiments._tasks import Task
+from rafa_jax._src.core.types import Array
 from rafa_jax._src.detector.msma import ScoreModel
 from rafa_jax._src.networks.convolutional import ResNet
 from rafa_jax._src.networks.flow import ConvFlowNetwork, FlowNetwork
 from rafa_jax._src.networks.heads import SetNetwork
 from rafa_jax._src.networks.partial_vae import PartialVaeNetwork
 from rafa_jax._src.networks.score import ConvScoreNetwork, ScoreNetwork
-from rafa_jax._src.policies.actor import Actor, Senses
+from rafa_jax._src.policies.actor import Actor, SideInformation
 from rafa_jax._src.surrogates.flow import Flow
 from rafa_jax._src.surrogates.masked import MaskedClassifier, MaskedMlp
 from rafa_jax._src.surrogates.partial_vae import PartialVae
-from rafa_jax._src.types import Array
 
 
 def actor(key: Array, config: AfaConfig, task: Task, members: np.ndarray) -> Actor:
@@ -26,8 +26,8 @@ def actor(key: Array, config: AfaConfig, task: Task, members: np.ndarray) -> Act
         members,
         len(task.classes),
         widths=config.actor.widths,
-        senses=Senses(),
-        pooled=config.actor.warm_start,
+        side_information=SideInformation(),
+        adds_best=config.actor.warm_start,
         dtype=config.dtype,
         greys=config.greys,
         image=task.shape if config.convolutional else None,
@@ -41,7 +41,8 @@ def flow(key: Array, config: AfaConfig, task: Task) -> Flow:
 
 
 def classifier(key: Array, config: AfaConfig, task: Task) -> MaskedClassifier:
-    widths, classes = config.classifier.widths, len(task.classes)
+    widths = config.classifier.widths
+    classes = len(task.classes)
     if config.surrogate in ("mlp", "pooled"):
         return MaskedMlp.init(key, SetNetwork(task.layout, widths, classes, config.dtype, config.greys))
     if config.surrogate == "resnet50":
@@ -55,7 +56,8 @@ def partial_vae(key: Array, config: AfaConfig, task: Task) -> PartialVae:
 
 
 def score_model(key: Array, config: AfaConfig, task: Task) -> ScoreModel:
-    layout, width = task.layout, config.detector.width
+    layout = task.layout
+    width = config.detector.width
     if config.convolutional:
         return ScoreModel.init(key, ConvScoreNetwork(layout, width, dtype=config.dtype, shape=task.shape))
     return ScoreModel.init(key, ScoreNetwork(layout, width, dtype=config.dtype))

@@ -7,13 +7,13 @@ import numpy as np
 
 from experiments._afa_configs import AfaConfig
 from experiments._tasks import Task
-from rafa_jax._src.batch import run_episodes
-from rafa_jax._src.episode import Agent
-from rafa_jax._src.evaluation import Curve
-from rafa_jax._src.report import figures, page
-from rafa_jax._src.schema import ImageSchema
-from rafa_jax._src.sharding import Devices
-from rafa_jax._src.types import as_values
+from rafa_jax._src.core.batch import run_episodes
+from rafa_jax._src.core.episode import Agent
+from rafa_jax._src.core.sharding import Devices
+from rafa_jax._src.core.types import as_values
+from rafa_jax._src.evaluation import figures, page
+from rafa_jax._src.evaluation.curves import Curve
+from rafa_jax._src.schemas.base import ImageSchema
 
 _EXAMPLES = 3
 _MEASURES = ("accuracy", "mse", "auroc", "auroc_msma", "false_alarms")
@@ -35,7 +35,8 @@ def table(curves: dict[str, Curve], budgets: tuple[int, ...]) -> page.Rows:
 
 
 def report(config: AfaConfig, task: Task, agent: Agent, results: dict[str, Any]) -> list[str]:
-    curves, bought = results["policies"], "features bought"
+    curves = results["policies"]
+    bought = "features bought"
     measure, title, first = ("mse", "MSE", 6) if agent.reconstructs else ("accuracy", "accuracy", 3)
     others = "and so do the others" if config.random_masks else "the others with the mixture"
     parts = [
@@ -81,7 +82,8 @@ def _examples(config: AfaConfig, task: Task, agent: Agent) -> str:
     # As many rows as the evaluation's chunks, whose compiled program then serves again.
     runs = run_episodes(Devices.local(), agent, np.resize(x, (256, x.shape[1])), units)
     outcomes = jax.tree.map(lambda *leaves: np.stack(leaves, 1)[: len(x)], *runs)
-    images, rows = np.asarray(as_values(x)).reshape(-1, *task.shape), "The first test rows, then one of each OOD set"  # type: ignore[arg-type]
+    images = np.asarray(as_values(x)).reshape(-1, *task.shape)
+    rows = "The first test rows, then one of each OOD set"
     if agent.reconstructs:
         drawing = figures.reconstruction_figure(images, outcomes.order, outcomes.reconstruction)
         return page.figure(drawing, f"{rows}: pixels bought in red, above the reconstruction (Figure 8).")

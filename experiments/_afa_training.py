@@ -10,36 +10,36 @@ import numpy as np
 from experiments import _afa_networks as networks
 from experiments._afa_configs import AfaConfig
 from experiments._tasks import Task
-from rafa_jax._src import grouping
-from rafa_jax._src.data.levels import Levels, pixel_levels, table_levels
+from rafa_jax._src.core.episode import Agent
+from rafa_jax._src.core.policy import Policy
+from rafa_jax._src.core.surrogate import Surrogate
+from rafa_jax._src.core.types import Cells, Tree
+from rafa_jax._src.detector import fit as detection
 from rafa_jax._src.detector.combined import Bounds
 from rafa_jax._src.detector.msma import Msma, ScoreModel
-from rafa_jax._src.episode import Agent
+from rafa_jax._src.driver.descent import Schedule
+from rafa_jax._src.driver.driver import Driver
+from rafa_jax._src.driver.smoothing import SmoothedSchedule
+from rafa_jax._src.driver.sources import Augment, Episodes, OneOf, Recorded
+from rafa_jax._src.policies import grouping
 from rafa_jax._src.policies.actor import Actor
-from rafa_jax._src.policies.base import Policy
 from rafa_jax._src.policies.baselines import FixedOrder, RandomOrder
-from rafa_jax._src.policies.greedy import Greedy, Wary
-from rafa_jax._src.rewards import RewardConfig
-from rafa_jax._src.schema import ImageSchema
-from rafa_jax._src.surrogates.base import Surrogate
+from rafa_jax._src.policies.fit_order import select_order
+from rafa_jax._src.policies.greedy import EntropyPenalised, Greedy
+from rafa_jax._src.schemas.base import ImageSchema
+from rafa_jax._src.surrogates.fit_generative import fit_flow, fit_vae
+from rafa_jax._src.surrogates.fit_masked import fit_classifier
+from rafa_jax._src.surrogates.fit_mixture import fit_mixture
+from rafa_jax._src.surrogates.fit_weights import pool
 from rafa_jax._src.surrogates.guided import Guided
+from rafa_jax._src.surrogates.levels import Levels, pixel_levels, table_levels
 from rafa_jax._src.surrogates.masked import MaskedClassifier
 from rafa_jax._src.surrogates.mixture import Mixture
-from rafa_jax._src.surrogates.pooled import Pooled
 from rafa_jax._src.surrogates.probed import Probed
-from rafa_jax._src.training import detector as detection
-from rafa_jax._src.training.calibration import pool
-from rafa_jax._src.training.classifier import fit_classifier
-from rafa_jax._src.training.descent import Schedule
+from rafa_jax._src.surrogates.product import ProductOfExperts
 from rafa_jax._src.training.distillation import distil
-from rafa_jax._src.training.driver import Driver
-from rafa_jax._src.training.mixture import fit_mixture
-from rafa_jax._src.training.panel import select_order
 from rafa_jax._src.training.ppo import fit_ppo, validation_return
-from rafa_jax._src.training.smoothing import SmoothedSchedule
-from rafa_jax._src.training.sources import Augment, Episodes, OneOf, Recorded
-from rafa_jax._src.training.surrogate import fit_flow, fit_vae
-from rafa_jax._src.types import Cells, Tree
+from rafa_jax._src.training.rewards import RewardConfig
 
 _SELECTION_ROWS = 1024
 _SCALING_ROWS = 1024
@@ -57,7 +57,8 @@ class Pipeline:
 
     def train(self) -> tuple[dict[str, Agent], dict[str, Any]]:
         """The agent of each policy, and the validation figures before and after PPO."""
-        config, timed = self.config, self.driver.timed
+        config = self.config
+        timed = self.driver.timed
         with timed("mixture"):
             teacher = self.teacher()
         with timed("grouping"):
@@ -70,12 +71,15 @@ class Pipeline:
         if config.second_round.distillation.steps:
             with timed("second_round"):
                 actor, surrogate = self.second_round(explorers[0], surrogate)
-            actors, explorers = dict.fromkeys(actors, actor), [teacher.replace(policy=actor)]
+            actors = dict.fromkeys(actors, actor)
+            explorers = [teacher.replace(policy=actor)]
         with timed("detector"):
             scores = self.score_model(explorers)
         student = teacher.replace(surrogate=surrogate)
         agents = {
-            name: student.replace(policy=actor.with_senses(config.actor.senses)) if config.actor.plays else student
+            name: student.replace(policy=actor.with_side_information(config.actor.senses))
+            if config.actor.plays
+            else student
             for name, actor in actors.items()
         }
         progress = {}
@@ -113,14 +117,17 @@ class Pipeline:
 
     @functools.cached_property
     def _levels(self) -> Levels:
-        task, settings = self.task, self.config.mixture
+        task = self.task
+        settings = self.config.mixture
         if task.layout.pixels:
             return pixel_levels(task.layout.columns, settings.levels, settings.coarse_levels)
         return table_levels(*task.train, task.layout.categories, settings.levels, settings.coarse_levels, blur=0.0)
 
     def teacher(self) -> Agent:
         """The mixture with its exact greedy policy."""
-        task, settings, levels = self.task, self.config.mixture, self._levels
+        task = self.task
+        settings = self.config.mixture
+        levels = self._levels
         augment = self._augment if self.config.warps_mixture else Augment()
         mixture = fit_mixture(self.driver, settings, levels, *task.train, len(task.classes), augment)
         horizon = task.prices.most_purchases(task.prices.units(self.config.budgets[-1]))
@@ -141,21 +148,25 @@ class Pipeline:
         return {"robust": self.config.reward.beta} | ({"gsmrl": 0.0} if "gsmrl" in self.config.policies else {})
 
     def teaching(self, wariness: float) -> Policy:
-        return Wary(jnp.float32(wariness))
+        return EntropyPenalised(jnp.float32(wariness))
 
     def actors(self, teacher: Agent, members: np.ndarray) -> dict[str, Actor]:
         """Each learned policy before PPO. They share a first distillation, and each has a second for its reward."""
-        config, task, driver = self.config, self.task, self.driver
+        config = self.config
+        task = self.task
+        driver = self.driver
         actor = networks.actor(driver.key("actor"), config, task, members)
         if not config.actor.warm_start:
             return dict.fromkeys(self._betas, actor)
 
         def distilled(name: str, actor: Actor, schedule: Schedule, wariness: float) -> Actor:
-            settings, wary = dataclasses.replace(config.distillation, schedule=schedule), self.teaching(wariness)
+            settings = dataclasses.replace(config.distillation, schedule=schedule)
+            wary = self.teaching(wariness)
             episodes = self.episodes(teacher.replace(policy=actor))
             return distil(driver, name, settings, actor, episodes, teacher.replace(policy=wary), task.train)
 
-        shared, settings = distilled("distillation", actor, config.distillation.schedule, 0.0), config.actor
+        shared = distilled("distillation", actor, config.distillation.schedule, 0.0)
+        settings = config.actor
         return {
             name: distilled(f"priming_{name}", shared, settings.priming, np.sign(beta) * settings.wariness).sharpened(
                 settings.sharpening
@@ -165,8 +176,12 @@ class Pipeline:
 
     def surrogate(self, explorers: list[Agent]) -> Surrogate:
         """One predictor for all learned policies, trained on the masks of each in equal shares."""
-        config, task, driver, mixture = self.config, self.task, self.driver, explorers[0].surrogate
-        key, source = driver.key("surrogate"), self._masks(explorers)
+        config = self.config
+        task = self.task
+        driver = self.driver
+        mixture = explorers[0].surrogate
+        key = driver.key("surrogate")
+        source = self._masks(explorers)
         if config.surrogate == "mixture":
             return mixture
         if config.surrogate == "flow":
@@ -181,7 +196,10 @@ class Pipeline:
 
     def second_round(self, explorer: Agent, first: Tree) -> tuple[Actor, Surrogate]:
         """`first` is the surrogate that was trained on `explorer`'s masks."""
-        config, task, driver, old = self.config, self.task, self.driver, explorer.policy
+        config = self.config
+        task = self.task
+        driver = self.driver
+        old = explorer.policy
         network = first.predictor if isinstance(first, Guided) else first.network
         assert isinstance(old, Actor) and isinstance(network, MaskedClassifier)
         actor = networks.actor(driver.key("second actor"), config, task, np.asarray(old.members))
@@ -213,7 +231,7 @@ class Pipeline:
         pooled = self._pooled(network, explorers[0])
         return Probed.of(pooled, self._levels, config.shortlist) if config.shortlist else pooled
 
-    def _pooled(self, network: MaskedClassifier, explorer: Agent) -> Pooled:
+    def _pooled(self, network: MaskedClassifier, explorer: Agent) -> ProductOfExperts:
         assert isinstance(explorer.surrogate, Mixture)
         x, y = self.task.validation
         return pool(self.driver.devices, explorer.surrogate, network, self._trails(explorer, x), y)
@@ -225,14 +243,13 @@ class Pipeline:
 
     def score_model(self, explorers: list[Agent]) -> ScoreModel:
         """No row keeps its own mask: that would give away its values, and the scores would not be the marginal's."""
-        config, x = self.config, self.task.train[0][: 8 * self.config.detector.rollouts]
+        config = self.config
+        x = self.task.train[0][: 8 * self.config.detector.rollouts]
         shares = zip(explorers, np.array_split(x, len(explorers)), strict=True)
         trails = [self._trails(explorer, rows, sample=True) for explorer, rows in shares]
         columns = np.concatenate([np.where(share.present, share.columns, -1) for share in trails])
-        model, source = (
-            networks.score_model(self.driver.key("scores"), config, self.task),
-            Recorded(1.0, _RANDOM_MASK_SHARE),
-        )
+        model = networks.score_model(self.driver.key("scores"), config, self.task)
+        source = Recorded(1.0, _RANDOM_MASK_SHARE)
         return detection.fit_scores(self.driver, "scores", config.detector.scores, model, source, (x, columns))
 
     def msma(self, name: str, agent: Agent, scores: ScoreModel, sample: bool = False) -> Msma:
@@ -242,7 +259,9 @@ class Pipeline:
 
     def with_detector(self, name: str, agent: Agent, scores: ScoreModel) -> Agent:
         """Every policy gets a density of the norms, and scales, from its own rollouts."""
-        settings, columns, msma = self.config.detector, self.task.layout.columns, self.msma(name, agent, scores)
+        settings = self.config.detector
+        columns = self.task.layout.columns
+        msma = self.msma(name, agent, scores)
         detector = detection.unscaled_detector(settings.weights, msma)
         if isinstance(self.task.schema, ImageSchema) and self.task.schema.white < 255:
             detector = detector.replace(bounds=Bounds(jnp.zeros(columns), jnp.ones(columns), jnp.full(columns, 20.0)))
@@ -250,13 +269,16 @@ class Pipeline:
         return agent.replace(detector=detection.scale_detector(self.driver.devices, agent, detector, held_out))
 
     def reward(self, policy: Policy, beta: float) -> RewardConfig:
-        reward, prices = dataclasses.replace(self.config.reward, beta=beta), self.task.prices
+        reward = dataclasses.replace(self.config.reward, beta=beta)
+        prices = self.task.prices
         if reward.answer_steps or not policy.anytime:
             return reward
         return reward.replace(answer_steps=tuple(prices.most_purchases(prices.units(b)) for b in self.config.budgets))
 
     def improved(self, name: str, student: Agent, beta: float) -> tuple[Agent, dict[str, Any]]:
-        driver, task, reward = self.driver, self.task, self.reward(student.policy, beta)
+        driver = self.driver
+        task = self.task
+        reward = self.reward(student.policy, beta)
         actor = fit_ppo(
             driver, f"ppo_{name}", self.config.ppo, reward, self.episodes(student), task.train, task.validation
         )

@@ -12,23 +12,23 @@ from experiments._afa_configs import ActorConfig, AfaConfig
 from experiments._afa_training import Pipeline
 from experiments._runner import Experiment, Findings
 from experiments._tasks import DataConfig, Task, load_task
-from rafa_jax._src import grouping
-from rafa_jax._src.episode import Agent
-from rafa_jax._src.errors import InputError
-from rafa_jax._src.policies.actor import Senses
+from rafa_jax._src.core.episode import Agent
+from rafa_jax._src.core.types import as_values
+from rafa_jax._src.detector.fit import DetectorConfig
+from rafa_jax._src.driver.descent import Schedule
+from rafa_jax._src.driver.driver import Driver
+from rafa_jax._src.policies import grouping
+from rafa_jax._src.policies.actor import SideInformation
 from rafa_jax._src.policies.greedy import MostUncertain
-from rafa_jax._src.rewards import RewardConfig
+from rafa_jax._src.support.errors import InputError
+from rafa_jax._src.surrogates.fit_generative import FlowConfig
+from rafa_jax._src.surrogates.fit_mixture import MixtureConfig
 from rafa_jax._src.surrogates.flow import Flow
 from rafa_jax._src.surrogates.guided import Guided
 from rafa_jax._src.surrogates.reconstructor import Reconstructor
-from rafa_jax._src.training.descent import Schedule
-from rafa_jax._src.training.detector import DetectorConfig
 from rafa_jax._src.training.distillation import DistillationConfig
-from rafa_jax._src.training.driver import Driver
-from rafa_jax._src.training.mixture import MixtureConfig
 from rafa_jax._src.training.ppo import PpoConfig
-from rafa_jax._src.training.surrogate import FlowConfig
-from rafa_jax._src.types import as_values
+from rafa_jax._src.training.rewards import RewardConfig
 
 _STATISTICS_ROWS = 5000
 _REDUNDANCY = 0.5  # Weighs the squared correlations with the pixels seen.
@@ -39,7 +39,7 @@ DIGITS = dataclasses.replace(
     random_masks=0.3,
     mixture=MixtureConfig(components=40, restarts=2, steps=20, batch=512, temper=0.3),
     flow=FlowConfig(Schedule(800, 64, 8e-3), width=48, couplings=2, prefixes=2),
-    actor=dataclasses.replace(_afa_configs.DIGITS.actor, senses=Senses(imputations=True), wariness=1.0),
+    actor=dataclasses.replace(_afa_configs.DIGITS.actor, senses=SideInformation(imputations=True), wariness=1.0),
     detector=dataclasses.replace(_afa_configs.DIGITS.detector, weights=(0.5, 1.0, 0.0)),
 )
 
@@ -49,7 +49,9 @@ MNIST = AfaConfig(
     random_masks=0.3,
     mixture=MixtureConfig(components=400, steps=30, batch=4096, temper=0.08, prior=3.0),
     flow=FlowConfig(Schedule(2500, 64, 5e-3), prefixes=3, density_stride=8),
-    actor=ActorConfig((192, 192), senses=Senses(imputations=True), priming=Schedule(500, 48, 2e-3), wariness=1.0),
+    actor=ActorConfig(
+        (192, 192), senses=SideInformation(imputations=True), priming=Schedule(500, 48, 2e-3), wariness=1.0
+    ),
     distillation=DistillationConfig(Schedule(1500, 48, 3e-3), states=8),
     ppo=PpoConfig(Schedule(20, 128, 1e-4), gae_lambda=0.3),
     reward=RewardConfig(beta=0.01),

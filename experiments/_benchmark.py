@@ -18,19 +18,19 @@ from experiments._afa_configs import AfaConfig
 from experiments._runner import Experiment, Findings
 from experiments._tasks import Task
 from experiments._timing import timed, updater
-from rafa_jax._src import episode
-from rafa_jax._src.batch import run_episodes
-from rafa_jax._src.costs import make_prices
-from rafa_jax._src.episode import Agent
+from rafa_jax._src.core import episode
+from rafa_jax._src.core.batch import run_episodes
+from rafa_jax._src.core.episode import Agent
+from rafa_jax._src.core.prices import make_prices
+from rafa_jax._src.core.types import Tree
+from rafa_jax._src.driver.driver import Driver
+from rafa_jax._src.driver.sources import Episodes
+from rafa_jax._src.evaluation import page
+from rafa_jax._src.fit import fit
 from rafa_jax._src.policies.linear import LinearPolicy
-from rafa_jax._src.report import page
 from rafa_jax._src.surrogates.classic import Imputer
-from rafa_jax._src.tables.fit import fit
-from rafa_jax._src.training.classic import untrained_logistic
-from rafa_jax._src.training.driver import Driver
+from rafa_jax._src.surrogates.fit_classic import untrained_logistic
 from rafa_jax._src.training.ppo import ppo_stage
-from rafa_jax._src.training.sources import Episodes
-from rafa_jax._src.types import Tree
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,10 +63,13 @@ def _acquisition(config: BenchmarkConfig, driver: Driver, agents: dict[str, Agen
         run = functools.partial(run_episodes, driver.devices, agent, x, [agent.horizon], detect=name.endswith("detect"))
         found[f"compile_seconds/{name}"], seconds = timed(run, config.repeats)
         found[f"steps_per_second/{name}"] = len(x) * agent.horizon / seconds
-    agent, step = agents["actor"], jax.jit(episode.step)
+    agent = agents["actor"]
+    step = jax.jit(episode.step)
 
     def from_python() -> Tree:
-        state, key, row = first, jax.random.key(0), jnp.asarray(x[0])
+        state = first
+        key = jax.random.key(0)
+        row = jnp.asarray(x[0])
         for _ in range(agent.horizon):
             state, _ = step(key, agent, state, row)
         return state
@@ -111,8 +114,11 @@ def _linear_paths(agent: Agent, x: jax.Array) -> Tree:
 
 def _budget_paper(config: BenchmarkConfig, driver: Driver) -> dict[str, float]:
     """A dynamic linear policy and a logistic classifier of ILSVRC-65's size, with an answer after every purchase."""
-    rng, size, budget = np.random.default_rng(0), 57, 26
-    prices, x = make_prices([1] * size), rng.random((8 * config.rows, size), np.float32)
+    rng = np.random.default_rng(0)
+    size = 57
+    budget = 26
+    prices = make_prices([1] * size)
+    x = rng.random((8 * config.rows, size), np.float32)
     policy = LinearPolicy(jnp.asarray(rng.normal(size=(size, 2 * size + 2)), jnp.float32), jnp.asarray(budget), True)
     classifier = untrained_logistic(Imputer(jnp.asarray(x.mean(0))), prices, size)
     classifier = classifier.replace(weights=jnp.asarray(rng.normal(size=classifier.weights.shape), jnp.float32))
@@ -121,7 +127,8 @@ def _budget_paper(config: BenchmarkConfig, driver: Driver) -> dict[str, float]:
     plain = functools.partial(_numpy_episodes.linear, agent, x[:200], budget)
     if (compiled()[0][:200] == plain()[0]).mean() < 0.98:
         raise AssertionError("The NumPy loop and the compiled episode buy different features.")
-    fast, slow = len(x) / timed(compiled, config.repeats)[1], 200 / timed(plain, config.repeats)[1]
+    fast = len(x) / timed(compiled, config.repeats)[1]
+    slow = 200 / timed(plain, config.repeats)[1]
     return {
         "episodes_per_second/linear": fast,
         "episodes_per_second/linear_numpy_loop": slow,

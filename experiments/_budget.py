@@ -10,21 +10,21 @@ import numpy as np
 from experiments import _budget_report
 from experiments._budget_configs import CONFIGS, BudgetConfig, BudgetTask, load_task
 from experiments._runner import Experiment, Findings
-from rafa_jax._src import money
-from rafa_jax._src.batch import run_episodes
-from rafa_jax._src.episode import Agent
-from rafa_jax._src.errors import InputError
-from rafa_jax._src.evaluation import Trial, anytime_error, evaluate
-from rafa_jax._src.hedging import LabelTree, fit_hedge, hedge
-from rafa_jax._src.model import Model
+from rafa_jax._src.core import money
+from rafa_jax._src.core.batch import run_episodes
+from rafa_jax._src.core.episode import Agent
+from rafa_jax._src.core.hedging import LabelTree, fit_hedge, hedge
+from rafa_jax._src.core.surrogate import Surrogate
+from rafa_jax._src.detector.fit import unscaled_detector
+from rafa_jax._src.driver.driver import Driver
+from rafa_jax._src.evaluation.curves import Trial, anytime_error, evaluate
+from rafa_jax._src.model.model import Model
+from rafa_jax._src.model.rules import Rules
 from rafa_jax._src.policies.baselines import RandomOrder
 from rafa_jax._src.policies.linear import LinearPolicy
-from rafa_jax._src.rules import Rules
-from rafa_jax._src.surrogates.base import Surrogate
+from rafa_jax._src.support.errors import InputError
+from rafa_jax._src.surrogates import fit_classic as classic
 from rafa_jax._src.surrogates.classic import ImputedProbabilities
-from rafa_jax._src.training import classic
-from rafa_jax._src.training.detector import unscaled_detector
-from rafa_jax._src.training.driver import Driver
 from rafa_jax._src.training.policy_iteration import iterate_policy
 
 POLICIES = ("static_greedy", "static_nonmyopic", "dynamic_greedy", "dynamic_nonmyopic", "random")
@@ -50,12 +50,14 @@ def _calibration_rows(task: BudgetTask) -> int:
 
 
 def train(name: str, kind: str, config: BudgetConfig, task: BudgetTask, driver: Driver) -> Agent:
-    prices, units = task.prices, task.prices.units(config.budget)
+    prices = task.prices
+    units = task.prices.units(config.budget)
     x, y = (rows[_calibration_rows(task) :] for rows in task.train)
     log_prior = jnp.log(jnp.asarray(np.bincount(y, minlength=len(task.classes)) / len(y) + 1e-9, jnp.float32))
     policy = LinearPolicy.zeros(prices.features, prices.column_count, units, dynamic=name.startswith("dynamic"))
     agent = Agent(prices, _classifier(kind, config, task, x, y), policy, log_prior, prices.most_purchases(units))
-    discount, random = float(name.endswith("nonmyopic")), name == "random"
+    discount = float(name.endswith("nonmyopic"))
+    random = name == "random"
     agent = iterate_policy(driver, f"{name}_{kind}", config.iteration, agent, (x, y), discount, stays_random=random)
     return agent.replace(policy=RandomOrder()) if random else agent
 
@@ -91,7 +93,8 @@ def _hedged(
 
 def _run(config: BudgetConfig, task: BudgetTask, driver: Driver) -> Findings:
     units = np.unique(np.linspace(0, task.prices.units(config.budget), config.points + 1).round().astype(int))
-    budgets, agents = money.in_currency(units, task.prices.unit).tolist(), {}
+    budgets = money.in_currency(units, task.prices.unit).tolist()
+    agents = {}
     results: dict[str, Any] = {"policies": {}, "classifiers": {}}
     runs = [(name, config.classifier) for name in POLICIES] + [
         (_SHIPPED, kind) for kind in config.compare if kind != config.classifier
@@ -104,7 +107,8 @@ def _run(config: BudgetConfig, task: BudgetTask, driver: Driver) -> Findings:
                 f"evaluation_{name}_{kind}", functools.partial(_score, agent, config, task, driver, budgets)
             )
         if kind == config.classifier:
-            agents[name], results["policies"][name] = agent, curve
+            agents[name] = agent
+            results["policies"][name] = curve
         if name == _SHIPPED:
             results["classifiers"][kind] = {key: curve[key] for key in ("area", "area_interval", "final_error")}
     if task.tree is not None:
@@ -112,7 +116,8 @@ def _run(config: BudgetConfig, task: BudgetTask, driver: Driver) -> Findings:
             results["hedging"] = _hedged(agents[_SHIPPED], task.tree, config, task, driver, budgets)
     # These classifiers have no density to speak of, so the saved model flags the cases that leave it in doubt.
     shipped = agents[_SHIPPED].replace(detector=unscaled_detector((0.0, 0.0, 1.0)))
-    calibration, info = task.train[0][: _calibration_rows(task)], {"policy": _SHIPPED, "surrogate": config.classifier}
+    calibration = task.train[0][: _calibration_rows(task)]
+    info = {"policy": _SHIPPED, "surrogate": config.classifier}
     model = Model(shipped, task.schema, task.classes, Rules(float(config.budget)), calibration=calibration, info=info)
     return Findings(results, _budget_report.table(results), lambda: _budget_report.report(config, task, results), model)
 

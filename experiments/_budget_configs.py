@@ -7,15 +7,15 @@ from typing import Literal
 import numpy as np
 
 from experiments._tasks import Rows, as_priced_table
-from rafa_jax._src.costs import Prices, make_prices
-from rafa_jax._src.data import synthetic
-from rafa_jax._src.data.images import read_npz
-from rafa_jax._src.data.scenes import DESCRIPTORS
-from rafa_jax._src.data.tree_files import read_parents
-from rafa_jax._src.descriptors import fit_descriptors
-from rafa_jax._src.errors import InputError
-from rafa_jax._src.hedging import LabelTree, label_tree
-from rafa_jax._src.schema import Label, Schema
+from rafa_jax._src.core.hedging import LabelTree, label_tree
+from rafa_jax._src.core.prices import Prices, make_prices
+from rafa_jax._src.datasets import synthetic
+from rafa_jax._src.datasets.images import read_npz
+from rafa_jax._src.datasets.tree_files import read_parents
+from rafa_jax._src.schemas.base import Label, Schema
+from rafa_jax._src.schemas.descriptors import fit_descriptors
+from rafa_jax._src.schemas.scenes import DESCRIPTORS
+from rafa_jax._src.support.errors import InputError
 from rafa_jax._src.tables.columns import NumberColumn
 from rafa_jax._src.tables.schema import fit_schema
 from rafa_jax._src.training.policy_iteration import IterationConfig
@@ -89,7 +89,8 @@ class BudgetTask:
 def load_task(config: BudgetConfig, data_dir: Path, seed: int) -> BudgetTask:
     task = {"orthants": _orthants, "ilsvrc65": _ilsvrc65, "scenes15": _scenes15}[config.data](config, data_dir, seed)
     order = np.random.default_rng(seed).permutation(len(task.train[1]))[: config.train]
-    (x, y), test = (rows[order] for rows in task.train), task.test
+    x, y = (rows[order] for rows in task.train)
+    test = task.test
     if len(y) < 100:
         raise InputError(f"train leaves {len(y)} rows; at least 100 are needed.")
     if config.report_on == "validation":
@@ -111,7 +112,8 @@ def _unscaled(config: BudgetConfig, data: synthetic.Priced, tested: np.ndarray) 
     ends = np.array([-1e4, 1e4])
     columns = tuple(NumberColumn(c.name, ends, ends, c.usual) for c in schema.columns if isinstance(c, NumberColumn))
     schema = dataclasses.replace(schema, columns=columns)
-    x, y = schema.encode(data.x), data.y
+    x = schema.encode(data.x)
+    y = data.y
     return BudgetTask(schema, prices, list(range(y.max() + 1)), (x[~tested], y[~tested]), (x[tested], y[tested]))
 
 

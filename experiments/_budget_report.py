@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from experiments._budget_configs import BudgetConfig, BudgetTask
-from rafa_jax._src.hedging import LabelTree
-from rafa_jax._src.report import figures, page
+from rafa_jax._src.core.hedging import LabelTree
+from rafa_jax._src.evaluation import figures, page
 
 _MOST_NAMED_FEATURES = 20
 
@@ -72,7 +72,9 @@ def _trajectories(policies: dict[str, Any], names: tuple[Any, ...]) -> Figure:
 
 def _specificity(hedging: dict[str, Any], tree: LabelTree) -> Figure:
     drawing, (accuracy, specificity, nodes) = figures.panels(3, size=(3.3, 3.2))
-    budgets, leaves, shares = hedging["budget"], tree.covers.shape[1], np.array(hedging["node_shares"])
+    budgets = hedging["budget"]
+    leaves = tree.covers.shape[1]
+    shares = np.array(hedging["node_shares"])
     accuracy.plot(budgets, hedging["accuracy"], marker="o", color=figures.COLOURS[0])
     accuracy.axhline(hedging["guarantee"], color=figures.COLOURS[4], linestyle="--")
     accuracy.set(xlabel="budget", ylabel="hedged accuracy", ylim=(0.5, 1.01))

@@ -8,12 +8,11 @@ import numpy as np
 
 from experiments._runner import Findings
 from experiments._tasks import DataConfig, Task, load_task
-from rafa_jax._src import metrics
-from rafa_jax._src.errors import InputError, notice
-from rafa_jax._src.report import figures, page
-from rafa_jax._src.training.descent import Schedule
-from rafa_jax._src.training.driver import Driver
-from rafa_jax._src.training.whole_images import WholeImageConfig, fit_whole_image_msma, whole_image_scores
+from rafa_jax._src.detector.whole_images import WholeImageConfig, fit_whole_image_msma, whole_image_scores
+from rafa_jax._src.driver.descent import Schedule
+from rafa_jax._src.driver.driver import Driver
+from rafa_jax._src.evaluation import figures, metrics, page
+from rafa_jax._src.support.errors import InputError, notice
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,7 +4,7 @@ import argparse
 import json
 from pathlib import Path
 
-from rafa_jax._src.report import figures
+from rafa_jax._src.evaluation import figures
 
 # From the MNIST notebook of iancovert/dynamic-selection (Covert et al. 2023).
 _GDFS = {"budget": [5, 10, 15, 20, 25, 30, 50], "accuracy": [0.6898, 0.8708, 0.9238, 0.9443, 0.9551, 0.9636, 0.9736]}

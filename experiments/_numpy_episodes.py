@@ -8,11 +8,17 @@ import numpy as np
 
 def linear(agent: Any, x: np.ndarray, budget: int) -> tuple[np.ndarray, np.ndarray]:
     """The purchases, and the answer after each, of a dynamic linear policy with one-column features, row by row."""
-    policy, classifier = np.asarray(agent.policy.weights), np.asarray(agent.surrogate.weights[0])
-    mean, cost = np.asarray(agent.surrogate.imputer.mean), np.asarray(agent.prices.cost)
-    orders, answers = [], []
+    policy = np.asarray(agent.policy.weights)
+    classifier = np.asarray(agent.surrogate.weights[0])
+    mean = np.asarray(agent.surrogate.imputer.mean)
+    cost = np.asarray(agent.prices.cost)
+    orders = []
+    answers = []
     for row in x:
-        known, spent, order, path = np.zeros(len(row), bool), 0, [], []
+        known = np.zeros(len(row), bool)
+        spent = 0
+        order = []
+        path = []
         while (legal := ~known & (cost <= budget - spent)).any():
             state = np.concatenate([known, np.where(known, row, 0), [spent / budget, 1]])
             action = np.argmax(np.where(legal, policy @ state, -np.inf))
@@ -42,9 +48,11 @@ def _forward(layers: list[np.ndarray], hidden: np.ndarray) -> np.ndarray:
 
 def dense(selector: list[np.ndarray], predictor: list[np.ndarray], x: np.ndarray, budget: int) -> np.ndarray:
     """The answers for a batch, when a dense network reads `[values * mask, mask]` at every step, as in GDFS."""
-    (rows, size), every = x.shape, np.arange(len(x))
+    rows, size = x.shape
+    every = np.arange(len(x))
     state = np.zeros((rows, 2 * size), np.float32)
     for _ in range(budget):
         action = (_forward(selector, state) - 1e6 * state[:, size:]).argmax(1)
-        state[every, action], state[every, size + action] = x[every, action], 1
+        state[every, action] = x[every, action]
+        state[every, size + action] = 1
     return _forward(predictor, state).argmax(1)

@@ -7,7 +7,7 @@ import typing
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from rafa_jax._src.errors import InputError, suggestion
+from rafa_jax._src.support.errors import InputError, suggestion
 
 _SIGNED = {"beta"}
 _MAY_BE_ZERO = {"steps"}
@@ -49,7 +49,8 @@ def _replaced(config: Any, texts: dict[str, str], prefix: str) -> Any:
 
 
 def _parsed(name: str, kind: Any, text: str) -> Any:
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    origin = typing.get_origin(kind)
+    arguments = typing.get_args(kind)
     text = text.strip().strip("'\"")
     if origin in (types.UnionType, typing.Union):
         return None if text.lower() in ("none", "null") else _parsed(name, arguments[0], text)

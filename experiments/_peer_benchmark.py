@@ -9,10 +9,10 @@ import numpy as np
 
 from experiments import _numpy_episodes, _scaling, _timing
 from experiments._afa_configs import MNIST_FAST
-from rafa_jax._src.batch import Sweep, run_episodes
-from rafa_jax._src.model import Model
-from rafa_jax._src.rules import Rules
-from rafa_jax._src.types import Tree
+from rafa_jax._src.core.batch import Sweep, run_episodes
+from rafa_jax._src.core.types import Tree
+from rafa_jax._src.model.model import Model
+from rafa_jax._src.model.rules import Rules
 
 _BUDGET = 25
 _DENSE_BATCH = 1024
@@ -27,7 +27,8 @@ def _flops(params: Tree) -> int:
 
 def beside_dense(rows: int, repeats: int) -> dict[str, float]:
     task = _scaling.random_task(28, rows)
-    x, small = task.train[0], _scaling.random_task(28, 256)
+    x = task.train[0]
+    small = _scaling.random_task(28, 256)
     agent: Tree = _scaling.untrained_agents(MNIST_FAST, small)["robust"]
     model = Model(agent, task.schema, task.classes, Rules(_BUDGET), calibration=x[:256])
     selector, predictor = (_numpy_episodes.dense_layers(1568, 512, 512, outputs) for outputs in (784, 10))
@@ -39,10 +40,8 @@ def beside_dense(rows: int, repeats: int) -> dict[str, float]:
         "dense_numpy": lambda: [_numpy_episodes.dense(selector, predictor, batch, _BUDGET) for batch in batches],
     }
     seconds = _timing.in_turn({**calls, "product": lambda: matrix @ matrix}, repeats)
-    peak, ours = (
-        2 * _MATRIX**3 / seconds["product"],
-        _BUDGET * _flops(agent.policy.params) + _flops(agent.surrogate.predictor.params),
-    )
+    peak = 2 * _MATRIX**3 / seconds["product"]
+    ours = _BUDGET * _flops(agent.policy.params) + _flops(agent.surrogate.predictor.params)
     return {f"rows_per_second/{name}": rows / seconds[name] for name in calls} | {
         "ratio/fast_over_dense": seconds["dense_numpy"] / seconds["fast"],
         "ratio/fast_detect_over_dense": seconds["dense_numpy"] / seconds["fast_detect"],
@@ -54,8 +53,10 @@ def beside_dense(rows: int, repeats: int) -> dict[str, float]:
 def _costs(stretch: int, repeats: int) -> dict[str, float]:
     """With one restart of the mixture, so that the wide case fits in memory. Bytes are the compiled programs'."""
     recipe = dataclasses.replace(MNIST_FAST, mixture=dataclasses.replace(MNIST_FAST.mixture, restarts=1))
-    task, recorder = _scaling.random_task(28, 256, stretch), _scaling.Recorder()
-    agent, x = _scaling.untrained_agents(recipe, task, recorder)["robust"], np.tile(task.train[0], (8, 1))
+    task = _scaling.random_task(28, 256, stretch)
+    recorder = _scaling.Recorder()
+    agent = _scaling.untrained_agents(recipe, task, recorder)["robust"]
+    x = np.tile(task.train[0], (8, 1))
     stage, state, shared, data = recorder.stages["distillation"]
     key, step, batch = recorder.feed(stage, 0, data)
     sweep = (agent, np.array([_BUDGET], np.int32), np.uint32(0)), (x[:256], np.arange(256, dtype=np.int32))
@@ -75,5 +76,6 @@ def _costs(stretch: int, repeats: int) -> dict[str, float]:
 
 
 def with_ten_times_the_features(repeats: int) -> dict[str, float]:
-    narrow, wide = _costs(1, repeats), _costs(10, repeats)
+    narrow = _costs(1, repeats)
+    wide = _costs(10, repeats)
     return {f"ratio_at_7840_features/{name}": wide[name] / narrow[name] for name in narrow}

@@ -18,13 +18,14 @@ from absl import app, logging
 from absl.flags import argparse_flags
 from jax.experimental import multihost_utils
 
+from experiments._hosts import add_flags, join_hosts
 from experiments._overrides import field_paths, override
-from rafa_jax._src import files, process
-from rafa_jax._src.data.download import default_data_dir
-from rafa_jax._src.errors import InputError, TrainingError
-from rafa_jax._src.model import Model
-from rafa_jax._src.report import page
-from rafa_jax._src.training.driver import Driver, Preempted
+from rafa_jax._src.datasets.download import default_data_dir
+from rafa_jax._src.driver.driver import Driver, Preempted
+from rafa_jax._src.evaluation import page
+from rafa_jax._src.model.model import Model
+from rafa_jax._src.support import files, process
+from rafa_jax._src.support.errors import InputError, TrainingError
 
 _TERMINATED = 143
 
@@ -68,10 +69,7 @@ class Experiment:
         add("--seed", type=int, default=0)
         add("--checkpoint_seconds", type=float, default=60.0, help="between checkpoints inside a stage")
         add("--profile", action="store_true", help="trace a few updates of each stage into <workdir>/profile")
-        add("--coordinator", metavar="HOST:PORT", help="where process 0 of several listens")
-        add("--num_processes", type=int)
-        add("--process_id", type=int)
-        add("--distributed", action="store_true", help="discover the hosts of a pod or a Slurm job")
+        add_flags(parser)
         return parser.parse_args(arguments)
 
     def execute(self, flags: argparse.Namespace) -> int:
@@ -92,7 +90,8 @@ class Experiment:
         return override(self.configs[name], assignments)
 
     def _execute(self, flags: argparse.Namespace) -> None:
-        began, config = time.monotonic(), self.config(flags.config, flags.set)
+        began = time.monotonic()
+        config = self.config(flags.config, flags.set)
         if flags.list_fields:
             print("\n".join(f"{path}={value}" for path, value in _flat(config).items()))
             return
@@ -134,27 +133,6 @@ def _flat(config: Any) -> dict[str, Any]:
     return {path: operator.attrgetter(path)(config) for path in field_paths(config)}
 
 
-def join_hosts(flags: argparse.Namespace) -> None:
-    """Starts JAX's distributed runtime, only if asked: discovery contacts cloud metadata addresses."""
-    manual = (flags.coordinator, flags.num_processes, flags.process_id)
-    if all(value is None for value in manual):
-        if flags.distributed:
-            try:
-                jax.distributed.initialize()
-            except ValueError as error:
-                raise InputError(f"--distributed found no cluster ({error}); use --coordinator.") from error
-        return
-    if flags.distributed or None in manual:
-        raise InputError("Give --coordinator, --num_processes and --process_id together, or --distributed alone.")
-    host, _, port = flags.coordinator.rpartition(":")
-    if not host or not port.isdigit() or not 0 <= flags.process_id < flags.num_processes:
-        raise InputError("Give --coordinator as HOST:PORT, and a --process_id from 0 to --num_processes - 1.")
-    loopback = host in ("127.0.0.1", "localhost", "[::1]")
-    jax.distributed.initialize(
-        *manual, cluster_detection_method="deactivate", coordinator_bind_address=flags.coordinator if loopback else None
-    )
-
-
 @contextlib.contextmanager
 def _claimed(workdir: Path, identity: dict[str, Any]) -> Iterator[None]:
     """Holds the folder for this run. The lock dies with the process, so a killed run leaves none behind."""
@@ -187,7 +165,8 @@ def _check_identity(workdir: Path, identity: dict[str, Any]) -> None:
         return
     try:
         saved = json.loads(path.read_text())
-        before, now = saved | saved["fields"], identity | identity["fields"]
+        before = saved | saved["fields"]
+        now = identity | identity["fields"]
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged, or not from an experiment; choose another --workdir.") from error
     for name in before:

@@ -12,14 +12,14 @@ import numpy as np
 from experiments._afa_configs import AfaConfig
 from experiments._afa_training import Pipeline
 from experiments._tasks import Task
-from rafa_jax._src import grouping
-from rafa_jax._src.costs import make_prices
-from rafa_jax._src.episode import Agent
-from rafa_jax._src.schema import ImageSchema
-from rafa_jax._src.training.detector import unscaled_detector
-from rafa_jax._src.training.driver import Driver, Stage
+from rafa_jax._src.core.episode import Agent
+from rafa_jax._src.core.prices import make_prices
+from rafa_jax._src.core.types import Layout, Tree
+from rafa_jax._src.detector.fit import unscaled_detector
+from rafa_jax._src.driver.driver import Driver, Stage
+from rafa_jax._src.policies import grouping
+from rafa_jax._src.schemas.base import ImageSchema
 from rafa_jax._src.training.ppo import ppo_stage
-from rafa_jax._src.types import Layout, Tree
 
 _COLLECTIVE = re.compile(r"= (.*?) (?:all-reduce|all-gather|all-to-all|reduce-scatter|collective-permute)(?:-done)?\(")
 _ARRAY = re.compile(r"[a-z]+(\d*)\[([\d,]*)\]")
@@ -39,9 +39,11 @@ class Recorder(Driver):
 
 
 def random_task(side: int, rows: int, stretch: int = 1) -> Task:
-    rng, pixels = np.random.default_rng(0), side * side * stretch
+    rng = np.random.default_rng(0)
+    pixels = side * side * stretch
     data = rng.integers(256, size=(rows, pixels), dtype=np.uint8), (np.arange(rows) % 10).astype(np.int32)
-    schema, prices = ImageSchema((side, side * stretch, 1)), make_prices([1] * pixels)
+    schema = ImageSchema((side, side * stretch, 1))
+    prices = make_prices([1] * pixels)
     return Task(schema, Layout(pixels, pixels=True), prices, list(range(10)), data, data, data[0], data, {})
 
 
@@ -55,7 +57,9 @@ def untrained_agents(recipe: AfaConfig, task: Task, recorder: Recorder | None = 
     members = grouping.group_by_score(np.zeros(task.prices.features), recipe.actor.groups)
     actor = pipeline.actors(teacher, members)["robust"]
     explorer = teacher.replace(policy=actor)
-    student = teacher.replace(surrogate=pipeline.surrogate([explorer]), policy=actor.with_senses(recipe.actor.senses))
+    student = teacher.replace(
+        surrogate=pipeline.surrogate([explorer]), policy=actor.with_side_information(recipe.actor.senses)
+    )
     msma = pipeline.msma("norms", explorer, pipeline.score_model([explorer]))
     student = student.replace(detector=unscaled_detector(recipe.detector.weights, msma))
     recorder.run(
@@ -71,7 +75,8 @@ def bytes_exchanged(program: str) -> int:
 
 
 def read_updates(recipe: AfaConfig, task: Task) -> dict[str, dict[str, Any]]:
-    recorder, found = Recorder(), {}
+    recorder = Recorder()
+    found = {}
     untrained_agents(recipe, task, recorder)
     for name, (stage, state, shared, data) in recorder.stages.items():
         key, step, batch = recorder.feed(stage, 0, data)

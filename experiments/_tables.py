@@ -13,10 +13,11 @@ from sklearn.model_selection import StratifiedKFold, cross_val_score, train_test
 
 from experiments._runner import Experiment, Findings
 from experiments._tasks import Rows
-from rafa_jax._src.errors import InputError
-from rafa_jax._src.report import page
-from rafa_jax._src.tables.fit import fit, split_target
-from rafa_jax._src.training.driver import Driver
+from rafa_jax._src.driver.driver import Driver
+from rafa_jax._src.evaluation import page
+from rafa_jax._src.fit import fit
+from rafa_jax._src.support.errors import InputError
+from rafa_jax._src.tables.preparation import split_target
 
 _SELECTION_ROWS = 1500
 
@@ -59,12 +60,14 @@ def _load(config: TablesConfig, data_dir: Path, seed: int) -> Rows:
     if config.data != "spam":
         return getattr(sklearn.datasets, f"load_{config.data}")(return_X_y=True)
     table, labels, _ = split_target(data_dir / "spam/spam.csv", "Outcome")
+    assert labels is not None
     return table.to_numpy(float), labels.to_numpy(int)
 
 
 def best_panel(x: np.ndarray, y: np.ndarray, size: int) -> list[int]:
     """Forward selection by the cross-validated log loss of a small boosted model."""
-    x, y = x[:_SELECTION_ROWS], y[:_SELECTION_ROWS]
+    x = x[:_SELECTION_ROWS]
+    y = y[:_SELECTION_ROWS]
     model = HistGradientBoostingClassifier(max_iter=10, learning_rate=0.3, max_depth=4, l2_regularization=1.0)
     panel: list[int] = []
 
@@ -82,8 +85,10 @@ def _pairs(config: TablesConfig, data: Rows, blanks: float, seed: int) -> list[l
     x, test_x, y, test_y = train_test_split(
         x, data[1], test_size=config.test_share, stratify=data[1], random_state=seed
     )
-    budgets, held = (config.budget, *config.more_budgets), int(config.validation_share * len(data[1]))
-    order, validation = best_panel(x, y, max(budgets)), (x[:held], y[:held]) if held else None
+    budgets = config.budget, *config.more_budgets
+    held = int(config.validation_share * len(data[1]))
+    order = best_panel(x, y, max(budgets))
+    validation = (x[:held], y[:held]) if held else None
 
     def score(probabilities: np.ndarray) -> float:
         if config.measure == "accuracy":

@@ -7,12 +7,12 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from rafa_jax._src.costs import Prices, make_prices
-from rafa_jax._src.data import images, synthetic
-from rafa_jax._src.errors import InputError, notice
-from rafa_jax._src.schema import ImageSchema, Label, Schema
+from rafa_jax._src.core.prices import Prices, make_prices
+from rafa_jax._src.core.types import Layout
+from rafa_jax._src.datasets import images, synthetic
+from rafa_jax._src.schemas.base import ImageSchema, Label, Schema
+from rafa_jax._src.support.errors import InputError, notice
 from rafa_jax._src.tables.schema import fit_schema
-from rafa_jax._src.types import Layout
 
 Rows = tuple[np.ndarray, np.ndarray]
 _GENERATORS = {"cube": synthetic.cube, "cube_nm": synthetic.cube_nm}
@@ -117,7 +117,8 @@ def _without_last_classes(source: images.ImageSet, count: int) -> tuple[images.I
     first = int(source.train_labels.max()) + 1 - count
     if first < 2:
         raise InputError(f"data.held_out_classes is {count}, which leaves fewer than two classes; lower it.")
-    train, test = source.train_labels < first, source.test_labels < first
+    train = source.train_labels < first
+    test = source.test_labels < first
     note = f"The OOD set is the classes from {first} on, held out of training, so {first} classes are told apart."
     kept = (source.test[test], source.test_labels[test], source.train[train], source.train_labels[train])
     others = np.concatenate([source.test[~test], source.train[~train]])
@@ -129,7 +130,8 @@ def _image_task(config: DataConfig, data_dir: Path) -> Task:
     if source.train is None:
         raise InputError(f"{config.name} has no labelled training set, so it can only be an OOD set.")
     shape = (config.side, config.side, source.train.shape[3]) if config.side else source.train.shape[1:]
-    schema, others = ImageSchema(shape, source.white), _ood_images(config, data_dir, source)
+    schema = ImageSchema(shape, source.white)
+    others = _ood_images(config, data_dir, source)
     not_run = [name for name in config.ood if name not in others]
     if config.held_out_classes and not set(config.ood[:1]) & set(others):
         source, stand_in = _without_last_classes(source, config.held_out_classes)
@@ -142,10 +144,8 @@ def _image_task(config: DataConfig, data_dir: Path) -> Task:
     ood = {name: encoded(pixels) for name, pixels in others.items()}
     pixels = shape[0] * shape[1]
     prices = make_prices([1] * pixels, columns=np.arange(pixels * shape[2]).reshape(pixels, -1).tolist())
-    train, test = (
-        (encoded(source.train), source.train_labels.astype(np.int32)),
-        (encoded(source.test), source.test_labels),
-    )
+    train = encoded(source.train), source.train_labels.astype(np.int32)
+    test = encoded(source.test), source.test_labels
     classes = list(range(int(source.train_labels.max()) + 1))
     return Task(
         schema,
@@ -173,13 +173,16 @@ def as_priced_table(data: synthetic.Priced) -> tuple[pd.DataFrame, pd.DataFrame]
 
 def _generated(config: DataConfig, seed: int) -> Task:
     """The OOD set is uniform noise over each column's range."""
-    rng, tested = np.random.default_rng([seed, 1]), config.test or 4000
+    rng = np.random.default_rng([seed, 1])
+    tested = config.test or 4000
     data = _GENERATORS[config.name](rng, (config.train or 20_000) + config.validation + config.calibration + tested)
     table, costs = as_priced_table(data)
     schema, prices = fit_schema(table[tested:], costs, None)
-    x, y = schema.encode(table), data.y.astype(np.int32)
+    x = schema.encode(table)
+    y = data.y.astype(np.int32)
     noise = schema.encode(rng.uniform(data.x.min(0), data.x.max(0), (tested, data.x.shape[1])))
-    train, classes = (x[tested:], y[tested:]), list(range(int(y.max()) + 1))
+    train = x[tested:], y[tested:]
+    classes = list(range(int(y.max()) + 1))
     return Task(
         schema,
         schema.layout,

@@ -7,8 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from rafa_jax._src.training.driver import Driver, Stage
-from rafa_jax._src.types import Tree
+from rafa_jax._src.core.types import Tree
+from rafa_jax._src.driver.driver import Driver, Stage
 
 
 def _seconds(call: Callable[[], Any]) -> float:
@@ -31,7 +31,8 @@ def in_turn(calls: dict[str, Callable[[], Any]], repeats: int) -> dict[str, floa
 
 def updater(driver: Driver, stage: Stage, state: Tree, shared: Tree, data: Tree) -> Callable[[], Tree]:
     """A function that makes one more update of a stage."""
-    update, (shared, state) = driver.compile(stage), driver.devices.replicate((shared, state))
+    update = driver.compile(stage)
+    shared, state = driver.devices.replicate((shared, state))
 
     def once() -> Tree:
         nonlocal state

@@ -10,7 +10,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 def pytest_configure():
-    from rafa_jax._src import process
+    from rafa_jax._src.support import process
 
     process.compile_quickly()
 

@@ -1,8 +1,8 @@
 import jax
 import numpy as np
 
-from rafa_jax._src.sharding import Devices
-from rafa_jax._src.training.driver import Driver
+from rafa_jax._src.core.sharding import Devices
+from rafa_jax._src.driver.driver import Driver
 
 
 def driver(seed=0, workdir=None, **options):

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import rafa_jax as rafa
-from experiments import _runner, _scaling
+from experiments import _hosts, _scaling
 from experiments._afa import EXPERIMENT
-from rafa_jax._src.training.descent import Schedule
-from rafa_jax._src.training.sources import Augment
+from rafa_jax._src.driver.descent import Schedule
+from rafa_jax._src.driver.sources import Augment
 
 
 @pytest.mark.parametrize(
@@ -57,11 +57,11 @@ def test_two_runs_cannot_share_a_folder(tmp_path, capsys):
 
 def test_the_network_is_contacted_only_when_asked():
     with mock.patch("jax.distributed.initialize") as initialize:
-        _runner.join_hosts(EXPERIMENT.parse([]))
+        _hosts.join_hosts(EXPERIMENT.parse([]))
         initialize.assert_not_called()
-        _runner.join_hosts(EXPERIMENT.parse(["--distributed"]))
+        _hosts.join_hosts(EXPERIMENT.parse(["--distributed"]))
         initialize.assert_called_once_with()
-        _runner.join_hosts(EXPERIMENT.parse(["--coordinator=127.0.0.1:9", "--num_processes=2", "--process_id=1"]))
+        _hosts.join_hosts(EXPERIMENT.parse(["--coordinator=127.0.0.1:9", "--num_processes=2", "--process_id=1"]))
         initialize.assert_called_with(
             "127.0.0.1:9", 2, 1, cluster_detection_method="deactivate", coordinator_bind_address="127.0.0.1:9"
         )
@@ -71,7 +71,7 @@ def test_from_scratch_skips_the_teacher_and_bfloat16_keeps_float32_outputs():
     config = EXPERIMENT.config("digits", ["actor.warm_start=false", "dtype=bfloat16"])
     task, recorder = _scaling.random_task(8, 64), _scaling.Recorder()
     student = _scaling.untrained_agents(config, task, recorder)["robust"]
-    assert "distillation" not in recorder.stages and not student.policy.pooled
+    assert "distillation" not in recorder.stages and not student.policy.adds_best
     traced = jax.jit(rafa.rollout).trace(jax.random.key(0), student, task.train[0][0], 4.0)
     assert "bf16" in str(traced.jaxpr)
     assert traced.out_info.log_probs.dtype == traced.out_info.action_log_probs.dtype == jnp.float32

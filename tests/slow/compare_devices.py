@@ -8,13 +8,13 @@ import numpy as np
 
 from experiments import _afa, _air, _budget, _scaling
 from experiments._afa_training import Pipeline
+from rafa_jax._src.core.sharding import Devices, to_host
+from rafa_jax._src.detector.whole_images import WholeImageConfig, fit_whole_image_msma
+from rafa_jax._src.driver.descent import Schedule
+from rafa_jax._src.driver.driver import Driver
 from rafa_jax._src.policies.baselines import RandomOrder
 from rafa_jax._src.policies.wolpertinger import Wolpertinger
-from rafa_jax._src.sharding import Devices, to_host
 from rafa_jax._src.training.ddpg import DdpgConfig, fit_ddpg
-from rafa_jax._src.training.descent import Schedule
-from rafa_jax._src.training.driver import Driver
-from rafa_jax._src.training.whole_images import WholeImageConfig, fit_whole_image_msma
 from tests.helpers import jittered
 
 

@@ -7,11 +7,11 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import GaussianNB
 
 import rafa_jax as rafa
-from rafa_jax._src.sharding import Devices
+from rafa_jax._src.core.sharding import Devices
+from rafa_jax._src.surrogates import fit_classic as classic
 from rafa_jax._src.surrogates.classic import Imputer
-from rafa_jax._src.training import classic
-from rafa_jax._src.training.boosting import export_boosting
-from rafa_jax._src.training.calibration import calibrate, predict
+from rafa_jax._src.surrogates.fit_boosting import export_boosting
+from rafa_jax._src.surrogates.fit_weights import calibrate, predict
 
 RNG = np.random.default_rng(0)
 Y = RNG.integers(3, size=1500)

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import rafa_jax as rafa
+from rafa_jax._src.driver.descent import Schedule
+from rafa_jax._src.driver.sources import Recorded
 from rafa_jax._src.networks.flow import FlowNetwork
-from rafa_jax._src.training.descent import Schedule
-from rafa_jax._src.training.sources import Recorded
-from rafa_jax._src.training.surrogate import FlowConfig, fit_flow
+from rafa_jax._src.surrogates.fit_generative import FlowConfig, fit_flow
 from tests.helpers import driver, jittered
 
 

@@ -7,17 +7,17 @@ import pytest
 import scipy.stats
 
 import rafa_jax as rafa
-from rafa_jax._src import grouping
-from rafa_jax._src.batch import run_episodes
-from rafa_jax._src.data.levels import Levels, pixel_levels
-from rafa_jax._src.policies.greedy import Anchored, Wary
-from rafa_jax._src.sharding import Devices
+from rafa_jax._src.core.batch import run_episodes
+from rafa_jax._src.core.sharding import Devices
+from rafa_jax._src.policies import grouping
+from rafa_jax._src.policies.greedy import Anchored, EntropyPenalised
+from rafa_jax._src.surrogates.fit_forest import fit_forest
+from rafa_jax._src.surrogates.fit_mixture import MixtureConfig, fit_mixture
+from rafa_jax._src.surrogates.fit_weights import pool
+from rafa_jax._src.surrogates.levels import Levels, pixel_levels
 from rafa_jax._src.surrogates.mixture import Mixture
-from rafa_jax._src.surrogates.pooled import Pooled
 from rafa_jax._src.surrogates.probed import Probed
-from rafa_jax._src.training.calibration import pool
-from rafa_jax._src.training.forest import fit_forest
-from rafa_jax._src.training.mixture import MixtureConfig, fit_mixture
+from rafa_jax._src.surrogates.product import ProductOfExperts
 from tests.helpers import driver
 
 RNG = np.random.default_rng(0)
@@ -71,7 +71,7 @@ def test_the_wary_teacher_trades_information_against_entropy(weight):
     def utility(seen, j):
         return information(seen, j) - weight * scipy.stats.entropy(pair_table(seen, j).sum(0))
 
-    (outcome,) = run_episodes(Devices.local(), AGENT.replace(policy=Wary(jnp.float32(weight))), ROWS, [2])
+    (outcome,) = run_episodes(Devices.local(), AGENT.replace(policy=EntropyPenalised(jnp.float32(weight))), ROWS, [2])
     for row, (first, second, *_) in zip(ROWS, outcome.order.tolist(), strict=True):
         assert first == max(range(4), key=lambda j: utility({}, j))
         assert second == max({0, 1, 2, 3} - {first}, key=lambda j: utility({first: int(row[first])}, j))
@@ -111,7 +111,7 @@ def test_a_fit_finds_components_that_no_single_column_shows(method, blanks):
 
 
 def test_a_forest_counts_each_row_once_a_tree_even_with_more_leaves_than_components(monkeypatch):
-    monkeypatch.setattr("rafa_jax._src.training.forest._CELLS_AT_ONCE", 3000)
+    monkeypatch.setattr("rafa_jax._src.surrogates.fit_forest._CELLS_AT_ONCE", 3000)
     y, *levels = np.unravel_index(RNG.choice(JOINT.size, 2000, p=JOINT.ravel()), JOINT.shape)
     x = np.transpose(levels).astype("f") / 2
     x[:, 3] = np.nan
@@ -168,7 +168,7 @@ def test_probing_keeps_the_gains_that_the_network_confirms_and_drops_one_that_it
     levels, (best, second) = Levels(MIXTURE.cuts, MIXTURE.centres, None, np.eye(3)), np.argsort(-exact)[:2]
 
     def gains(deaf_to, shortlist):
-        probed = Probed.of(Pooled(MIXTURE, Deaf(deaf_to), jnp.array([[1.05, 0]])), levels, shortlist)
+        probed = Probed.of(ProductOfExperts(MIXTURE, Deaf(deaf_to), jnp.array([[1.05, 0]])), levels, shortlist)
         return np.asarray(probed.gains(*probed.absorb(rafa.Cells.empty(1), 4)))
 
     np.testing.assert_allclose(gains(-1, 9), exact, rtol=0.05)

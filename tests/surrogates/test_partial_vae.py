@@ -3,12 +3,12 @@ import jax.numpy as jnp
 import numpy as np
 
 import rafa_jax as rafa
+from rafa_jax._src.core.types import Layout
+from rafa_jax._src.driver.descent import Schedule
+from rafa_jax._src.driver.sources import Recorded
 from rafa_jax._src.networks.partial_vae import PartialVaeNetwork
+from rafa_jax._src.surrogates.fit_generative import VaeConfig, fit_vae
 from rafa_jax._src.surrogates.partial_vae import PartialVae
-from rafa_jax._src.training.descent import Schedule
-from rafa_jax._src.training.sources import Recorded
-from rafa_jax._src.training.surrogate import VaeConfig, fit_vae
-from rafa_jax._src.types import Layout
 from tests.helpers import driver
 
 

@@ -4,7 +4,7 @@ import pytest
 from sklearn.datasets import load_iris
 
 import rafa_jax as rafa
-from rafa_jax._src.training.tree import fit_tree
+from rafa_jax._src.policies.fit_tree import fit_tree
 from tests import clinic
 
 

@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 
 import rafa_jax as rafa
+from rafa_jax._src.driver.driver import Driver
 from rafa_jax._src.tables import labels
 from rafa_jax._src.tables.schema import fit_schema
-from rafa_jax._src.training.driver import Driver
 from tests import clinic
 
 ROWS, Y = clinic.patients(150)

@@ -5,18 +5,18 @@ import pytest
 import scipy.stats
 
 import rafa_jax as rafa
-from rafa_jax._src.batch import run_episodes
-from rafa_jax._src.policies.actor import Actor, Senses
+from rafa_jax._src.core.batch import run_episodes
+from rafa_jax._src.core.sharding import Devices
+from rafa_jax._src.core.types import Layout
+from rafa_jax._src.driver.descent import Schedule
+from rafa_jax._src.driver.sources import Episodes
+from rafa_jax._src.policies.actor import Actor, SideInformation
 from rafa_jax._src.policies.baselines import FixedOrder
-from rafa_jax._src.rewards import RewardConfig, acquisition_rewards, area_rewards
-from rafa_jax._src.sharding import Devices
+from rafa_jax._src.surrogates import fit_classic as classic
 from rafa_jax._src.surrogates.classic import ImputedProbabilities
-from rafa_jax._src.training import classic
-from rafa_jax._src.training.descent import Schedule
 from rafa_jax._src.training.distillation import DistillationConfig, distil
 from rafa_jax._src.training.ppo import PpoConfig, fit_ppo
-from rafa_jax._src.training.sources import Episodes
-from rafa_jax._src.types import Layout
+from rafa_jax._src.training.rewards import RewardConfig, acquisition_rewards, area_rewards
 from tests.helpers import driver
 
 RNG = np.random.default_rng(0)
@@ -35,7 +35,7 @@ class Counting(rafa.Surrogate):
 
 
 def agent_for(costs, surrogate=None, error_cost=None):
-    senses = Senses(account=True)
+    side_information = SideInformation(account=True)
     members = np.array([[0, 1], [2, 3]])
     actor = Actor.init(
         jax.random.key(0),
@@ -43,8 +43,8 @@ def agent_for(costs, surrogate=None, error_cost=None):
         members,
         2,
         widths=(32, 32),
-        senses=senses,
-        pooled=False,
+        side_information=side_information,
+        adds_best=False,
         stops=error_cost is not None,
     )
     return rafa.Agent(
@@ -117,17 +117,21 @@ def test_it_finds_the_one_useful_feature_with_the_budget_papers_classifiers(kind
         "logistic": logistic.replace(weights=logistic.weights.at[0, 2].set(jnp.array([-3.0, 0, 3, 0]))),
         "imputed_probabilities": ImputedProbabilities(imputer),
     }[kind]
-    actor = Actor.init(jax.random.key(0), Layout(4), np.arange(4)[None], 4, widths=(8,), senses=Senses())
+    actor = Actor.init(
+        jax.random.key(0), Layout(4), np.arange(4)[None], 4, widths=(8,), side_information=SideInformation()
+    )
     agent = rafa.Agent(rafa.make_prices([1] * 4), surrogate, actor, jnp.log(jnp.full(4, 0.25)), 1)
     assert (trained(agent, 1, RewardConfig(information=0.0), x, y, steps=30).order == 2).all()
 
 
 def test_distillation_copies_a_teacher():
     teacher = agent_for([1] * 4).replace(policy=FixedOrder.of([2, 0, 3], 4))
-    actor = Actor.init(jax.random.key(0), Layout(4), np.array([[0, 1], [2, 3]]), 2, widths=(16,), senses=Senses())
+    actor = Actor.init(
+        jax.random.key(0), Layout(4), np.array([[0, 1], [2, 3]]), 2, widths=(16,), side_information=SideInformation()
+    )
     episodes = Episodes(teacher, jnp.array([3]), 3)
     actor = distil(
         driver(), "distil", DistillationConfig(Schedule(150, 32, 2e-2), states=3), actor, episodes, teacher, (X, Y)
     )
-    student = teacher.replace(policy=actor.with_senses(Senses(posterior=True)))
+    student = teacher.replace(policy=actor.with_side_information(SideInformation(posterior=True)))
     assert (run_episodes(Devices.local(), student, X[:64], [3])[0].order == [2, 0, 3, -1]).all()

@@ -5,9 +5,9 @@ import pytest
 from sklearn.linear_model import Ridge
 
 import rafa_jax as rafa
-from rafa_jax._src.batch import run_episodes
+from rafa_jax._src.core.batch import run_episodes
+from rafa_jax._src.core.sharding import Devices
 from rafa_jax._src.policies.linear import LinearPolicy
-from rafa_jax._src.sharding import Devices
 from rafa_jax._src.training.policy_iteration import IterationConfig, iterate_policy
 from rafa_jax._src.training.ridge import NormalEquations
 from tests.helpers import driver

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from rafa_jax._src import files
-from rafa_jax._src.case import Case
-from rafa_jax._src.data.cells import is_blank, name_key
-from rafa_jax._src.errors import InputError
-from rafa_jax._src.model import Model
-from rafa_jax._src.tables.assessment import table_schema
+from rafa_jax._src.evaluation.assessment import table_schema
+from rafa_jax._src.model.case import Case
+from rafa_jax._src.model.model import Model
+from rafa_jax._src.support import files
+from rafa_jax._src.support.errors import InputError
+from rafa_jax._src.tables.cells import is_blank, name_key
 from rafa_jax._src.tables.columns import CategoryColumn, Column
 
 _SHOWN_CLASSES = 5
@@ -28,7 +28,8 @@ class _Leave(Exception):
     """The user is leaving; `path` is where they asked to save, if they named a place."""
 
     def __init__(self, save: bool, path: str = "") -> None:
-        self.save, self.path = save, path
+        self.save = save
+        self.path = path
 
 
 def _say(text: str, end: str = "\n") -> None:

@@ -10,17 +10,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from rafa_jax._src import files, process, storage
 from rafa_jax._src.cli.ask import ask
 from rafa_jax._src.cli.predict import predictions_csv
-from rafa_jax._src.data.cells import read_number
-from rafa_jax._src.errors import InputError, TrainingError
-from rafa_jax._src.model import load
-from rafa_jax._src.report import page
-from rafa_jax._src.report.assessment import assessment_page, baseline_table, summary_table
-from rafa_jax._src.tables.assessment import assess
-from rafa_jax._src.tables.fit import fit
-from rafa_jax._src.tables.selection import POLICIES, SURROGATES
+from rafa_jax._src.evaluation import page
+from rafa_jax._src.evaluation.assessment import assess
+from rafa_jax._src.evaluation.report import assessment_page, baseline_table, summary_table
+from rafa_jax._src.fit import fit
+from rafa_jax._src.methods.auto import POLICIES, SURROGATES
+from rafa_jax._src.model import storage
+from rafa_jax._src.model.model import load
+from rafa_jax._src.support import files, process
+from rafa_jax._src.support.errors import InputError, TrainingError
+from rafa_jax._src.tables.cells import read_number
 
 
 class _Parser(argparse.ArgumentParser):
@@ -109,7 +110,8 @@ def _fit(options: argparse.Namespace) -> None:
 
 
 def _evaluate(options: argparse.Namespace) -> None:
-    found, folder = assess(load(options.model), options.table, options.target), Path(options.model).resolve()
+    found = assess(load(options.model), options.table, options.target)
+    folder = Path(options.model).resolve()
     report = options.report or folder.with_name(f"{folder.name}-report.html")
     tables = "\n\n".join(page.text_table(table(found)) for table in (summary_table, baseline_table))
     print(json.dumps(found, indent=1) if options.json else tables)

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rafa_jax._src.data.cells import is_blank, name_key
-from rafa_jax._src.data.table_files import parse_numbers, read_table
-from rafa_jax._src.errors import InputError
-from rafa_jax._src.model import Model
-from rafa_jax._src.tables.assessment import table_schema
+from rafa_jax._src.evaluation.assessment import table_schema
+from rafa_jax._src.model.model import Model
+from rafa_jax._src.support.errors import InputError
+from rafa_jax._src.tables.cells import is_blank, name_key
+from rafa_jax._src.tables.files import parse_numbers, read_table
 from rafa_jax._src.tables.schema import find_column
 
 _NUMBER = re.compile(r"[+-]?[0-9]*[.,]?[0-9]+([eE][+-]?[0-9]+)?")

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from rafa_jax._src.core.surrogate import Surrogate
+from rafa_jax._src.core.types import Array, Component, Evidence, Tree
 from rafa_jax._src.detector.msma import Msma
-from rafa_jax._src.surrogates.base import Surrogate
-from rafa_jax._src.types import Array, Component, Evidence, Tree
 
 PARTS = ("msma", "likelihood", "doubt")
 

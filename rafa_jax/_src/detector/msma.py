@@ -3,9 +3,9 @@
 import jax
 import jax.numpy as jnp
 
+from rafa_jax._src.core.types import Array, Cells, Component, Tree, later, static
 from rafa_jax._src.networks.encoder import initial_params
 from rafa_jax._src.networks.score import NOISE_LEVELS, NormDensity, ScoreNetwork
-from rafa_jax._src.types import Array, Cells, Component, Tree, static
 
 
 class ScoreModel(Component):
@@ -49,7 +49,7 @@ class Msma(Component):
     centre: Array
     scale: Array
     density: NormDensity = static()
-    logarithmic: bool = static(False)
+    logarithmic: bool = later(False)
 
     def norm_log_density(self, norms: Array, cells: Cells) -> Tree:
         norms = jnp.log(norms) if self.logarithmic else norms

@@ -6,8 +6,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from rafa_jax._src.core.types import Array, Cells, Layout
 from rafa_jax._src.networks.encoder import Network, Trunk
-from rafa_jax._src.types import Array, Cells, Layout
 
 
 def planes(cells: Cells, shape: tuple[int, ...]) -> Array:

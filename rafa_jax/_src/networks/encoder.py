@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rafa_jax._src.types import Array, Cells, Layout, Tree
+from rafa_jax._src.core.types import Array, Cells, Layout, Tree
 
 
 class Network(nn.Module):
@@ -52,16 +52,20 @@ class CellEncoder(nn.Module):
 
     @nn.compact
     def __call__(self, cells: Cells) -> Array:
-        index, slope, size = cells.columns, centred(self.layout, cells.values), self.layout.columns
+        index = cells.columns
+        slope = centred(self.layout, cells.values)
+        size = self.layout.columns
         if any(self.layout.categories):
             sizes = np.maximum(self.layout.categories, 1)
             codes = jnp.asarray(self.layout.categories)[index]
             code = jnp.clip(cells.values.astype(jnp.int32), 0, jnp.maximum(codes - 1, 0))
             index = jnp.asarray(np.cumsum(sizes) - sizes)[index] + code
-            slope, size = jnp.where(codes > 0, 0.0, slope), int(sizes.sum())
+            slope = jnp.where(codes > 0, 0.0, slope)
+            size = int(sizes.sum())
         table = self.param("table", nn.initializers.normal(self.scale), (size, (2 + self.greys) * self.width))
         rows = jnp.split(jnp.take(table, index, axis=0, mode="clip"), 2 + self.greys, -1)
-        on, slope = cells.present[..., None], slope[..., None]
+        on = cells.present[..., None]
+        slope = slope[..., None]
         encoded = on * rows[0] + (on * slope) * rows[1]
         return encoded + (on * jnp.sqrt(jnp.maximum(1 - slope**2, 0))) * rows[2] if self.greys else encoded
 

@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from rafa_jax._src.core.types import Array, Cells, Tree
 from rafa_jax._src.networks.convolutional import ImageToImage, planes
 from rafa_jax._src.networks.encoder import Network
-from rafa_jax._src.types import Array, Cells, Tree
 
 Conditioner = Callable[[int, Array, Array], tuple[Array, Array]]
 
@@ -31,7 +31,9 @@ class FlowNetwork(Network):
     dtype: str = "float32"
 
     def setup(self) -> None:
-        normal, width, depth = nn.initializers.normal, self.width, self.couplings
+        normal = nn.initializers.normal
+        width = self.width
+        depth = self.couplings
         self.reads = [self.param(f"read_{i}", normal(0.1), (self.columns, 2 * width)) for i in range(depth // 2)]
         self.writes = [self.param(f"write_{i}", normal(0.003), (self.columns, 2 * width)) for i in range(depth // 2)]
         self.given = self.param("given", normal(0.1), (self.columns, 2 * width))
@@ -108,7 +110,8 @@ class FlowNetwork(Network):
 
     def marginals(self, given: Cells, label: Array) -> tuple[Array, Array]:
         """The mean and log standard deviation of `p(x_j | given, label)` for every column taken alone."""
-        context, halves = self.context(given), self._halves()
+        context = self.context(given)
+        halves = self._halves()
         mean = log_std = jnp.zeros(self.columns)
         for layer in reversed(range(self.couplings)):
             shift, log_scale = self._lone(layer, context, label)

@@ -3,9 +3,9 @@
 import flax.linen as nn
 import jax.numpy as jnp
 
-from rafa_jax._src.masks import prefix_sums
+from rafa_jax._src.core.masks import prefix_sums
+from rafa_jax._src.core.types import Array, Cells, Layout, later
 from rafa_jax._src.networks.encoder import CellEncoder, Network, Trunk, dense
-from rafa_jax._src.types import Array, Cells, Layout
 
 
 class SetNetwork(Network):
@@ -15,7 +15,7 @@ class SetNetwork(Network):
     widths: tuple[int, ...]
     outputs: int
     dtype: str = "float32"
-    greys: bool = False
+    greys: bool = later(False)
 
     @property
     def memory(self) -> int:

@@ -3,8 +3,8 @@
 import flax.linen as nn
 import jax.numpy as jnp
 
+from rafa_jax._src.core.types import Array, Cells, Layout
 from rafa_jax._src.networks.encoder import Network, centred
-from rafa_jax._src.types import Array, Cells, Layout
 
 
 class PartialVaeNetwork(Network):

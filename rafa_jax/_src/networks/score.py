@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from rafa_jax._src.core.types import Array, Cells, Layout
 from rafa_jax._src.networks.convolutional import ImageToImage, planes
 from rafa_jax._src.networks.encoder import Network
-from rafa_jax._src.types import Array, Cells, Layout
 
 NOISE_LEVELS = np.geomspace(1.0, 0.01, 10).astype(np.float32)
 
@@ -28,10 +28,14 @@ class ScoreNetwork(Network):
     @nn.compact
     def __call__(self, cells: Cells, noisy: Array, levels: Array) -> Array:
         """For `noisy` `(n, cells)` at the noise `levels` `(n,)`, returns `(n, cells)`."""
-        normal, zeros, width = nn.initializers.normal, nn.initializers.zeros, self.width
-        sigma, on = jnp.asarray(NOISE_LEVELS)[levels][:, None], cells.present
+        normal = nn.initializers.normal
+        zeros = nn.initializers.zeros
+        width = self.width
+        sigma = jnp.asarray(NOISE_LEVELS)[levels][:, None]
+        on = cells.present
         low, high = (0.0, 1.0) if self.layout.pixels else (-2.0, 2.0)
-        middle, half = (low + high) / 2, (high - low) / 2
+        middle = (low + high) / 2
+        half = (high - low) / 2
         reads = self.param("reads", normal(0.2), (self.layout.columns, 2 * width))[cells.columns]
         writes = self.param("writes", normal(0.01), (self.layout.columns, 2 * width))[cells.columns]
         inputs = jnp.where(on, (noisy - middle) / jnp.sqrt(half**2 + sigma**2), 0.0)
@@ -40,7 +44,8 @@ class ScoreNetwork(Network):
             hidden = nn.silu(hidden + nn.Embed(len(NOISE_LEVELS), width)(levels))
             hidden = nn.Dense(width, dtype=self.dtype)(hidden).astype(jnp.float32)
         hidden = nn.silu(hidden)
-        tilt, bend = hidden @ writes[:, :width].T, hidden @ writes[:, width:].T
+        tilt = hidden @ writes[:, :width].T
+        bend = hidden @ writes[:, width:].T
 
         grid = jnp.linspace(-1.0, 1.0, self.bumps)[:, None, None]
         means = middle + half * grid + 0.1 * self.param("means", zeros, grid.shape)

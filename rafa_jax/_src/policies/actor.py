@@ -6,17 +6,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rafa_jax._src.masks import MASKED, entropy, mask_logits
+from rafa_jax._src.core.distributions import Grouped
+from rafa_jax._src.core.masks import MASKED, entropy, mask_logits
+from rafa_jax._src.core.policy import Policy, View
+from rafa_jax._src.core.types import Array, Cells, Layout, Tree, static
 from rafa_jax._src.networks.convolutional import ConvNetwork
 from rafa_jax._src.networks.encoder import initial_params
 from rafa_jax._src.networks.heads import SetNetwork
-from rafa_jax._src.policies.base import Policy, View
-from rafa_jax._src.policies.distributions import Grouped
-from rafa_jax._src.types import Array, Cells, Layout, Tree, static
 
 
 @dataclasses.dataclass(frozen=True)
-class Senses:
+class SideInformation:
     """What the actor reads besides the values bought.
 
     Attributes:
@@ -41,7 +41,7 @@ class Actor(Policy):
 
     Attributes:
       members: `(groups, slots)` feature indices, ascending within a group and padded with -1.
-      pooled: Whether a group's logit adds that of its best legal feature, which lets groups be ranked as their
+      adds_best: Whether a group's logit adds that of its best legal feature, which lets groups be ranked as their
         features are. Without it the two heads are independent, as in the paper.
       stops: Whether it has the stop action.
     """
@@ -49,8 +49,8 @@ class Actor(Policy):
     params: Tree
     members: Array
     network: SetNetwork | ConvNetwork = static()
-    senses: Senses = static()
-    pooled: bool = static(True)
+    side_information: SideInformation = static()
+    adds_best: bool = static(True)
     stops: bool = static(False)
 
     @classmethod
@@ -62,8 +62,8 @@ class Actor(Policy):
         classes: int,
         *,
         widths: tuple[int, ...],
-        senses: Senses,
-        pooled: bool = True,
+        side_information: SideInformation,
+        adds_best: bool = True,
         stops: bool = False,
         dtype: str = "float32",
         greys: bool = False,
@@ -74,26 +74,32 @@ class Actor(Policy):
         network = (
             ConvNetwork(image, widths, outputs, dtype) if image else SetNetwork(layout, widths, outputs, dtype, greys)
         )
-        context = jnp.zeros(senses.size(classes, layout.columns, int((members >= 0).sum())))
+        context = jnp.zeros(side_information.size(classes, layout.columns, int((members >= 0).sum())))
         return cls(
-            initial_params(network, key, Cells.empty(1), context), jnp.asarray(members), network, senses, pooled, stops
+            initial_params(network, key, Cells.empty(1), context),
+            jnp.asarray(members),
+            network,
+            side_information,
+            adds_best,
+            stops,
         )
 
-    def with_senses(self, senses: Senses) -> "Actor":
+    def with_side_information(self, side_information: SideInformation) -> "Actor":
         """The same policy with new inputs at zero weight. It must have had none before."""
-        if senses == self.senses:
+        if side_information == self.side_information:
             return self
-        assert self.senses == Senses()
+        assert self.side_information == SideInformation()
         classes = self.network.outputs - self.members.size - len(self.members) - 1
-        size = senses.size(classes, self.network.layout.columns, int((self.members >= 0).sum()))
+        size = side_information.size(classes, self.network.layout.columns, int((self.members >= 0).sum()))
         params = jax.tree.map(lambda leaf: leaf, self.params)
         trunk = params["params"]["trunk"]
         trunk["context"] = jnp.pad(trunk["context"], ((0, size - 1), (0, 0)))
-        return self.replace(params=params, senses=senses)
+        return self.replace(params=params, side_information=side_information)
 
     def with_layers_of(self, params: Tree) -> "Actor":
         """Takes the hidden layers of a network whose first is as wide as its own, cut to its own depth and widths."""
-        own, other = self.params["params"], params["params"]
+        own = self.params["params"]
+        other = params["params"]
         layers = {name: other["trunk"][name] for name in own["trunk"]}
         trunk = jax.tree.map(lambda old, new: new[tuple(map(slice, old.shape))], own["trunk"], layers)
         return self.replace(params={"params": {**own, "encoder": other["encoder"], "trunk": trunk}})
@@ -111,7 +117,7 @@ class Actor(Policy):
 
     @property
     def anytime(self) -> bool:
-        return not self.senses.account
+        return not self.side_information.account
 
     def start(self) -> Array:
         return jnp.zeros(self.network.memory)
@@ -139,9 +145,11 @@ class Actor(Policy):
         return heads, outputs[:, self.members.size + len(self.members) + 1 :], hidden  # type: ignore[return-value]
 
     def _head(self, outputs: Array, legal: Array, may_stop: bool) -> Grouped:
-        slots, groups = self.members.size, len(self.members)
-        feature_logits, group_logits = outputs[:slots].reshape(self.members.shape), outputs[slots : slots + groups]
-        if self.pooled and groups > 1:
+        slots = self.members.size
+        groups = len(self.members)
+        feature_logits = outputs[:slots].reshape(self.members.shape)
+        group_logits = outputs[slots : slots + groups]
+        if self.adds_best and groups > 1:
             group_logits += mask_logits(feature_logits, legal).max(-1)
         stop_logit = outputs[slots + groups] if may_stop else jnp.float32(MASKED)
         return Grouped(group_logits, feature_logits, stop_logit, self.members, legal)
@@ -150,15 +158,15 @@ class Actor(Policy):
         observation = view.observation
         parts = [jnp.log1p(observation.count)]
         scale = jnp.maximum(view.prices.cost.mean(), 1.0)
-        if self.senses.posterior:
+        if self.side_information.posterior:
             stake = jnp.zeros(()) if view.error_cost is None else jnp.log(view.risk() / scale + 0.01) / 2
             parts += [jnp.exp(view.log_probs), entropy(view.log_probs), stake]
-        if self.senses.imputations:
+        if self.side_information.imputations:
             parts += [0.3 * part for part in view.surrogate.impute(view.belief, observation)]
-        if self.senses.gains:
+        if self.side_information.gains:
             gains = view.gains()
             parts.append(gains / (gains.max() + 1e-6))
-        if self.senses.account:
+        if self.side_information.account:
             # Money beyond the price of everything changes nothing, so the actor does not see it.
             left = jnp.minimum(observation.budget, view.prices.cost.sum() + view.prices.fee.sum()) - observation.spent
             left_now = [jnp.log1p(left / scale), jnp.exp(-left / scale)]

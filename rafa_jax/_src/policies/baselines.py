@@ -2,9 +2,9 @@
 
 import jax.numpy as jnp
 
-from rafa_jax._src.policies.base import Policy, View
-from rafa_jax._src.policies.distributions import Ranked
-from rafa_jax._src.types import Array, Tree
+from rafa_jax._src.core.distributions import Ranked
+from rafa_jax._src.core.policy import Policy, View
+from rafa_jax._src.core.types import Array, Tree
 
 
 class RandomOrder(Policy):

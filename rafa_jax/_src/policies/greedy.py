@@ -2,12 +2,12 @@
 
 import jax.numpy as jnp
 
-from rafa_jax._src import costs
-from rafa_jax._src.masks import first_max
-from rafa_jax._src.policies.base import Policy, View
-from rafa_jax._src.policies.distributions import Ranked
+from rafa_jax._src.core.distributions import Ranked
+from rafa_jax._src.core.masks import first_max
+from rafa_jax._src.core.policy import Policy, View
+from rafa_jax._src.core.prices import bundle_prices, bundles
+from rafa_jax._src.core.types import Array, Tree
 from rafa_jax._src.surrogates.mixture import Mixture
-from rafa_jax._src.types import Array, Tree
 
 _SHARPNESS = 8.0
 _OFF_PANEL = 0.7
@@ -18,12 +18,13 @@ def offers(view: View, gains: Array) -> tuple[Array, Array]:
 
     A plan is a feature with its missing prerequisites, so a dull test gets credit for what it unlocks.
     """
-    observation, prices = view.observation, view.prices
+    observation = view.observation
+    prices = view.prices
     if not prices.requires.size:
         return gains, observation.price
-    plans = costs.bundles(prices, observation.known)
-    price = costs.bundle_prices(prices, plans, observation.price)
-    gain = view.pooled(gains, plans)
+    plans = bundles(prices, observation.known)
+    price = bundle_prices(prices, plans, observation.price)
+    gain = view.joint_gain(gains, plans)
     blocked = observation.known | (plans & observation.unavailable).any(-1)
     possible = ~blocked & (price <= observation.budget - observation.spent)
     best = first_max(jnp.where(plans.T & possible, _rate(gain, price), -1.0))
@@ -47,10 +48,11 @@ class Greedy(Policy):
 
     def choose(self, memory: Tree, view: View) -> Ranked:
         gain, price = offers(view, view.gains())
-        legal, scores = view.observation.legal, _SHARPNESS * jnp.log(_rate(gain, price))
+        legal = view.observation.legal
+        scores = _SHARPNESS * jnp.log(_rate(gain, price))
         if view.error_cost is None:
             return Ranked(scores, legal)
-        worth = legal & (view.risk() * gain / view.doubt() >= price)
+        worth = legal & (view.risk() * gain / view.entropy() >= price)
         return Ranked(scores, worth, ~worth.any())
 
 
@@ -67,7 +69,7 @@ class Anchored(Greedy):
         return ranked.replace(scores=ranked.scores + _SHARPNESS * jnp.log(jnp.where(self.panel, 1.0, _OFF_PANEL)))
 
 
-class Wary(Policy):
+class EntropyPenalised(Policy):
     """A teacher that is greedy for the detector's reward too: eq. 4, less `weight` times the feature's own entropy.
 
     The mixture's expected log likelihood stands in for the detector's log density. Once the class is settled, this
@@ -79,7 +81,8 @@ class Wary(Policy):
     def choose(self, memory: Tree, view: View) -> Ranked:
         assert isinstance(view.surrogate, Mixture)
         _, entropies, gains = view.surrogate.forecast(view.belief, view.observation)
-        columns, (gain, price) = view.prices.columns, offers(view, view._by_feature(gains))
+        columns = view.prices.columns
+        gain, price = offers(view, view._by_feature(gains))
         penalty = self.weight * jnp.where(columns >= 0, entropies[columns], 0.0).sum(-1)
         return Ranked(_SHARPNESS * jnp.log(_rate(gain + penalty.max() - penalty, price)), view.observation.legal)
 
@@ -101,7 +104,8 @@ class MostUncertain(Policy):
         return True
 
     def choose(self, memory: Tree, view: View) -> Ranked:
-        observation, columns = view.observation, view.prices.columns
+        observation = view.observation
+        columns = view.prices.columns
         _, spread = view.surrogate.impute(view.belief, observation)
         by_column = jnp.maximum(spread**2 + self.bonus, 0.0) * jnp.exp(-(observation.seen @ self.overlap))
         worth = jnp.where(columns >= 0, by_column[columns], 0.0).sum(-1)

@@ -2,11 +2,11 @@
 
 import jax.numpy as jnp
 
-from rafa_jax._src import costs
-from rafa_jax._src.policies.base import Policy, View
-from rafa_jax._src.policies.distributions import Ranked
+from rafa_jax._src.core.distributions import Ranked
+from rafa_jax._src.core.policy import Policy, View
+from rafa_jax._src.core.prices import bundle_prices, bundles
+from rafa_jax._src.core.types import Array, Tree
 from rafa_jax._src.surrogates.trees import DecisionTree
-from rafa_jax._src.types import Array, Tree
 
 
 class FollowTree(Policy):
@@ -20,11 +20,14 @@ class FollowTree(Policy):
     owner: Array
 
     def choose(self, memory: Tree, view: View) -> Ranked:
-        observation, prices, tree = view.observation, view.prices, self.tree
-        possible, plans = observation.legal, None
+        observation = view.observation
+        prices = view.prices
+        tree = self.tree
+        possible = observation.legal
+        plans = None
         if prices.depth:
-            plans = costs.bundles(prices, observation.known)
-            affordable = costs.bundle_prices(prices, plans, observation.price) <= observation.budget - observation.spent
+            plans = bundles(prices, observation.known)
+            affordable = bundle_prices(prices, plans, observation.price) <= observation.budget - observation.spent
             possible = affordable & ~observation.known & ~(plans & observation.unavailable).any(-1)
         waiting = tree.reach(observation, ~possible[self.owner]) * (tree.column >= 0)
         demand = jnp.zeros(prices.features).at[self.owner[tree.column]].add(waiting) * possible

@@ -6,11 +6,11 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from rafa_jax._src.masks import first_max, mask_logits
+from rafa_jax._src.core.masks import first_max, mask_logits
+from rafa_jax._src.core.policy import Policy, View
+from rafa_jax._src.core.types import Array, Cells, Layout, Tree, static
 from rafa_jax._src.networks.encoder import initial_params
 from rafa_jax._src.networks.heads import SetNetwork
-from rafa_jax._src.policies.base import Policy, View
-from rafa_jax._src.types import Array, Cells, Layout, Tree, static
 
 _FREQUENCIES = (1.0, 2.0, 3.0)
 
@@ -65,7 +65,8 @@ class Wolpertinger(Policy):
     def init(
         cls, key: Array, layout: Layout, points: Array, widths: tuple[int, ...], neighbours: int
     ) -> "Wolpertinger":
-        actor, critic = SetNetwork(layout, widths, points.shape[1]), SetNetwork(layout, widths, 1)
+        actor = SetNetwork(layout, widths, points.shape[1])
+        critic = SetNetwork(layout, widths, 1)
         contexts = jnp.zeros(1), _action_context(jnp.zeros(()), points[0])
         params = {
             name: initial_params(network, jax.random.fold_in(key, i), Cells.empty(1), contexts[i])
@@ -105,6 +106,7 @@ class Wolpertinger(Policy):
         return nearest[first_max(mask_logits(values, legal[nearest]))]
 
     def choose(self, memory: Tree, view: View) -> _Proposal:
-        count, legal = view.observation.count, view.observation.legal
+        count = view.observation.count
+        legal = view.observation.legal
         refine = jax.tree_util.Partial(self.refine, memory, count, legal)
         return _Proposal(self.propose(memory, count), refine, legal, self.noise, self.epsilon)

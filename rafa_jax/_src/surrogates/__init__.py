@@ -1,1 +1,1 @@
-"""Models that turn evidence into a belief about the class."""
+"""Models that turn evidence into a belief. Each `fit_` file trains the kind that it names."""

@@ -5,9 +5,9 @@ import functools
 import jax
 import jax.numpy as jnp
 
-from rafa_jax._src.masks import first_max
-from rafa_jax._src.surrogates.base import Surrogate
-from rafa_jax._src.types import Array, Cells, Component, Evidence, Tree
+from rafa_jax._src.core.masks import first_max
+from rafa_jax._src.core.surrogate import Surrogate
+from rafa_jax._src.core.types import Array, Cells, Component, Evidence, Tree
 
 
 class NaiveBayes(Surrogate):
@@ -44,7 +44,8 @@ class Imputer(Component):
             return jnp.where(evidence.seen, evidence.values, self.mean)
         # μ_u + Σ_uo Σ_oo⁻¹ (x_o - μ_o) by conjugate gradients, so that a batch shares one matrix product. A batched
         # LAPACK call can deadlock on CPU: it waits for the thread pool that it runs on.
-        seen, spread = evidence.seen, jnp.sqrt(jnp.diagonal(self.covariance))
+        seen = evidence.seen
+        spread = jnp.sqrt(jnp.diagonal(self.covariance))
         correlate = functools.partial(jnp.matmul, self.covariance / spread / spread[:, None], precision="highest")
         residual = jnp.where(seen, (evidence.values - self.mean) / spread, 0.0)
         pull, _ = jax.scipy.sparse.linalg.cg(lambda v: jnp.where(seen, correlate(seen * v), v), residual, tol=1e-6)

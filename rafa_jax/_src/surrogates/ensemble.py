@@ -3,8 +3,8 @@
 import jax
 import jax.numpy as jnp
 
-from rafa_jax._src.surrogates.base import Surrogate
-from rafa_jax._src.types import Array, Cells, Evidence, Tree
+from rafa_jax._src.core.surrogate import Surrogate
+from rafa_jax._src.core.types import Array, Cells, Evidence, Tree
 
 
 class Ensemble(Surrogate):

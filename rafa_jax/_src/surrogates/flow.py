@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from rafa_jax._src.core.surrogate import Surrogate
+from rafa_jax._src.core.types import Array, Cells, Evidence, Tree, static
 from rafa_jax._src.networks.encoder import initial_params
 from rafa_jax._src.networks.flow import FlowNetwork
-from rafa_jax._src.surrogates.base import Surrogate
-from rafa_jax._src.types import Array, Cells, Evidence, Tree, static
 
 _MARGIN = 0.05
 _LOGIT_SCALE = 3.0  # Brings the logits of black and white to about -1 and 1.
@@ -71,7 +71,8 @@ class Flow(Surrogate):
 
     def impute(self, belief: Tree, evidence: Evidence) -> tuple[Array, Array]:
         points, weights = self._quadrature(*self._marginals(evidence))
-        values, weights = self.from_latent(points), weights[:, None] * jnp.exp(self.log_probs(belief, evidence))
+        values = self.from_latent(points)
+        weights = weights[:, None] * jnp.exp(self.log_probs(belief, evidence))
         mean = jnp.tensordot(weights, values, 2)
         spread = jnp.sqrt(jnp.tensordot(weights, (values - mean) ** 2, 2) + 1e-12)
         return jnp.where(evidence.seen, evidence.values, mean), jnp.where(evidence.seen, 0.0, spread)

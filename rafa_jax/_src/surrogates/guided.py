@@ -1,7 +1,7 @@
 """A predictor joined to a generative model, such as the mixture, that supplies what it lacks."""
 
-from rafa_jax._src.surrogates.base import Surrogate
-from rafa_jax._src.types import Array, Cells, Evidence, Tree, static
+from rafa_jax._src.core.surrogate import Surrogate
+from rafa_jax._src.core.types import Array, Cells, Evidence, Tree, static
 
 
 class Guided(Surrogate):
@@ -31,9 +31,11 @@ class Guided(Surrogate):
             return self.predictor.gains(belief[0], evidence)
         return self.guide.gains(belief[1], evidence)
 
-    def doubt(self, belief: Tree, evidence: Evidence) -> Array:
+    def entropy(self, belief: Tree, evidence: Evidence) -> Array:
         return (
-            self.predictor.doubt(belief[0], evidence) if self.likelihood_only else self.guide.doubt(belief[1], evidence)
+            self.predictor.entropy(belief[0], evidence)
+            if self.likelihood_only
+            else self.guide.entropy(belief[1], evidence)
         )
 
     def impute(self, belief: Tree, evidence: Evidence) -> tuple[Array, Array]:

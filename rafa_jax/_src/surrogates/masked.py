@@ -5,12 +5,12 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 
-from rafa_jax._src.masks import prefix_sums
+from rafa_jax._src.core.masks import prefix_sums
+from rafa_jax._src.core.surrogate import Surrogate
+from rafa_jax._src.core.types import Array, Cells, Evidence, Tree, static
 from rafa_jax._src.networks.convolutional import ImageNetwork
 from rafa_jax._src.networks.encoder import initial_params
 from rafa_jax._src.networks.heads import SetNetwork
-from rafa_jax._src.surrogates.base import Surrogate
-from rafa_jax._src.types import Array, Cells, Evidence, Tree, static
 
 
 class MaskedClassifier(Surrogate):

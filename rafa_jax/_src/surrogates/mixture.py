@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rafa_jax._src.surrogates.base import Surrogate
-from rafa_jax._src.types import Array, Cells, Evidence
+from rafa_jax._src.core.surrogate import Surrogate
+from rafa_jax._src.core.types import Array, Cells, Evidence, later
 
 _TINY = 1e-12
 
@@ -33,7 +33,7 @@ class Mixture(Surrogate):
     log_weights: Array
     log_emissions: Array
     coarse: Array
-    places: Array | None = None
+    places: Array | None = later(None, leaf=True)
 
     @classmethod
     def of(cls, cuts: Array, centres: Array, weights: Array, emissions: Array, merge: Array) -> "Mixture":

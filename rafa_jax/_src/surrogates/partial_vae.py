@@ -3,10 +3,10 @@
 import jax
 import jax.numpy as jnp
 
+from rafa_jax._src.core.surrogate import Surrogate
+from rafa_jax._src.core.types import Array, Cells, Evidence, Tree, static
 from rafa_jax._src.networks.encoder import initial_params
 from rafa_jax._src.networks.partial_vae import PartialVaeNetwork
-from rafa_jax._src.surrogates.base import Surrogate
-from rafa_jax._src.types import Array, Cells, Evidence, Tree, static
 
 
 class PartialVae(Surrogate):
@@ -53,7 +53,8 @@ class PartialVae(Surrogate):
 
     def impute(self, belief: Array, evidence: Evidence) -> tuple[Array, Array]:
         means, spreads = self.call("columns", self._latents(belief))
-        mean, spread = means.mean(0), jnp.sqrt(means.var(0) + (spreads**2).mean(0))
+        mean = means.mean(0)
+        spread = jnp.sqrt(means.var(0) + (spreads**2).mean(0))
         return jnp.where(evidence.seen, evidence.values, mean), jnp.where(evidence.seen, 0.0, spread)
 
     def _latents(self, belief: Array) -> Array:

@@ -4,17 +4,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rafa_jax._src.data.levels import Levels
-from rafa_jax._src.masks import entropy, first_max
-from rafa_jax._src.surrogates.pooled import Pooled
-from rafa_jax._src.types import Array, Cells, Evidence, Tree, static
+from rafa_jax._src.core.masks import entropy, first_max
+from rafa_jax._src.core.types import Array, Cells, Evidence, Tree, static
+from rafa_jax._src.surrogates.levels import Levels
+from rafa_jax._src.surrogates.product import ProductOfExperts
 
 _NETWORK_SAY = 0.4
 _SHARPENING_A_CELL = 0.03
 _MOST_SHARPENING = 0.9
 
 
-class Probed(Pooled):
+class Probed(ProductOfExperts):
     """The mixture names the `shortlist` best columns, and the network is shown each value that they may hold.
 
     A gain is the weighted geometric mean of the mixture's and of how far those values would move the network.
@@ -27,7 +27,7 @@ class Probed(Pooled):
     shortlist: int = static()
 
     @classmethod
-    def of(cls, pooled: Pooled, levels: Levels, shortlist: int) -> "Probed":
+    def of(cls, pooled: ProductOfExperts, levels: Levels, shortlist: int) -> "Probed":
         """Each probe is the median of its coarse level."""
         mixture = pooled.mixture
         mass = np.tensordot(np.exp(mixture.log_emissions), np.exp(mixture.log_weights), 2)

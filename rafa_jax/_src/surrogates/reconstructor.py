@@ -2,9 +2,9 @@
 
 import jax.numpy as jnp
 
-from rafa_jax._src.surrogates.base import Surrogate
+from rafa_jax._src.core.surrogate import Surrogate
+from rafa_jax._src.core.types import Array, Cells, Evidence, Tree
 from rafa_jax._src.surrogates.flow import Flow
-from rafa_jax._src.types import Array, Cells, Evidence, Tree
 
 _PRECISION = 0.1
 
@@ -34,7 +34,7 @@ class Reconstructor(Surrogate):
         """The information in a Gaussian of each column's spread, read to a tenth."""
         return 0.5 * jnp.log1p((self.impute(belief, evidence)[1] / _PRECISION) ** 2)
 
-    def doubt(self, belief: Tree, evidence: Evidence) -> Array:
+    def entropy(self, belief: Tree, evidence: Evidence) -> Array:
         return self.gains(belief, evidence).sum()
 
 

@@ -1,1 +1,1 @@
-"""From a table and a price list to a model, and its evaluation."""
+"""From a user's table and price list to encoded rows."""

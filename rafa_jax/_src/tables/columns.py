@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 import scipy.special
 
-from rafa_jax._src.data.cells import YES_NO, as_text, is_blank, name_key, read_number
-from rafa_jax._src.data.table_files import place
-from rafa_jax._src.errors import InputError
-from rafa_jax._src.schema import Label, Record
+from rafa_jax._src.schemas.base import Label, Record
+from rafa_jax._src.support.errors import InputError
+from rafa_jax._src.tables.cells import YES_NO, as_text, is_blank, name_key, read_number
+from rafa_jax._src.tables.files import place
 
 MOST_CATEGORIES = 63
 _KNOTS = 128
@@ -52,7 +52,8 @@ class NumberColumn(Record):
 
     def beyond(self, numbers: Any) -> Any:
         """How far outside the training range, in widths of that range; negative below it."""
-        low, high = self.knots[0], self.knots[-1]
+        low = self.knots[0]
+        high = self.knots[-1]
         return (numbers - np.clip(numbers, low, high)) / (high - low or abs(high) or 1.0)
 
     def encode_numbers(self, numbers: Any) -> Any:

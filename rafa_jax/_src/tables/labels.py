@@ -5,12 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from rafa_jax._src.data.cells import as_text, is_blank, name_key, plain
-from rafa_jax._src.errors import InputError
-from rafa_jax._src.schema import Label
+from rafa_jax._src.schemas.base import Label
+from rafa_jax._src.support.errors import InputError
+from rafa_jax._src.tables.cells import as_text, is_blank, name_key, plain
 from rafa_jax._src.tables.columns import spellings
 
 MOST_CLASSES = 500
+_LEAST_ROWS = 20
 _MOST_VALIDATION_ROWS = 4000
 
 
@@ -49,6 +50,11 @@ def encode_labels(labels: pd.Series, classes: Sequence[Label], what: str) -> np.
                 f"{what} holds the class {plain(label)!r}, which training did not have; remove those rows."
             )
     return np.array([*(known.get(name_key(as_text(label)), -1) for label in distinct), -1], np.int32)[codes]
+
+
+def check_enough(y: np.ndarray, what: str) -> None:
+    if len(y) < _LEAST_ROWS:
+        raise InputError(f"{what} has only {len(y)} labelled rows; at least {_LEAST_ROWS} are needed.")
 
 
 def hold_out(rng: np.random.Generator, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rafa_jax._src.costs import Prices, make_prices
-from rafa_jax._src.data.cells import is_blank, name_key, plain
-from rafa_jax._src.data.price_list import Item, read_price_list
-from rafa_jax._src.data.table_files import check_columns, read_table
-from rafa_jax._src.errors import InputError, notice, suggestion
-from rafa_jax._src.schema import Label, Schema
+from rafa_jax._src.core.prices import Prices, make_prices
+from rafa_jax._src.core.types import Layout
+from rafa_jax._src.schemas.base import Label, Schema
+from rafa_jax._src.support.errors import InputError, notice, suggestion
+from rafa_jax._src.tables.cells import is_blank, name_key, plain
 from rafa_jax._src.tables.columns import CategoryColumn, Column, fit_column, looks_like_identifier, unreadable_cell
-from rafa_jax._src.types import Layout
+from rafa_jax._src.tables.files import check_columns, read_table
+from rafa_jax._src.tables.price_list import Item, read_price_list
 
 
 def as_table(rows: Any, names: Sequence[Label] | None = None) -> pd.DataFrame:
@@ -92,7 +92,8 @@ class TableSchema(Schema):
         return encoded
 
     def encode_feature(self, feature: int, value: Any) -> np.ndarray:
-        name, columns = self.purchases[feature][0], self.columns_of(feature)
+        name = self.purchases[feature][0]
+        columns = self.columns_of(feature)
         wanted = [column.name for column in columns]
         if isinstance(value, Mapping | pd.Series):
             given = {name_key(key): cell for key, cell in value.items()}
@@ -142,7 +143,8 @@ def fit_schema(table: pd.DataFrame, costs: Any, target: Label | None) -> tuple[T
 
 
 def _without_identifiers(table: pd.DataFrame, items: list[Item]) -> list[Item]:
-    required, kept = {name for item in items for name in item.requires}, []
+    required = {name for item in items for name in item.requires}
+    kept = []
     for item in items:
         dropped = [] if item.name in required else [c for c in item.columns if looks_like_identifier(c, table[c])]
         for name in dropped:

@@ -1,1 +1,1 @@
-"""Training stages, and the one driver that runs them."""
+"""Algorithms that train a policy: distillation, PPO, policy iteration and DDPG."""

@@ -8,14 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from rafa_jax._src.masks import masked_mean
+from rafa_jax._src.core.masks import masked_mean
+from rafa_jax._src.core.types import Array, Tree
+from rafa_jax._src.driver.descent import Schedule, first_moments
+from rafa_jax._src.driver.driver import Driver, Metrics, Stage, cached_partial
+from rafa_jax._src.driver.sources import Episodes
 from rafa_jax._src.policies.wolpertinger import Wolpertinger
-from rafa_jax._src.rewards import RewardConfig, acquisition_rewards
-from rafa_jax._src.training.descent import Schedule, first_moments
-from rafa_jax._src.training.driver import Driver, Metrics, Stage, bound
 from rafa_jax._src.training.ppo import validation_return
-from rafa_jax._src.training.sources import Episodes
-from rafa_jax._src.types import Array, Tree
+from rafa_jax._src.training.rewards import RewardConfig, acquisition_rewards
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,15 +53,18 @@ def _losses(config: DdpgConfig, policy: Wolpertinger, target: Wolpertinger, epis
     later = jnp.where(valid, jax.vmap(target.value)(then, counts, target.points[best]), 0.0)
     errors = jax.vmap(policy.value)(memories, counts, policy.points[actions]) - rewards
     errors -= config.discount * jnp.append(later[1:], 0.0)
-    proposals, (judge, judged) = jax.vmap(policy.propose)(memories, counts), jax.lax.stop_gradient((policy, memories))
+    proposals = jax.vmap(policy.propose)(memories, counts)
+    critic, states = jax.lax.stop_gradient((policy, memories))
     # The penalty keeps the proposals off the flat ends of their tanh.
-    worth = jax.vmap(judge.value)(judged, counts, proposals) - 0.01 * (proposals**2).sum(-1)
+    worth = jax.vmap(critic.value)(states, counts, proposals) - 0.01 * (proposals**2).sum(-1)
     return masked_mean(errors**2, valid), -masked_mean(worth, valid)
 
 
 def ddpg_update(config: DdpgConfig, key: Array, state: Tree, shared: Tree, batch: Tree) -> tuple[Tree, Metrics]:
-    (params, target, moments, buffer, step), (episodes, reward) = state, shared
-    (play, pick), left = jax.random.split(key), 1 - 0.9 * step / config.schedule.steps
+    params, target, moments, buffer, step = state
+    episodes, reward = shared
+    play, pick = jax.random.split(key)
+    left = 1 - 0.9 * step / config.schedule.steps
     policy = episodes.agent.policy.replace(params=params, noise=left * config.noise, epsilon=left * config.epsilon)
     fresh = _play(play, episodes.replace(agent=episodes.agent.replace(policy=policy)), reward, batch)
     buffer = jax.tree.map(lambda old, new: old.at[step % config.buffer].set(new), buffer, fresh)
@@ -97,7 +100,9 @@ def fit_ddpg(
         agent = episodes.agent.replace(policy=policy.replace(params=state[0]))
         return validation_return(driver.devices, reward, episodes.replace(agent=agent), validation)["return"]
 
-    stage = Stage(name, bound(ddpg_update, config), config.schedule.steps, config.schedule.batch, judge=score)
+    stage = Stage(
+        name, cached_partial(ddpg_update, config), config.schedule.steps, config.schedule.batch, validate=score
+    )
     shapes = jax.eval_shape(_play, driver.key(name), episodes, reward, driver.feed(stage, 0, data)[2])
     buffer = jax.tree.map(lambda leaf: np.zeros((config.buffer, *leaf.shape), leaf.dtype), shapes)
     state = (

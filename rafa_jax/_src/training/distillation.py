@@ -7,14 +7,14 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from rafa_jax._src import episode
-from rafa_jax._src.episode import Agent, Trajectory
-from rafa_jax._src.masks import mask_logits, masked_mean
+from rafa_jax._src.core import episode
+from rafa_jax._src.core.episode import Agent, Trajectory
+from rafa_jax._src.core.masks import mask_logits, masked_mean
+from rafa_jax._src.core.types import Array, Tree
+from rafa_jax._src.driver.descent import Schedule, descend
+from rafa_jax._src.driver.driver import Driver, Metrics, cached_partial
+from rafa_jax._src.driver.sources import Episodes
 from rafa_jax._src.policies.actor import Actor
-from rafa_jax._src.training.descent import Schedule, descend
-from rafa_jax._src.training.driver import Driver, Metrics, bound
-from rafa_jax._src.training.sources import Episodes
-from rafa_jax._src.types import Array, Tree
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +42,8 @@ def distillation_loss(
     config: DistillationConfig, key: Array, actor: Actor, shared: tuple[Episodes, Agent], batch: Tree
 ) -> tuple[Array, Metrics]:
     """`shared` holds the student's episodes and the teacher, whose policy gives a `Ranked` distribution."""
-    (episodes, teacher), (play, pick) = shared, jax.random.split(key)
+    episodes, teacher = shared
+    play, pick = jax.random.split(key)
     _, trajectories = episodes.replace(agent=episodes.agent.replace(policy=actor)).play(play, batch[0])
 
     def advice(trajectory: Trajectory, index: Array) -> tuple[Array, Array]:
@@ -72,14 +73,15 @@ def distillation_loss(
 
     draws = jax.random.uniform(pick, (len(batch[1]), config.states))
     imitation, labels, valid = jax.vmap(one)(trajectories, draws, batch[1])
-    imitation, labels = masked_mean(imitation, valid), masked_mean(labels, valid)
+    imitation = masked_mean(imitation, valid)
+    labels = masked_mean(labels, valid)
     return imitation + config.label_weight * labels, {"imitation": imitation, "cross_entropy": labels}
 
 
 def distil(
     driver: Driver, name: str, config: DistillationConfig, actor: Actor, episodes: Episodes, teacher: Agent, data: Tree
 ) -> Actor:
-    assert actor.pooled, "Only a pooled head can follow a ranking of single features."
+    assert actor.adds_best, "Only a pooled head can follow a ranking of single features."
     episodes = episodes.replace(agent=episodes.agent.replace(policy=None), sample=config.exploration > 0)
-    loss = bound(distillation_loss, config)
+    loss = cached_partial(distillation_loss, config)
     return descend(driver, name, config.schedule, loss, actor, (episodes, teacher), data)

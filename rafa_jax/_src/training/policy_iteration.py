@@ -7,19 +7,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rafa_jax._src import episode
-from rafa_jax._src.episode import Agent, Trajectory
-from rafa_jax._src.masks import entropy
-from rafa_jax._src.policies.base import Policy, View
-from rafa_jax._src.policies.distributions import Ranked
+from rafa_jax._src.core import episode
+from rafa_jax._src.core.distributions import Ranked
+from rafa_jax._src.core.episode import Agent, Trajectory
+from rafa_jax._src.core.masks import entropy
+from rafa_jax._src.core.policy import Policy, View
+from rafa_jax._src.core.surrogate import Surrogate
+from rafa_jax._src.core.types import Array, Evidence, Tree
+from rafa_jax._src.driver.driver import Driver, Metrics, Stage, cached_partial
 from rafa_jax._src.policies.linear import LinearPolicy
-from rafa_jax._src.rewards import area_rewards
-from rafa_jax._src.surrogates.base import Surrogate
 from rafa_jax._src.surrogates.classic import Logistic
-from rafa_jax._src.training.classic import refit_logistic
-from rafa_jax._src.training.driver import Driver, Metrics, Stage, bound
+from rafa_jax._src.surrogates.fit_classic import refit_logistic
+from rafa_jax._src.training.rewards import area_rewards
 from rafa_jax._src.training.ridge import NormalEquations, solve_ridge
-from rafa_jax._src.types import Array, Evidence, Tree
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +57,8 @@ class _RandomAtFirst(Policy):
 
 def _explore(key: Array, agent: Agent, x: Array, epsilon: Array, random: Array) -> tuple[Trajectory, Array]:
     """An episode, and the length of its random start, which is charged but gives no samples."""
-    policy, (gate, length, order) = agent.policy, jax.random.split(key, 3)
+    policy = agent.policy
+    gate, length, order = jax.random.split(key, 3)
     assert isinstance(policy, LinearPolicy)
     noise = jax.random.uniform(order, (agent.prices.features,))
     # The features that the random order pays for bound the start, which leaves the policy at least one choice.
@@ -79,12 +80,16 @@ def _beliefs(agent: Agent, surrogate: Surrogate, trajectories: Trajectory) -> Ar
 
 
 def iteration(config: IterationConfig, key: Array, state: Tree, shared: Tree, batch: Tree) -> tuple[Tree, Metrics]:
-    (weights, surrogate, equations, index), (agent, discount, stays_random), (x, y) = state, shared, batch
+    weights, surrogate, equations, index = state
+    agent, discount, stays_random = shared
+    x, y = batch
     agent = agent.replace(surrogate=surrogate, policy=agent.policy.replace(weights=weights))
-    epsilon, random = config.final_epsilon ** (index / config.iterations), (index == 0) | stays_random
+    epsilon = config.final_epsilon ** (index / config.iterations)
+    random = (index == 0) | stays_random
     explore = functools.partial(_explore, agent=agent, epsilon=epsilon, random=random)
     trajectories, prefixes = jax.vmap(lambda key, row: explore(key, x=row))(jax.random.split(key, len(x)), x)
-    bought, steps = trajectories.actions >= 0, agent.horizon
+    bought = trajectories.actions >= 0
+    steps = agent.horizon
 
     def flat(tree: Tree) -> Tree:
         return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), tree)
@@ -119,10 +124,11 @@ def iterate_policy(
 
     With `stays_random`, episodes never follow the policy, which trains the classifier for random buying.
     """
-    policy, rows = agent.policy, len(data[1])
+    policy = agent.policy
+    rows = len(data[1])
     assert isinstance(policy, LinearPolicy)
     stage = Stage(
-        name, bound(iteration, config), config.iterations, rows, indices=lambda _, size: np.arange(size) % rows
+        name, cached_partial(iteration, config), config.iterations, rows, indices=lambda _, size: np.arange(size) % rows
     )
     state = (policy.weights, agent.surrogate, NormalEquations.zeros(*policy.weights.shape), np.int32(0))
     weights, surrogate, *_ = driver.run(stage, state, (agent, np.float32(discount), np.bool_(stays_random)), data)

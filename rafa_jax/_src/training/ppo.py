@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
 
 import chex
 import jax
@@ -11,19 +10,19 @@ import numpy as np
 import optax
 from flax import struct
 
-from rafa_jax._src.episode import Agent, Trajectory
-from rafa_jax._src.masks import entropy, masked_mean
+from rafa_jax._src.core.distributions import Grouped
+from rafa_jax._src.core.episode import Agent, Trajectory
+from rafa_jax._src.core.masks import entropy, masked_mean
+from rafa_jax._src.core.sharding import Devices
+from rafa_jax._src.core.types import Array, Cells, Tree
+from rafa_jax._src.driver.descent import Schedule, first_moments
+from rafa_jax._src.driver.driver import Driver, Metrics, Stage, cached_partial
+from rafa_jax._src.driver.sources import Episodes
 from rafa_jax._src.networks.convolutional import ConvNetwork
 from rafa_jax._src.networks.encoder import initial_params
 from rafa_jax._src.networks.heads import Critic
 from rafa_jax._src.policies.actor import Actor
-from rafa_jax._src.policies.distributions import Grouped
-from rafa_jax._src.rewards import RewardConfig, acquisition_rewards, answer_scores, squared_errors
-from rafa_jax._src.sharding import Devices
-from rafa_jax._src.training.descent import Schedule, first_moments
-from rafa_jax._src.training.driver import Driver, Metrics, Stage, bound
-from rafa_jax._src.training.sources import Episodes
-from rafa_jax._src.types import Array, Cells, Tree
+from rafa_jax._src.training.rewards import RewardConfig, acquisition_rewards, answer_scores, squared_errors
 
 _PRIVILEGED = 8
 
@@ -77,14 +76,17 @@ class Experience(struct.PyTreeNode):
 
 def _experience(agent: Agent, trajectory: Trajectory, label: Array) -> Experience:
     """The critic may know the label: it is only a baseline, and the true class's probability explains most returns."""
-    log_probs, steps = trajectory.log_probs[:-1], len(trajectory.valid)
-    truth, doubt, time = answer_scores(agent, trajectory, label)[:-1], entropy(log_probs), jnp.arange(steps) / steps
+    log_probs = trajectory.log_probs[:-1]
+    steps = len(trajectory.valid)
+    truth = answer_scores(agent, trajectory, label)[:-1]
+    entropies = entropy(log_probs)
+    time = jnp.arange(steps) / steps
     left = 1 - trajectory.spent[:-1] / jnp.maximum(trajectory.observation.budget, 1)
     mistake = jnp.zeros(steps)
     if agent.error_cost is not None:
         mistake = agent.error_cost[label][(jnp.exp(log_probs) @ agent.error_cost).argmin(-1)]
         mistake /= jnp.maximum(agent.error_cost.max(), 1e-6)
-    privileged = jnp.stack([truth, jnp.exp(truth), doubt, time, left, truth * left, doubt * left, mistake], -1)
+    privileged = jnp.stack([truth, jnp.exp(truth), entropies, time, left, truth * left, entropies * left, mistake], -1)
     return Experience(
         trajectory.observation.trail,
         trajectory.counts[:-1],
@@ -115,13 +117,16 @@ def _optimiser(config: PpoConfig) -> optax.GradientTransformation:
 def ppo_update(
     config: PpoConfig, key: Array, state: Tree, shared: tuple[Episodes, RewardConfig], batch: Tree
 ) -> tuple[Tree, Metrics]:
-    (params, moments), (episodes, reward), (x, y) = state, shared, batch
+    params, moments = state
+    episodes, reward = shared
+    x, y = batch
     agent: Tree = episodes.agent.replace(policy=episodes.agent.policy.replace(params=params["actor"]))
     x, trajectories = episodes.replace(agent=agent).play(key, x)
     truth = x if agent.reconstructs else y
     rewards = jax.vmap(functools.partial(acquisition_rewards, reward, agent))(trajectories, truth)
     experience = jax.vmap(functools.partial(_experience, agent))(trajectories, truth)
-    values, valid = jax.vmap(functools.partial(_assess, agent, params))(experience)[2], experience.valid
+    values = jax.vmap(functools.partial(_assess, agent, params))(experience)[2]
+    valid = experience.valid
     discount = config.discount if agent.error_cost is None else 1.0
     advantages = jax.vmap(functools.partial(gae, discount=discount, lam=config.gae_lambda))(rewards, values, valid)
     centred = advantages - masked_mean(advantages, valid)
@@ -147,14 +152,16 @@ def ppo_update(
         return (optax.apply_updates(state[0], changes), moments), {"loss": value, **metrics}
 
     # On CPU a convolution's gradient is many times slower inside a loop.
-    passes, unroll = jnp.arange(config.epochs * config.minibatches), isinstance(agent.policy.network, ConvNetwork)
+    passes = jnp.arange(config.epochs * config.minibatches)
+    unroll = isinstance(agent.policy.network, ConvNetwork)
     state, metrics = jax.lax.scan(descend, (params, moments), passes, unroll=unroll)
     return state, {"return": rewards.sum(1).mean(), **jax.tree.map(jnp.mean, metrics)}
 
 
 def _returns(shared: tuple[Episodes, RewardConfig], chunk: Tree) -> Metrics:
     episodes, reward = shared
-    agent, (x, trajectories) = episodes.agent, episodes.play(jax.random.key(0), chunk[0])
+    agent = episodes.agent
+    x, trajectories = episodes.play(jax.random.key(0), chunk[0])
     truth = x if agent.reconstructs else chunk[1]
     returns = jax.vmap(functools.partial(acquisition_rewards, reward, agent))(trajectories, truth).sum(1)
     if agent.reconstructs:
@@ -178,7 +185,7 @@ def ppo_stage(
     assert isinstance(actor, Actor)
     critic = initial_params(Critic(), key, jnp.zeros(actor.network.widths[-1]), jnp.zeros(_PRIVILEGED))
     params = {"actor": actor.params, "critic": critic}
-    update = bound(ppo_update, config)
+    update = cached_partial(ppo_update, config)
     stage = Stage(name, update, config.schedule.steps, config.schedule.batch, multiple=config.minibatches)
     shared = episodes.replace(agent=episodes.agent.replace(policy=actor.replace(params=None)), sample=True)
     return stage, (params, first_moments(_optimiser(config), params)), (shared, reward)
@@ -195,5 +202,8 @@ def fit_ppo(
         return validation_return(driver.devices, reward, episodes.replace(agent=agent), validation)["return"]
 
     stage, state, shared = ppo_stage(name, driver.key(name), config, reward, episodes)
-    judge: Callable[[Tree], float] | None = score if validation is not None else None
-    return actor.replace(params=driver.run(dataclasses.replace(stage, judge=judge), state, shared, data)[0]["actor"])
+    return actor.replace(
+        params=driver.run(
+            dataclasses.replace(stage, validate=None if validation is None else score), state, shared, data
+        )[0]["actor"]
+    )

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
-from rafa_jax._src.types import Array
+from rafa_jax._src.core.types import Array
 
 _FLOAT32_FLOOR = 2e-6
 
@@ -36,7 +36,8 @@ def solve_ridge(gram: Array, moment: Array, alpha: float = 1.0) -> Array:
     Each column's penalty is at least a few float32 steps of its own Gram entry. Below that it would be rounded away,
     and constant or duplicate columns would make the matrix singular.
     """
-    diagonal, identity = jnp.diagonal(gram, axis1=-2, axis2=-1), jnp.eye(gram.shape[-1])
+    diagonal = jnp.diagonal(gram, axis1=-2, axis2=-1)
+    identity = jnp.eye(gram.shape[-1])
     penalised = gram + identity * jnp.maximum(jnp.maximum(alpha, 1e-12), _FLOAT32_FLOOR * diagonal)[..., None]
     scale = jax.lax.rsqrt(jnp.diagonal(penalised, axis1=-2, axis2=-1))
     size = gram.shape[-1]

@@ -1,0 +1,1 @@
+"""The episode and the interfaces of its components, in pure JAX."""

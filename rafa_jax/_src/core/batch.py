@@ -1,0 +1,113 @@
+"""Prediction for many rows: the episode's step in a loop that ends when every row has stopped."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+
+from rafa_jax._src.core import episode
+from rafa_jax._src.core.episode import Agent, State
+from rafa_jax._src.core.sharding import Devices
+from rafa_jax._src.core.types import Array, Tree
+
+_CHUNK = 256
+
+
+class Outcome(struct.PyTreeNode):
+    """How episodes ended. `spent` is in price units; the OOD fields are None without detection."""
+
+    order: Tree
+    log_probs: Tree
+    prediction: Tree
+    spent: Tree
+    count: Tree
+    stop_reason: Tree
+    ood_score: Tree = None
+    ood_parts: Tree = None
+    unreadable: Tree = None
+    reconstruction: Tree = None
+
+
+def conclude(agent: Agent, state: State, detect: bool) -> Outcome:
+    observation = state.observation
+    log_probs = episode.look(agent, state).log_probs
+    prediction = episode.answer(agent, log_probs)
+    outcome = Outcome(state.order, log_probs, prediction, observation.spent, observation.count, state.stop_reason)
+    if agent.reconstructs:
+        outcome = outcome.replace(reconstruction=agent.surrogate.impute(state.belief, observation)[0])
+    if not detect or agent.detector is None:
+        return outcome
+    score, parts = agent.detector.score(agent.surrogate, state.belief, observation)
+    return outcome.replace(ood_score=score, ood_parts=parts)
+
+
+def step_key(key: Array, state: State) -> Array:
+    return jax.random.fold_in(key, (state.observation.known | state.observation.unavailable).sum())
+
+
+def finish(keys: Array, agent: Agent, states: State, x: Array) -> State:
+    """Steps a batch of episodes until all have stopped."""
+
+    def one(key: Array, state: State, row: Array) -> State:
+        return episode.step(step_key(key, state), agent, state, row)[0]
+
+    return jax.lax.while_loop(lambda s: (s.stop_reason == 0).any(), lambda s: jax.vmap(one)(keys, s, x), states)
+
+
+@dataclasses.dataclass(frozen=True)
+class Sweep:
+    """Runs a chunk of rows at each of several budgets. Its fields are all that can cause a new compilation."""
+
+    purchases: int
+    detect: bool
+    extend: bool
+
+    def __call__(self, shared: Tree, chunk: Tree) -> Outcome:
+        agent, budgets, seed = shared
+        x, row_ids = chunk
+        keys = jax.vmap(functools.partial(jax.random.fold_in, jax.random.key(seed)))(row_ids)
+        fresh = jax.vmap(lambda _: episode.start(agent, 0, self.purchases))(row_ids)
+
+        def at_budget(states: State, units: Array) -> tuple[State, Outcome]:
+            states = jax.vmap(lambda state: episode.with_budget(agent, state, units))(states)
+            states = finish(keys, agent, states, x)
+            outcome = jax.vmap(lambda state: conclude(agent, state, self.detect))(states)
+            if x.dtype != jnp.uint8:
+                outcome = outcome.replace(unreadable=jax.vmap(functools.partial(_unreadable, agent))(states, x))
+            return states, outcome
+
+        if self.extend:
+            outcomes = jax.lax.scan(at_budget, fresh, budgets)[1]
+        else:
+            outcomes = jax.lax.map(lambda units: at_budget(fresh, units)[1], budgets)
+        return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), outcomes)
+
+
+def _unreadable(agent: Agent, state: State, x: Array) -> Array:
+    """A column that was asked for and held infinity, the mark of a cell that could not be read; else -1."""
+    columns = agent.prices.columns
+    asked = state.observation.known | state.observation.unavailable
+    return jnp.where(asked[:, None] & (columns >= 0) & jnp.isinf(x[columns]), columns, -1).max()
+
+
+def room_for(agent: Agent, purchases: int) -> int:
+    """A buffer size that is the same for every trained budget, and doubles beyond."""
+    size = agent.horizon
+    while size < purchases:
+        size *= 2
+    return min(size, agent.prices.features)
+
+
+def run_episodes(
+    devices: Devices, agent: Agent, x: np.ndarray, budgets: Sequence[int], *, detect: bool = True, seed: int = 0
+) -> list[Outcome]:
+    """The outcome of every row of `x` at each budget, given in price units."""
+    extend = len(budgets) > 1 and agent.policy.anytime and agent.prices.uniform and list(budgets) == sorted(budgets)
+    sweep = Sweep(room_for(agent, agent.prices.most_purchases(max(budgets))), detect, extend)
+    shared = (agent, np.asarray(budgets, np.int32), np.uint32(seed))
+    outcomes = devices.map_rows(sweep, shared, (x, np.arange(len(x), dtype=np.int32)), _CHUNK if len(x) > 8 else 8)
+    return [jax.tree.map(lambda leaf, i=i: leaf[:, i], outcomes) for i in range(len(budgets))]

@@ -1,0 +1,325 @@
+"""The one episode: look, choose a legal feature, pay, update the belief."""
+
+import math
+from typing import TYPE_CHECKING
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+
+from rafa_jax._src.core import money
+from rafa_jax._src.core.policy import Policy, View
+from rafa_jax._src.core.prices import Prices, quote
+from rafa_jax._src.core.surrogate import Surrogate
+from rafa_jax._src.core.types import (
+    STOP,
+    Array,
+    Cells,
+    Component,
+    Evidence,
+    Observation,
+    StopReason,
+    Tree,
+    as_values,
+    static,
+)
+from rafa_jax._src.support.errors import InputError
+
+if TYPE_CHECKING:
+    from rafa_jax._src.detector.combined import Detector
+
+
+class Agent(Component):
+    """Everything that an episode needs, as one pytree.
+
+    Attributes:
+      log_prior: `(classes,)`, the answer while nothing has been seen.
+      horizon: The default length of `rollout`'s scan.
+      error_cost: `(true class, answer)` in price units. It allows the stop action and decides the answer.
+      confidence: The episode stops once a class is this likely.
+    """
+
+    prices: Prices
+    surrogate: Surrogate
+    policy: Policy
+    log_prior: Array
+    horizon: int = static()
+    detector: "Detector | None" = None
+    error_cost: Array | None = None
+    confidence: Array | None = None
+
+    @property
+    def reconstructs(self) -> bool:
+        """An agent with no classes to tell apart answers with the whole row."""
+        return len(self.log_prior) == 1
+
+
+class State(struct.PyTreeNode):
+    """An episode between two steps. It holds no value that was not asked for."""
+
+    observation: Observation
+    offered: Array
+    fees_paid: Array
+    belief: Tree
+    memory: Tree
+    order: Array
+    stop_reason: Array
+
+
+class Step(struct.PyTreeNode):
+    """One state and the action taken in it.
+
+    Attributes:
+      action: The feature asked for, or `STOP`.
+      valid: Whether the policy had a say: false once the episode has ended.
+      log_prob: Of the action under the policy.
+      notes: From `Policy.notes`.
+    """
+
+    action: Array
+    valid: Array
+    log_prob: Array
+    log_probs: Array
+    spent: Array
+    count: Array
+    notes: Tree
+
+
+class Trajectory(struct.PyTreeNode):
+    """A finished episode of `T` steps.
+
+    Attributes:
+      actions: `(T,)` features asked for, blank ones included; -1 from the stop on.
+      valid: `(T,)` bool, the steps at which the policy chose.
+      action_log_probs: `(T,)`.
+      log_probs: `(T + 1, classes)`, before each step and after the last.
+      spent: `(T + 1,)`, in units of `Prices.unit`.
+      counts: `(T + 1,)`, cells seen.
+      notes: What the policy noted at each step.
+      order: `(T,)` features bought, padded with -1.
+      stop_reason: A `StopReason`; `OPEN` if the scan was too short for the budget.
+      prediction: The answer of least expected cost.
+      observation: The last one.
+    """
+
+    actions: Array
+    valid: Array
+    action_log_probs: Array
+    log_probs: Array
+    spent: Array
+    counts: Array
+    notes: Tree
+    order: Array
+    stop_reason: Array
+    prediction: Array
+    observation: Observation
+
+
+def start(agent: Agent, units: Array | int, purchases: int) -> State:
+    """The empty state with a budget of `units`, and room for `purchases` features."""
+    prices = agent.prices
+    nothing = jnp.zeros(prices.features, bool)
+    zero = jnp.zeros((), jnp.int32)
+    observation = Observation(
+        values=jnp.zeros(prices.column_count),
+        seen=jnp.zeros(prices.column_count, bool),
+        trail=Cells.empty(min(prices.column_count, purchases * prices.columns.shape[1])),
+        count=zero,
+        known=nothing,
+        unavailable=nothing,
+        price=prices.cost,
+        legal=nothing,
+        spent=zero,
+        budget=zero,
+    )
+    fees_paid = jnp.zeros(prices.fee.shape, bool)
+    order = jnp.full(purchases, STOP, jnp.int32)
+    state = State(observation, nothing, fees_paid, agent.surrogate.start(), agent.policy.start(), order, zero)
+    return with_budget(agent, state, units)
+
+
+def with_budget(agent: Agent, state: State, units: Array | int) -> State:
+    """Reopens an episode with another budget."""
+    observation = state.observation.replace(budget=jnp.asarray(units, jnp.int32))
+    return _requoted(agent, state.replace(observation=observation, stop_reason=jnp.zeros((), jnp.int32)))
+
+
+def _requoted(agent: Agent, state: State) -> State:
+    seen = state.observation
+    price, offered, legal = quote(agent.prices, seen.known, seen.unavailable, state.fees_paid, seen.budget - seen.spent)
+    return state.replace(observation=seen.replace(price=price, legal=legal), offered=offered)
+
+
+def look(agent: Agent, state: State) -> View:
+    observation = state.observation
+    log_probs = jnp.where(observation.count > 0, agent.surrogate.log_probs(state.belief, observation), agent.log_prior)
+    return View(observation, log_probs, agent.prices, agent.error_cost, agent.surrogate, state.belief)
+
+
+def answer(agent: Agent, log_probs: Array) -> Array:
+    if agent.error_cost is None:
+        return log_probs.argmax(-1)
+    return (jnp.exp(log_probs) @ agent.error_cost).argmin(-1)
+
+
+def decide(key: Array, agent: Agent, state: State, sample: bool = False) -> tuple[State, Step]:
+    """Applies the stopping rules, and asks the policy for an action if none fires."""
+    view = look(agent, state)
+    observation = state.observation
+    rules = [(state.stop_reason > 0, state.stop_reason)]
+    if agent.confidence is not None:
+        rules.append((jnp.exp(view.log_probs.max()) >= agent.confidence, jnp.int32(StopReason.CONFIDENT)))
+    rules.append((~state.offered.any(), jnp.int32(StopReason.EXHAUSTED)))
+    rules.append((~observation.legal.any(), jnp.int32(StopReason.BUDGET)))
+    if agent.error_cost is not None:
+        # Not even a perfect test could pay for itself.
+        rules.append(
+            (~(observation.legal & (observation.price <= view.risk())).any(), jnp.int32(StopReason.NOT_WORTH_IT))
+        )
+    reason = jnp.zeros((), jnp.int32)
+    for fires, why in reversed(rules):
+        reason = jnp.where(fires, why, reason)
+    valid = reason == 0
+
+    distribution = agent.policy.choose(state.memory, view)
+    action = distribution.sample(key) if sample or agent.policy.samples else distribution.mode()
+    # Legality is enforced here, so that it holds for a user's own policy too.
+    action = jnp.where(valid & (action >= 0) & observation.legal[action], action, STOP).astype(jnp.int32)
+    reason = jnp.where(valid & (action == STOP), jnp.int32(StopReason.NOT_WORTH_IT), reason)
+    log_prob = jnp.where(valid, distribution.log_prob(action), 0.0)
+    record = Step(
+        action, valid, log_prob, view.log_probs, observation.spent, observation.count, agent.policy.notes(view)
+    )
+    return state.replace(stop_reason=reason), record
+
+
+def reveal(agent: Agent, state: State, feature: Array, values: Array, free: Array | bool = False) -> State:
+    """Takes in the `values` of a feature's columns. All NaN marks it unavailable; `STOP` changes nothing."""
+    prices = agent.prices
+    seen = state.observation
+    cells = Cells.holding(jnp.where(feature >= 0, prices.columns[feature], -1), values)
+    obtained = cells.present.any()
+    asked = jnp.arange(prices.features) == feature
+    billed = obtained & ~jnp.asarray(free)
+    where = jnp.where(cells.present, cells.columns, prices.column_count)
+    observation = seen.replace(
+        values=seen.values.at[where].set(cells.values, mode="drop"),
+        seen=seen.seen.at[where].set(True, mode="drop"),
+        trail=_appended(seen.trail, seen.count, cells),
+        count=seen.count + cells.present.sum(),
+        known=seen.known | (asked & obtained),
+        unavailable=seen.unavailable | (asked & ~obtained),
+        spent=seen.spent + jnp.where(billed, prices.cost[0] if prices.uniform else seen.price[feature], 0),
+    )
+    next_slot = jnp.arange(len(state.order)) == (state.order >= 0).sum()
+    state = state.replace(
+        observation=observation,
+        fees_paid=state.fees_paid | (billed & prices.charges[feature]),
+        belief=agent.surrogate.update(state.belief, cells),
+        memory=agent.policy.update(state.memory, cells),
+        order=jnp.where(billed & next_slot, feature, state.order),
+    )
+    return _requoted(agent, state)
+
+
+def _appended(trail: Cells, count: Array, cells: Cells) -> Cells:
+    size = len(trail.present)
+    if len(cells.present) == 1:
+        here = (jnp.arange(size) == count) & cells.present
+        return jax.tree.map(lambda old, new: jnp.where(here, new, old), trail, cells)
+    where = jnp.where(cells.present, count + jnp.cumsum(cells.present) - 1, size)
+    return jax.tree.map(lambda old, new: old.at[where].set(new, mode="drop"), trail, cells)
+
+
+def step(key: Array, agent: Agent, state: State, x: Array, sample: bool = False) -> tuple[State, Step]:
+    """One decision and its purchase. This is the only place that reads the full row `x`."""
+    state, record = decide(key, agent, state, sample)
+    return reveal(agent, state, record.action, as_values(x[agent.prices.columns[record.action]])), record
+
+
+def play(key: Array, agent: Agent, state: State, x: Array, steps: int, sample: bool = False) -> Trajectory:
+    """Scans `steps` steps from `state`."""
+
+    def body(state: State, index: Array) -> tuple[State, Step]:
+        return step(jax.random.fold_in(key, index), agent, state, x, sample)
+
+    state, records = jax.lax.scan(body, state, jnp.arange(steps))
+    state, last = decide(jax.random.fold_in(key, steps), agent, state, sample)
+    return Trajectory(
+        actions=records.action,
+        valid=records.valid,
+        action_log_probs=records.log_prob,
+        log_probs=jnp.concatenate([records.log_probs, last.log_probs[None]]),
+        spent=jnp.append(records.spent, last.spent),
+        counts=jnp.append(records.count, last.count),
+        notes=records.notes,
+        order=state.order,
+        stop_reason=state.stop_reason,
+        prediction=answer(agent, last.log_probs),
+        observation=state.observation,
+    )
+
+
+def revisit(agent: Agent, trajectory: Trajectory, index: Array) -> State:
+    """The state before step `index` of a trajectory, as this agent would hold it: how a teacher sees a student's."""
+    prices = agent.prices
+    final = trajectory.observation
+    earlier = jnp.where(jnp.arange(len(trajectory.actions)) < index, trajectory.actions, prices.features)
+    asked = jnp.zeros(prices.features, bool).at[jnp.where(earlier < 0, prices.features, earlier)].set(True, mode="drop")
+    cells = final.trail.first(trajectory.counts[index])
+    known = asked & final.known
+    evidence = Evidence.of(cells, prices.column_count)
+    observation = final.replace(
+        values=evidence.values,
+        seen=evidence.seen,
+        trail=cells,
+        count=evidence.count,
+        known=known,
+        unavailable=asked & final.unavailable,
+        spent=trajectory.spent[index],
+    )
+    state = State(
+        observation,
+        offered=known,
+        fees_paid=(prices.charges & known[:, None]).any(0),
+        # With the values left in place, all the states of an episode share one lookup.
+        belief=agent.surrogate.update(agent.surrogate.start(), final.trail.replace(present=cells.present)),
+        memory=agent.policy.update(agent.policy.start(), cells),
+        order=trajectory.order,
+        stop_reason=jnp.zeros((), jnp.int32),
+    )
+    return _requoted(agent, state)
+
+
+def rollout(
+    key: Array, agent: Agent, x: Array, budget: Array | float, *, steps: int | None = None, sample: bool = False
+) -> Trajectory:
+    """Runs one episode as a `lax.scan`. Batch it with `vmap`; a traced `budget` never compiles again.
+
+    Args:
+      key: Used only by a policy that samples.
+      agent: Such as `model.agent`.
+      x: One row as `Model.encode` gives it, with NaN for a blank. A `uint8` image needs no encoding.
+      budget: In the price list's currency.
+      steps: The static length of the scan; a blank takes a step too. By default `agent.horizon`, or more if a
+        budget that is not traced pays for more.
+      sample: Whether to draw actions, as in training, in place of taking the mode.
+    """
+    prices = agent.prices
+    x = jnp.ravel(x)
+    if x.size != prices.column_count:
+        raise InputError(f"rollout takes one row of {prices.column_count} values, not {x.size}; batch it with vmap.")
+    needed = agent.horizon
+    units: Array | int
+    if isinstance(budget, jax.core.Tracer):
+        # The margin covers float32's rounding of an amount that is a whole number of units.
+        units = jnp.clip(jnp.floor(budget / prices.unit * (1 + 3e-7)), 0, money.MOST_UNITS).astype(jnp.int32)
+    else:
+        units = prices.units(np.asarray(budget)[()])
+        if not isinstance(prices.cost, jax.core.Tracer):
+            needed = max(needed, prices.most_purchases(units))
+        elif units > 0:
+            needed = max(needed, min(prices.features, math.ceil(units)))
+    steps = needed if steps is None else steps
+    return play(key, agent, start(agent, units, steps), x, steps, sample)

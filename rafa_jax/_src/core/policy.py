@@ -1,0 +1,85 @@
+"""The interface of every policy."""
+
+from typing import Protocol
+
+import jax.numpy as jnp
+from flax import struct
+
+from rafa_jax._src.core.prices import Prices
+from rafa_jax._src.core.surrogate import Surrogate
+from rafa_jax._src.core.types import Array, Cells, Component, Observation, Tree
+
+
+class Distribution(Protocol):
+    def mode(self) -> Array: ...
+    def sample(self, key: Array) -> Array: ...
+    def log_prob(self, action: Array) -> Array: ...
+
+
+class View(struct.PyTreeNode):
+    """All that a policy may look at. Whatever it does not read is never computed.
+
+    Attributes:
+      log_probs: `log p(y | x_o)`.
+      error_cost: `(true class, answer)` in price units, or None if only the budget ends a case.
+    """
+
+    observation: Observation
+    log_probs: Array
+    prices: Prices
+    error_cost: Array | None
+    surrogate: Surrogate
+    belief: Tree
+
+    def risk(self) -> Array:
+        """The expected cost of the best answer now."""
+        assert self.error_cost is not None
+        return (jnp.exp(self.log_probs) @ self.error_cost).min()
+
+    def gains(self) -> Array:
+        """The information in nats expected from each feature."""
+        return self._by_feature(self.surrogate.gains(self.belief, self.observation))
+
+    def _by_feature(self, column_gains: Array) -> Array:
+        gains = column_gains[self.prices.columns]
+        return gains[:, 0] if gains.shape[1] == 1 else self.joint_gain(gains, self.prices.columns >= 0)
+
+    def entropy(self) -> Array:
+        """`H(y | x_o)`, which bounds every gain."""
+        return jnp.maximum(self.surrogate.entropy(self.belief, self.observation), 1e-6)
+
+    def joint_gain(self, gains: Array, members: Array) -> Array:
+        """The gain of several things bought together, if each removes its share of the entropy independently."""
+        kept = jnp.log1p(-jnp.minimum(gains / self.entropy(), 1 - 1e-6))
+        return -self.entropy() * jnp.expm1(jnp.where(members, kept, 0.0).sum(-1))
+
+    doubt = entropy  # The released names.
+    pooled = joint_gain
+
+
+class Policy(Component):
+    """Chooses the next action. A subclass needs only `choose`; `start` and `update` let it carry a memory."""
+
+    @property
+    def samples(self) -> bool:
+        """Whether it draws its action even at prediction time."""
+        return False
+
+    @property
+    def anytime(self) -> bool:
+        """Whether it ignores the budget, so that at equal prices a longer episode extends a shorter one."""
+        return False
+
+    def start(self) -> Tree:
+        return ()
+
+    def update(self, memory: Tree, cells: Cells) -> Tree:
+        """The memory after new cells. Absent cells must leave it as it is."""
+        return memory
+
+    def choose(self, memory: Tree, view: View) -> Distribution:
+        raise NotImplementedError
+
+    def notes(self, view: View) -> Tree:
+        """What a trajectory keeps of each state, for training this policy."""
+        return ()

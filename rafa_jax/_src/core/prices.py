@@ -1,0 +1,156 @@
+"""Features, prices, shared fees and prerequisites: what is legal, and what it costs now."""
+
+import graphlib
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+import numpy as np
+
+from rafa_jax._src.core import money
+from rafa_jax._src.core.types import Array, Component, static
+from rafa_jax._src.support.errors import InputError
+
+
+class Prices(Component):
+    """The purchases on offer. Money is in whole multiples of `unit`; index tables are padded with -1.
+
+    Attributes:
+      cost: `(features,)`, each feature's own price.
+      fee: `(fees,)`, each paid once a case.
+      charges: `(features, fees)` bool, which fee a feature brings with it.
+      requires: `(features, most)`, the features that must be known first.
+      columns: `(features, widest)`, the columns that each purchase reveals.
+      unit: One unit in the user's currency.
+      column_count: The width of a row.
+      uniform: Whether every purchase costs the same, with no fees or prerequisites.
+      depth: The longest chain of prerequisites.
+    """
+
+    cost: Array
+    fee: Array
+    charges: Array
+    requires: Array
+    columns: Array
+    unit: float = static()
+    column_count: int = static()
+    uniform: bool = static()
+    depth: int = static()
+
+    @property
+    def features(self) -> int:
+        return self.cost.shape[0]
+
+    @property
+    def total(self) -> int:
+        return int(np.sum(self.cost) + np.sum(self.fee))
+
+    def columns_of(self, order: np.ndarray) -> np.ndarray:
+        """The columns that each row of feature indices reveals, in order, with the padding of -1 moved to the end."""
+        columns = np.where(order[..., None] >= 0, np.asarray(self.columns)[order], -1).reshape(len(order), -1)
+        return np.take_along_axis(columns, np.argsort(columns < 0, axis=1, kind="stable"), 1)[:, : self.column_count]
+
+    def units(self, budget: object) -> int:
+        return money.budget_units(money.checked_amount(budget, "The budget"), self.unit)
+
+    def most_purchases(self, units: int) -> int:
+        """An upper bound on the purchases that a budget pays for; at least 1, so that no buffer is empty."""
+        return max(1, int((np.cumsum(np.sort(np.asarray(self.cost, np.int64))) <= units).sum()))
+
+
+def make_prices(
+    costs: Sequence[float],
+    *,
+    columns: Sequence[Sequence[int]] | None = None,
+    fees: Sequence[tuple[float, Sequence[int]]] = (),
+    requires: Sequence[Sequence[int]] | None = None,
+) -> Prices:
+    """Builds `Prices` from amounts in any currency.
+
+    Args:
+      costs: Each feature's price.
+      columns: Each feature's columns; by default feature `i` is column `i`.
+      fees: `(amount, features)` pairs: the amount is paid with the first of those features.
+      requires: For each feature, the features that must be known first.
+    """
+    count = len(costs)
+    own = [money.checked_amount(cost, f"The price of feature {i}") for i, cost in enumerate(costs)]
+    shared = [money.checked_amount(amount, f"Fee {i}") for i, (amount, _) in enumerate(fees)]
+    columns = [[i] for i in range(count)] if columns is None else columns
+    requires = [[] for _ in range(count)] if requires is None else requires
+    _check_structure(count, columns, requires)
+    unit = money.common_unit(own + shared)
+    charges = np.zeros((count, len(fees)), bool)
+    for i, (_, members) in enumerate(fees):
+        charges[list(members), i] = True
+    return Prices(
+        cost=jnp.array([money.price_units(amount, unit) for amount in own], jnp.int32),
+        fee=jnp.array([money.price_units(amount, unit) for amount in shared], jnp.int32),
+        charges=jnp.asarray(charges),
+        requires=_padded(requires),
+        columns=_padded(columns),
+        unit=unit,
+        column_count=sum(map(len, columns)),
+        uniform=len(set(own)) == 1 and not fees and not any(map(len, requires)),
+        depth=_longest_chain(requires),
+    )
+
+
+def _check_structure(count: int, columns: Sequence[Sequence[int]], requires: Sequence[Sequence[int]]) -> None:
+    if count == 0 or len(columns) != count or len(requires) != count:
+        raise InputError("Give one price, one list of columns and one list of prerequisites for each feature.")
+    flat = sorted(column for feature in columns for column in feature)
+    if flat != list(range(len(flat))) or not all(map(len, columns)):
+        raise InputError("Every column must belong to exactly one feature, and every feature needs a column.")
+    if any(not 0 <= other < count for needed in requires for other in needed):
+        raise InputError(f"A prerequisite must be a feature index from 0 to {count - 1}.")
+
+
+def _longest_chain(requires: Sequence[Sequence[int]]) -> int:
+    depths: dict[int, int] = {}
+    try:
+        for feature in graphlib.TopologicalSorter(dict(enumerate(requires))).static_order():
+            depths[feature] = max((depths[other] + 1 for other in requires[feature]), default=0)
+    except graphlib.CycleError as error:
+        raise InputError(f"Features {error.args[1]} require each other in a cycle; remove one link.") from None
+    return max(depths.values())
+
+
+def _padded(lists: Sequence[Sequence[int]]) -> Array:
+    table = np.full((len(lists), max(map(len, lists))), -1, np.int32)
+    for row, items in zip(table, lists, strict=True):
+        row[: len(items)] = items
+    return jnp.asarray(table)
+
+
+def quote(
+    prices: Prices, known: Array, unavailable: Array, fees_paid: Array, left: Array
+) -> tuple[Array, Array, Array]:
+    """The one legality-and-price rule.
+
+    Returns:
+      For each feature: its price now, whether it is on offer (unasked, with its prerequisites known), and
+      whether it is legal (on offer and affordable).
+    """
+    price = prices.cost
+    offered = ~(known | unavailable)
+    if prices.fee.size:
+        price += (prices.charges * jnp.where(fees_paid, 0, prices.fee)).sum(-1)
+    if prices.requires.size:
+        offered &= ((prices.requires < 0) | known[prices.requires]).all(-1)
+    return price, offered, offered & ((price[0] if prices.uniform else price) <= left)
+
+
+def bundles(prices: Prices, known: Array) -> Array:
+    """`(features, features)` bool: each feature with everything that must still be bought before it."""
+    missing = (prices.requires >= 0) & ~known[prices.requires]
+    reach = jnp.eye(prices.features, dtype=bool)
+    for _ in range(prices.depth):
+        reach |= (missing[:, :, None] & reach[prices.requires]).any(1)
+    return reach
+
+
+def bundle_prices(prices: Prices, members: Array, price_now: Array) -> Array:
+    """The price of each row of `members` bought together, with each unpaid fee counted once."""
+    fee_due = (prices.charges & (price_now > prices.cost)[:, None]).any(0) * prices.fee
+    triggered = (members[:, :, None] & prices.charges).any(1)
+    return (members * prices.cost).sum(-1) + (triggered * fee_due).sum(-1)

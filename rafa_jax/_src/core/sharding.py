@@ -1,0 +1,83 @@
+"""Data parallelism: rows are split over all devices, and everything else is replicated."""
+
+import concurrent.futures
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+from rafa_jax._src.core.types import Tree
+from rafa_jax._src.support.process import cores
+
+
+class Devices:
+    """A one-axis mesh. One device takes the same path as a pod."""
+
+    def __init__(self, devices: Sequence[Any] | None = None) -> None:
+        self.mesh = Mesh(np.array(devices or jax.devices()), ("rows",), axis_types=(AxisType.Auto,))
+        self.by_row = NamedSharding(self.mesh, PartitionSpec("rows"))
+        self.everywhere = NamedSharding(self.mesh, PartitionSpec())
+        self.count = self.mesh.size
+
+    @classmethod
+    def local(cls) -> "Devices":
+        return cls(jax.local_devices()[:1])
+
+    def round_up(self, rows: int, multiple: int = 1) -> int:
+        return -(-rows // (self.count * multiple)) * self.count * multiple
+
+    def replicate(self, tree: Tree) -> Tree:
+        """Every host holds the same values, so each fills its own devices."""
+
+        def place(leaf: Any) -> jax.Array:
+            if isinstance(leaf, jax.Array) and leaf.sharding == self.everywhere:
+                return leaf
+            value = np.asarray(leaf)
+            return jax.make_array_from_callback(value.shape, self.everywhere, lambda _: value)
+
+        return jax.tree.map(place, tree)
+
+    def take(self, data: Tree, indices: np.ndarray) -> Tree:
+        """`data[indices]` split by row. Each host reads only the rows of its own devices."""
+
+        def place(leaf: np.ndarray) -> jax.Array:
+            def rows(share: Tree) -> np.ndarray:
+                return leaf[indices[share[0]]]
+
+            return jax.make_array_from_callback(indices.shape + leaf.shape[1:], self.by_row, rows)
+
+        return jax.tree.map(place, data)
+
+    def map_rows(self, function: Callable[..., Tree], shared: Tree, data: Tree, chunk: int = 256) -> Tree:
+        """Calls `function(shared, chunk of data)` under `jit`, and joins the results as NumPy arrays.
+
+        The last chunk is padded with copies of the last row, so there is one compilation.
+        """
+        rows = len(jax.tree.leaves(data)[0])
+        chunk = self.round_up(chunk)
+        compiled = _jitted(function, self.everywhere)
+        shared = self.replicate(shared)
+
+        def run(first: int) -> Tree:
+            indices = np.minimum(np.arange(first, first + chunk), rows - 1)
+            return to_host(compiled(shared, self.take(data, indices)))
+
+        results = [run(0)]
+        # A scanned program keeps about one CPU core busy. Collectives must start in one order, so need one thread.
+        threads = min(8, cores()) if self.count == 1 and jax.default_backend() == "cpu" else 1
+        with concurrent.futures.ThreadPoolExecutor(threads) as pool:
+            results += pool.map(run, range(chunk, rows, chunk))
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[:rows], *results)
+
+
+def to_host(tree: Tree) -> Tree:
+    """Replicated arrays as NumPy arrays, on any number of hosts."""
+    return jax.tree.map(lambda leaf: np.array(leaf.addressable_data(0) if isinstance(leaf, jax.Array) else leaf), tree)
+
+
+@functools.lru_cache(maxsize=64)
+def _jitted(function: Callable[..., Tree], sharding: NamedSharding) -> Callable[..., Tree]:
+    return jax.jit(function, out_shardings=sharding)

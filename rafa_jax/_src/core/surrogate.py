@@ -1,0 +1,57 @@
+"""The interface of every surrogate."""
+
+import inspect
+from typing import Any
+
+import jax.numpy as jnp
+
+from rafa_jax._src.core.masks import entropy
+from rafa_jax._src.core.types import Array, Cells, Component, Evidence, Tree
+
+
+class Surrogate(Component):
+    """Turns evidence into a belief about the class. A subclass needs only `log_probs`.
+
+    `start` and `update` let it carry a belief from step to step, so that a purchase costs less than starting over.
+    """
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        # `doubt` is the released name of `entropy`, and a subclass may override either.
+        for name, alias in (("entropy", "doubt"), ("doubt", "entropy")):
+            if inspect.isfunction(vars(cls).get(name)) and alias not in vars(cls):
+                setattr(cls, alias, vars(cls)[name])
+        super().__init_subclass__(**options)
+
+    def start(self) -> Tree:
+        """The belief before anything is seen."""
+        return ()
+
+    def update(self, belief: Tree, cells: Cells) -> Tree:
+        """The belief after any number of new cells. Absent cells must leave it as it is."""
+        return belief
+
+    def log_probs(self, belief: Tree, evidence: Evidence) -> Array:
+        """`log p(y | x_o)`, `(classes,)`."""
+        raise NotImplementedError
+
+    def log_likelihood(self, belief: Tree, evidence: Evidence) -> Array:
+        """`log p(x_o)`. A surrogate with no density finds all evidence equally likely."""
+        return jnp.zeros(())
+
+    def gains(self, belief: Tree, evidence: Evidence) -> Array:
+        """Eq. 4, `I(y; x_j | x_o)` in nats, `(columns,)`."""
+        raise NotImplementedError(f"{type(self).__name__} gives no expected gains; wrap it in `Guided`.")
+
+    def entropy(self, belief: Tree, evidence: Evidence) -> Array:
+        """`H(y | x_o)` according to the model that `gains` come from, which bounds them."""
+        return entropy(self.log_probs(belief, evidence))
+
+    doubt = entropy
+
+    def impute(self, belief: Tree, evidence: Evidence) -> tuple[Array, Array]:
+        """The mean and standard deviation of `p(x_j | x_o)`, each `(columns,)`."""
+        raise NotImplementedError(f"{type(self).__name__} cannot impute; wrap it in `Guided`.")
+
+    def absorb(self, cells: Cells, columns: int) -> tuple[Tree, Evidence]:
+        """The arguments of the methods above, for cells that arrive all at once."""
+        return self.update(self.start(), cells), Evidence.of(cells, columns)

@@ -1,0 +1,137 @@
+"""What an episode shows to its components."""
+
+import dataclasses
+import enum
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+
+Array = jax.Array
+Tree = Any
+STOP = -1
+
+
+def static(default: Any = dataclasses.MISSING) -> Any:
+    """A field that is part of a pytree's structure, so that changing it compiles again."""
+    return struct.field(pytree_node=False, default=default)
+
+
+def later(default: Any, leaf: bool = False) -> Any:
+    """A field that a stored type gained after its first release. It is static, unless it is a `leaf`."""
+    return dataclasses.field(default=default, metadata={"pytree_node": leaf, "later": True})
+
+
+class Rows(NamedTuple):
+    """Encoded rows `(rows, columns)`, with NaN for a blank, and their class indices."""
+
+    x: np.ndarray
+    y: np.ndarray
+
+
+class Component(struct.PyTreeNode):
+    """A pytree that a model folder can hold."""
+
+
+class StopReason(enum.IntEnum):
+    """Why an episode ended; the lowest that applies wins."""
+
+    OPEN = 0
+    CONFIDENT = 1
+    EXHAUSTED = 2
+    BUDGET = 3
+    NOT_WORTH_IT = 4
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """The kind of each encoded column.
+
+    Attributes:
+      columns: How many there are.
+      categories: For each column, its number of category codes, or 0 for a number. Empty if all are numbers.
+      pixels: Whether values are grey levels in [0, 1], not roughly standardised numbers.
+    """
+
+    columns: int
+    categories: tuple[int, ...] = ()
+    pixels: bool = False
+
+
+class Cells(struct.PyTreeNode):
+    """A padded list of cells, each field `(n,)`. Where `present` is false, the value is 0 and means nothing."""
+
+    columns: Array
+    values: Array
+    present: Array
+
+    @classmethod
+    def empty(cls, size: int) -> "Cells":
+        return cls(jnp.zeros(size, jnp.int32), jnp.zeros(size), jnp.zeros(size, bool))
+
+    @classmethod
+    def of(cls, x: Array, columns: Array) -> "Cells":
+        """The cells of row `x` at `columns`; -1 is padding, and a blank is absent."""
+        return cls.holding(columns, x[jnp.maximum(columns, 0)])
+
+    @classmethod
+    def holding(cls, columns: Array, values: Array) -> "Cells":
+        present = (columns >= 0) & jnp.isfinite(values)
+        return cls(jnp.maximum(columns, 0), jnp.where(present, values, 0.0), present)
+
+    def only(self, keep: Array) -> "Cells":
+        present = self.present & keep
+        return Cells(self.columns, jnp.where(present, self.values, 0.0), present)
+
+    def first(self, count: Array) -> "Cells":
+        return self.only(jnp.arange(self.present.shape[-1]) < count)
+
+
+class Evidence(struct.PyTreeNode):
+    """The values seen so far, both by column and as a short list.
+
+    Attributes:
+      values: `(columns,)`, 0 where not seen.
+      seen: `(columns,)` bool.
+      trail: The same cells in the order of their arrival.
+      count: How many cells have been seen.
+    """
+
+    values: Array
+    seen: Array
+    trail: Cells
+    count: Array
+
+    @classmethod
+    def of(cls, cells: Cells, columns: int) -> "Evidence":
+        where = jnp.where(cells.present, cells.columns, columns)
+        values = jnp.zeros(columns).at[where].set(cells.values, mode="drop")
+        seen = jnp.zeros(columns, bool).at[where].set(True, mode="drop")
+        return Evidence(values, seen, cells, cells.present.sum())
+
+
+class Observation(Evidence):
+    """The evidence and the state of the account. Money is in the integer units of `Prices`.
+
+    Attributes:
+      known: `(features,)` bool, bought or given.
+      unavailable: `(features,)` bool, asked for and found blank.
+      price: `(features,)`, what each would cost now, with any unpaid fee.
+      legal: `(features,)` bool, what may be asked for next.
+      spent: The bill so far.
+      budget: The cap on the bill.
+    """
+
+    known: Array
+    unavailable: Array
+    price: Array
+    legal: Array
+    spent: Array
+    budget: Array
+
+
+def as_values(x: Array) -> Array:
+    """Encoded rows as float32. Images stay `uint8` until here, to save memory."""
+    return x / jnp.float32(255) if x.dtype == jnp.uint8 else x.astype(jnp.float32)

@@ -1,1 +1,0 @@
-"""Files to NumPy arrays. Nothing here imports JAX."""

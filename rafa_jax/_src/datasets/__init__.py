@@ -1,0 +1,1 @@
+"""The public and generated data sets of the experiments, as NumPy arrays."""

@@ -1,0 +1,132 @@
+"""Training of PO-MSMA, and the scales of the shipped score's parts."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from rafa_jax._src.core.episode import Agent
+from rafa_jax._src.core.masks import masked_mean
+from rafa_jax._src.core.sharding import Devices
+from rafa_jax._src.core.types import Array, Cells, Tree
+from rafa_jax._src.detector.combined import PARTS, Detector
+from rafa_jax._src.detector.msma import Msma, ScoreModel, score_matching_loss, score_norms
+from rafa_jax._src.driver.descent import Schedule, descend
+from rafa_jax._src.driver.driver import Driver, Metrics
+from rafa_jax._src.driver.sources import Augment, Episodes, Source, draw_counts
+from rafa_jax._src.networks.encoder import initial_params
+from rafa_jax._src.networks.score import NormDensity
+
+_PREFIXES = 6
+_SMALL_MASK_BIAS = 1.3
+
+
+@dataclasses.dataclass(frozen=True)
+class DetectorConfig:
+    """The detector.
+
+    Attributes:
+      rollouts: The episodes on which the density of the norms is fitted.
+      weights: Of the score's parts: PO-MSMA, the surrogate's likelihood, and the doubt about the class.
+    """
+
+    scores: Schedule = Schedule(steps=3000, batch=64, learning_rate=3e-3)
+    density: Schedule = Schedule(steps=1500, batch=64, learning_rate=5e-3)
+    width: int = 128
+    rollouts: int = 10_000
+    weights: tuple[float, ...] = (0.3, 1.0, 0.3)
+    false_alarm_rate: float = 0.05
+
+
+def _score_loss(key: Array, model: ScoreModel, source: Source, batch: Tree) -> tuple[Array, Metrics]:
+    play, lengths, noise = jax.random.split(key, 3)
+    _, trails = source.trails(play, batch)
+    cells = jax.vmap(Cells.first)(trails, draw_counts(lengths, trails, 1)[:, 0])
+    keys = jax.random.split(noise, len(cells.values))
+    return jax.vmap(score_matching_loss, (0, None, 0))(keys, model, cells).mean(), {}
+
+
+def fit_scores(
+    driver: Driver, name: str, schedule: Schedule, model: ScoreModel, source: Source, data: Tree
+) -> ScoreModel:
+    return descend(driver, name, schedule, _score_loss, model, source, data)
+
+
+def _trails(episodes: Episodes, chunk: Tree) -> Cells:
+    return episodes.trails(jax.random.key(chunk[1][0]), chunk)[1]
+
+
+def record_trails(devices: Devices, episodes: Episodes, x: np.ndarray) -> Cells:
+    """What the policy buys for each row."""
+    rows = (x, np.arange(len(x), dtype=np.int32))
+    return devices.map_rows(_trails, episodes.replace(augment=Augment()), rows)
+
+
+def _prefix_norms(model: ScoreModel, chunk: Tree) -> Array:
+    return jax.vmap(lambda trail, counts: jax.vmap(lambda n: score_norms(model, trail.first(n)))(counts))(*chunk)
+
+
+def _density_loss(key: Array, msma: Msma, shared: Tree, batch: Tree) -> tuple[Array, Metrics]:
+    def one(trail: Cells, counts: Array, norms: Array) -> Array:
+        return jax.vmap(lambda count, row: msma.norm_log_density(row, trail.first(count)))(counts, norms).mean()
+
+    return -masked_mean(jax.vmap(one)(*batch), batch[0].present.any(1)), {}
+
+
+def fit_msma(
+    driver: Driver,
+    name: str,
+    schedule: Schedule,
+    scores: ScoreModel,
+    trails: Cells,
+    whole: bool = False,
+    logarithmic: bool = False,
+) -> Msma:
+    """Fits eq. A.2 to the norms of random prefixes of `trails`, or of the `whole` ones."""
+    if whole:
+        counts = np.full((len(trails.present), 1), trails.present.shape[1], np.int32)
+    else:
+        counts = np.asarray(draw_counts(driver.key(name), trails, _PREFIXES, _SMALL_MASK_BIAS))
+    norms = driver.devices.map_rows(_prefix_norms, scores, (trails, counts), chunk=8 if whole else 64)
+    density = NormDensity(scores.network.layout.columns)
+    params = initial_params(density, driver.key(f"{name} init"), norms[0, 0], Cells.empty(1))
+    # A mask that shows nothing has no norm to speak of.
+    values = np.log(norms[trails.present.any(1)]) if logarithmic else norms
+    msma = Msma(
+        scores, params, jnp.asarray(values.mean((0, 1))), jnp.asarray(values.std((0, 1)) + 1e-6), density, logarithmic
+    )
+    return descend(driver, name, schedule, _density_loss, msma, (), (trails, counts, norms))
+
+
+def _prefix_parts(shared: Tree, trails: Cells) -> Array:
+    agent, counts = shared
+
+    def one(trail: Cells, count: Array) -> Array:
+        return agent.detector.parts(
+            agent.surrogate, *agent.surrogate.absorb(trail.first(count), agent.prices.column_count)
+        )
+
+    return jax.lax.map(lambda count: jax.vmap(one, (0, None))(trails, count), counts).swapaxes(0, 1)
+
+
+def scale_detector(devices: Devices, agent: Agent, detector: Detector, trails: Cells) -> Detector:
+    """Measures each part's mean and spread on `trails` at a few counts of cells, and interpolates between them."""
+    lengths = trails.present.sum(1)
+    longest = max(1, int(np.quantile(lengths, 0.9)))
+    counts = np.unique(np.geomspace(1, longest, 8).round().astype(np.int32))
+    any_policy = agent.replace(detector=detector, policy=None)  # All policies then share a compilation.
+    parts = devices.map_rows(_prefix_parts, (any_policy, counts), trails, chunk=64)
+    reached = [parts[lengths >= min(count, lengths.max()), i] for i, count in enumerate(counts)]
+
+    def table(measured: list[np.ndarray]) -> Array:
+        columns = [np.interp(np.arange(longest + 1), counts, column) for column in np.transpose(measured)]
+        return jnp.asarray(np.stack(columns, 1), jnp.float32)
+
+    centre = table([rows.mean(0) for rows in reached])
+    scale = table([rows.std(0) + 0.02 for rows in reached])
+    return detector.replace(centre=centre, scale=scale)
+
+
+def unscaled_detector(weights: tuple[float, ...], msma: Msma | None = None) -> Detector:
+    return Detector(jnp.asarray(weights, jnp.float32), jnp.zeros((1, len(PARTS))), jnp.ones((1, len(PARTS))), msma)

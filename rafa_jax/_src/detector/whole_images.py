@@ -1,0 +1,76 @@
+"""MSMA and PO-MSMA for images that are seen whole."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from rafa_jax._src.core.sharding import Devices
+from rafa_jax._src.core.types import Array, Cells, Layout, Tree, as_values
+from rafa_jax._src.detector.fit import fit_msma
+from rafa_jax._src.detector.msma import Msma, ScoreModel, score_matching_loss
+from rafa_jax._src.driver.descent import Schedule, descend
+from rafa_jax._src.driver.driver import Driver, Metrics
+from rafa_jax._src.networks.score import NOISE_LEVELS, ConvScoreNetwork
+
+
+@dataclasses.dataclass(frozen=True)
+class WholeImageConfig:
+    """A convolutional score network of `width` channels, and a density of its norms on `rows` images.
+
+    `spikes` is the network's option, and `logarithmic` the density's.
+    """
+
+    scores: Schedule = Schedule(6000, 30, 6e-3)
+    density: Schedule = Schedule(1500, 128, 5e-3)
+    width: int = 32
+    blocks: int = 3
+    rows: int = 8000
+    spikes: bool = True
+    logarithmic: bool = True
+
+
+def _masked(key: Array, x: Array, channels: int, whole_share: Array | float) -> Cells:
+    """A `whole_share` of images keeps every pixel; each other keeps them at a uniformly drawn rate."""
+    gate, rate, pixels = jax.random.split(key, 3)
+    kept = jnp.where(jax.random.uniform(gate) < whole_share, 1.0, jax.random.uniform(rate))
+    present = jnp.repeat(jax.random.uniform(pixels, (len(x) // channels,)) < kept, channels)
+    return Cells.holding(jnp.arange(len(x)), as_values(x)).only(present)
+
+
+def _loss(key: Array, model: ScoreModel, whole_share: Array, x: Array) -> tuple[Array, Metrics]:
+    """One noise level for each image, since each level costs a pass of the network."""
+    assert isinstance(model.network, ConvScoreNetwork)
+    channels = model.network.shape[2]
+
+    def one(key: Array, row: Array, level: Array) -> Array:
+        mask, noise = jax.random.split(key)
+        return score_matching_loss(noise, model, _masked(mask, row, channels, whole_share), level[None])
+
+    return jax.vmap(one)(jax.random.split(key, len(x)), x, jnp.arange(len(x)) % len(NOISE_LEVELS)).mean(), {}
+
+
+def fit_whole_image_msma(
+    driver: Driver, name: str, config: WholeImageConfig, x: np.ndarray, shape: tuple[int, ...], whole_share: float
+) -> Msma:
+    """With a `whole_share` of 1 this is MSMA."""
+    layout = Layout(x.shape[1], pixels=True)
+    network = ConvScoreNetwork(layout, config.width, shape=shape, blocks=config.blocks, spikes=config.spikes)
+    untrained = ScoreModel.init(driver.key(name), network)
+    scores = descend(driver, f"scores_{name}", config.scores, _loss, untrained, np.float32(whole_share), x)
+    x = x[: config.rows]
+    mask = jax.jit(jax.vmap(lambda key, row: _masked(key, row, shape[2], whole_share)))
+    cells = jax.tree.map(np.asarray, mask(jax.random.split(driver.key(f"{name} masks"), len(x)), x))
+    return fit_msma(
+        driver, f"density_{name}", config.density, scores, cells, whole=True, logarithmic=config.logarithmic
+    )
+
+
+def _surprise(msma: Msma, x: Tree) -> Array:
+    return jax.vmap(lambda row: -msma.log_density(Cells.holding(jnp.arange(len(row)), as_values(row))))(x)
+
+
+def whole_image_scores(devices: Devices, msma: Msma, x: np.ndarray) -> np.ndarray:
+    """Higher is more unusual."""
+    return devices.map_rows(_surprise, msma, x, chunk=8)

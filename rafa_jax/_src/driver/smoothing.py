@@ -1,0 +1,61 @@
+"""An optimiser for the first layer of a network on images, in which what one pixel learns reaches its neighbours."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from rafa_jax._src.core.types import Array, Tree
+from rafa_jax._src.driver.descent import Schedule
+
+_OWN_RATE = 0.3
+
+
+def _upsampling(size: int, knots: int) -> np.ndarray:
+    """`(size, knots)` Gaussian weights, with rows of unit length."""
+    distance = (np.arange(size)[:, None] + 0.5) * knots / size - (np.arange(knots) + 0.5)
+    weights = np.exp(-(distance**2))
+    return (weights / np.linalg.norm(weights, axis=1, keepdims=True)).astype(np.float32)
+
+
+def _is_table(path: Tree) -> bool:
+    return jax.tree_util.keystr(path).endswith("['encoder']['table']")
+
+
+@dataclasses.dataclass(frozen=True)
+class SmoothedSchedule(Schedule):
+    """Trains the encoder's table as if it were its own entries plus an upsampled `knots` × `knots` table.
+
+    Only the steps are upsampled, so the network and its cost at prediction time stay as they are.
+    """
+
+    shape: tuple[int, ...] = ()
+    knots: int = 12
+
+    def optimiser(self, updates_a_step: int = 1) -> optax.GradientTransformation:
+        adam = super().optimiser(updates_a_step)
+        height, width = self.shape[:2]
+        down = _upsampling(height, self.knots)
+        across = _upsampling(width, self.knots)
+
+        def coarse(tree: Tree) -> Array:
+            (table,) = (leaf for path, leaf in jax.tree.leaves_with_path(tree) if _is_table(path))
+            return jnp.einsum("hi,wj,hwn->ijn", down, across, table.reshape(height, width, -1))
+
+        def init(params: Tree) -> Tree:
+            return adam.init((params, coarse(params)))
+
+        def update(grads: Tree, state: Any, params: Tree = None) -> tuple[Tree, Tree]:
+            shared = coarse(grads)
+            (changes, shared), state = adam.update((grads, shared), state, (params, jnp.zeros_like(shared)))
+            spread = jnp.einsum("hi,wj,ijn->hwn", down, across, shared)
+
+            def joined(path: Tree, change: Array) -> Array:
+                return _OWN_RATE * change + spread.reshape(change.shape) if _is_table(path) else change
+
+            return jax.tree.map_with_path(joined, changes), state
+
+        return optax.GradientTransformation(init, update)

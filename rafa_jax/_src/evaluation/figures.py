@@ -1,0 +1,86 @@
+"""Figures that several reports share."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#7f7f7f", "#e69f00", "#56b4e9", "#000000")
+_MARKERS = "osD^vP*X"
+
+
+def literal(text: object) -> str:
+    """A user's text, safe from Matplotlib's reading of dollar signs as mathematics."""
+    return str(text).replace("$", r"\$")
+
+
+def panels(columns: int, rows: int = 1, size: tuple[float, float] = (4.4, 3.5)) -> tuple[Figure, list[Axes]]:
+    drawing = Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
+    axes = list(drawing.subplots(rows, columns, squeeze=False).ravel())
+    for axis in axes:
+        axis.spines[["top", "right"]].set_visible(False)
+    return drawing, axes
+
+
+def draw_curves(axis: Axes, curves: Mapping[str, Mapping[str, Any]], key: str, x: str = "budget") -> None:
+    """One line for each policy that has `key`, with error bars where it has the interval too."""
+    measure, _, subset = key.partition("/")
+    for i, (name, curve) in enumerate(curves.items()):
+        if key in curve:
+            interval = curve.get(f"{measure}_interval" + (f"/{subset}" if subset else ""))
+            bars = None if interval is None else np.abs(np.transpose(interval) - curve[key])
+            style: dict[str, Any] = {"color": COLOURS[i % len(COLOURS)], "marker": _MARKERS[i % len(_MARKERS)]}
+            axis.errorbar(curve[x], curve[key], bars, label=literal(name), capsize=2, lw=1.4, markersize=4, **style)
+    axis.grid(alpha=0.25)
+
+
+def curve_figure(
+    curves: Mapping[str, Mapping[str, Any]], measures: Mapping[str, str], x_label: str, x: str = "budget"
+) -> Figure:
+    """One panel for each of `measures`, which maps a curve's key to its label."""
+    drawing, axes = panels(len(measures))
+    for axis, (key, label) in zip(axes, measures.items(), strict=True):
+        draw_curves(axis, curves, key, x)
+        axis.set(xlabel=x_label, ylabel=label)
+    handles, labels = axes[0].get_legend_handles_labels()
+    columns = max(1, 40 * len(axes) // (6 + max(map(len, labels), default=0)))
+    drawing.legend(handles, labels, loc="outside upper center", ncols=columns, frameon=False)
+    return drawing
+
+
+def draw_image(axis: Axes, image: np.ndarray) -> None:
+    axis.imshow(np.clip(image, 0, 1).squeeze(), cmap="gray", vmin=0, vmax=1)
+    axis.set_axis_off()
+
+
+def _purchases(images: np.ndarray, orders: np.ndarray) -> tuple[Figure, np.ndarray]:
+    """Each image with the pixels bought at each budget, and the empty axes `(images, budgets)` below those."""
+    drawing, axes = panels(orders.shape[1], 2 * len(images), size=(1.5, 1.15))
+    grid = np.array(axes).reshape(len(images), 2, -1)
+    for (row, column), axis in np.ndenumerate(grid[:, 0]):
+        order = orders[row, column][orders[row, column] >= 0]
+        draw_image(axis, images[row])
+        down, across = np.divmod(order, images.shape[2])
+        axis.scatter(across, down, s=9, marker="s", facecolors="none", edgecolors="#ff4d4d", linewidths=0.9)
+        axis.set_title(f"{len(order)} pixels" if row == 0 else "", fontsize=9)
+    return drawing, grid[:, 1]
+
+
+def episode_figure(images: np.ndarray, orders: np.ndarray, probs: np.ndarray, labels: Sequence[Any]) -> Figure:
+    """`images` are `(rows, height, width, channels)`; `orders` and `probs` are by row, then by budget."""
+    drawing, below = _purchases(images, orders)
+    classes = np.arange(probs.shape[-1])
+    for (row, column), axis in np.ndenumerate(below):
+        axis.bar(classes, probs[row, column], color=[COLOURS[2] if k == labels[row] else COLOURS[4] for k in classes])
+        axis.set(ylim=(0, 1), xticks=classes[:20], yticks=[0, 1] if column == 0 else [])
+        axis.tick_params(labelsize=7)
+    return drawing
+
+
+def reconstruction_figure(images: np.ndarray, orders: np.ndarray, reconstructions: np.ndarray) -> Figure:
+    drawing, below = _purchases(images, orders)
+    for (row, column), axis in np.ndenumerate(below):
+        draw_image(axis, reconstructions[row, column].reshape(images.shape[1:]))
+    return drawing

@@ -1,0 +1,55 @@
+"""Scores and their 95 % intervals, in NumPy."""
+
+import numpy as np
+import scipy.stats
+
+_Z = 1.959964
+Interval = tuple[float, float]
+
+
+def rate_interval(hits: float, total: int) -> Interval:
+    """Wilson's interval, which stays sensible near 0 and 1."""
+    rate = hits / total
+    pull = _Z**2 / total
+    half = _Z * np.sqrt(rate * (1 - rate) / total + pull / (4 * total))
+    return float(max(0.0, (rate + pull / 2 - half) / (1 + pull))), float(
+        min(1.0, (rate + pull / 2 + half) / (1 + pull))
+    )
+
+
+def mean_interval(values: np.ndarray) -> Interval:
+    half = _Z * np.std(values, ddof=1) / np.sqrt(len(values)) if len(values) > 1 else 0.0
+    return float(np.mean(values) - half), float(np.mean(values) + half)
+
+
+def auroc(negatives: np.ndarray, positives: np.ndarray) -> tuple[float, Interval]:
+    """The chance that a positive outscores a negative, a tie counting half, with DeLong's interval."""
+    n = len(negatives)
+    m = len(positives)
+    ranks = scipy.stats.rankdata(np.concatenate([negatives, positives]))
+    beaten = (ranks[n:] - scipy.stats.rankdata(positives)) / n
+    beating = (ranks[:n] - scipy.stats.rankdata(negatives)) / m
+    area = float(beaten.mean())
+    half = _Z * float(np.sqrt(beaten.var() / m + beating.var() / n))
+    return area, (max(0.0, area - half), min(1.0, area + half))
+
+
+def reliability(confidence: np.ndarray, right: np.ndarray, bins: int = 10) -> np.ndarray:
+    """For each bin of confidence that holds rows: their mean confidence, their accuracy, and their share."""
+    which = np.minimum((confidence * bins).astype(int), bins - 1)
+    return np.array(
+        [[confidence[which == b].mean(), right[which == b].mean(), (which == b).mean()] for b in np.unique(which)]
+    )
+
+
+def calibration_error(confidence: np.ndarray, right: np.ndarray) -> float:
+    stated, actual, share = reliability(confidence, right).T
+    return float(share @ np.abs(stated - actual))
+
+
+def error_areas(errors: np.ndarray, spent: np.ndarray, budget: float) -> np.ndarray:
+    """Each row's area under its error against cost, over the budget: linear between purchases, flat after the last."""
+    if budget == 0:
+        return errors[:, -1].astype(float)
+    between = (np.diff(spent) * (errors[:, 1:].astype(float) + errors[:, :-1]) / 2).sum(1)
+    return (between + errors[:, -1] * (budget - spent[:, -1])) / budget

@@ -1,0 +1,59 @@
+"""A self-contained HTML page. Every piece of text is escaped."""
+
+import base64
+import html
+import io
+from collections.abc import Iterable, Sequence
+
+from matplotlib.figure import Figure
+
+_STYLE = """
+body{font:16px/1.5 system-ui,sans-serif;color:#1c2430;max-width:62rem;margin:2rem auto;padding:0 1rem}
+h2{margin-top:2.2rem}img{max-width:100%}figure{margin:1rem 0}figcaption{color:#55606e;font-size:.9rem}
+div{overflow-x:auto}table{border-collapse:collapse;font-variant-numeric:tabular-nums}
+th,td{padding:.25rem .8rem;text-align:right;border-bottom:1px solid #dde2e8}
+th:first-child,td:first-child{text-align:left}
+"""
+Rows = Sequence[Sequence[object]]
+
+
+def heading(text: str) -> str:
+    return f"<h2>{html.escape(text)}</h2>"
+
+
+def paragraph(text: str) -> str:
+    return f"<p>{html.escape(text)}</p>"
+
+
+def table(rows: Rows) -> str:
+    """The first row is the header."""
+
+    def line(cells: Sequence[object], tag: str) -> str:
+        return "<tr>" + "".join(f"<{tag}>{html.escape(str(cell))}</{tag}>" for cell in cells) + "</tr>"
+
+    return "<div><table>" + line(rows[0], "th") + "".join(line(row, "td") for row in rows[1:]) + "</table></div>"
+
+
+def text_table(rows: Rows) -> str:
+    """The same table for a terminal."""
+    cells = [[str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in cells)
+    return "\n".join("  ".join(line).rstrip() for line in lines)
+
+
+def figure(drawing: Figure, caption: str) -> str:
+    image = io.BytesIO()
+    drawing.savefig(image, format="png", dpi=110)
+    source = base64.b64encode(image.getvalue()).decode()
+    text = html.escape(caption)
+    return f'<figure><img alt="{text}" src="data:image/png;base64,{source}"><figcaption>{text}</figcaption></figure>'
+
+
+def page(title: str, parts: Iterable[str]) -> str:
+    title = html.escape(title)
+    return (
+        '<!doctype html><html lang="en"><head><meta charset="utf-8">'
+        f'<meta name="viewport" content="width=device-width"><title>{title}</title><style>{_STYLE}</style></head>'
+        f"<body><h1>{title}</h1>\n" + "\n".join(parts) + "\n</body></html>\n"
+    )

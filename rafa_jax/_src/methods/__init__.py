@@ -1,0 +1,1 @@
+"""One file for each method: its settings, and its stages in order."""

@@ -1,0 +1,1 @@
+"""The host-side shell: a model, a live case, and their files."""

@@ -1,0 +1,89 @@
+"""The stopping rules as a user states them, checked and put into an agent's units."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+
+from rafa_jax._src.core import money
+from rafa_jax._src.core.episode import Agent
+from rafa_jax._src.schemas.base import Label, Record
+from rafa_jax._src.support import files
+from rafa_jax._src.support.errors import InputError
+from rafa_jax._src.tables.cells import name_key
+from rafa_jax._src.tables.files import read_table
+
+
+@dataclasses.dataclass(frozen=True)
+class Rules(Record):
+    """Amounts are in the price list's currency; `error_cost` is by true class, then by answer."""
+
+    budget: float
+    error_cost: tuple[tuple[float, ...], ...] | None = None
+    confidence: float | None = None
+
+    @classmethod
+    def of(cls, classes: Sequence[Label], budget: Any, error_cost: Any = None, confidence: Any = None) -> "Rules":
+        if confidence is not None:
+            confidence = money.checked_amount(confidence, "confidence")
+            if not 0 < confidence <= 1:
+                raise InputError(f"confidence is {confidence:g}; give a probability above 0 and at most 1.")
+        matrix = None if error_cost is None else _error_matrix(error_cost, classes)
+        return cls(money.checked_amount(budget, "The budget"), matrix, confidence)
+
+    def applied_to(self, agent: Agent) -> Agent:
+        error_cost = None
+        if self.error_cost is not None:
+            error_cost = jnp.asarray(np.minimum(np.array(self.error_cost) / agent.prices.unit, 1e30), jnp.float32)
+        confidence = None if self.confidence is None else jnp.float32(self.confidence)
+        return agent.replace(error_cost=error_cost, confidence=confidence)
+
+
+def _error_matrix(error_cost: Any, classes: Sequence[Label]) -> tuple[tuple[float, ...], ...]:
+    if isinstance(error_cost, str) or hasattr(error_cost, "__fspath__"):
+        error_cost = _read_error_table(error_cost)
+    if isinstance(error_cost, Mapping):
+        if not all(isinstance(row, Mapping) for row in error_cost.values()):
+            raise InputError("error_cost as a mapping is {true class: {predicted class: cost}}.")
+        error_cost = pd.DataFrame.from_dict(dict(error_cost), orient="index")
+    if isinstance(error_cost, pd.DataFrame):
+        error_cost = _by_label(error_cost, classes)
+    matrix = np.array(error_cost, dtype=object)
+    if matrix.ndim == 0:
+        matrix = money.checked_amount(matrix.item(), "error_cost") * (1 - np.eye(len(classes)))
+    if matrix.shape != (len(classes),) * 2:
+        raise InputError(f"error_cost has shape {matrix.shape}; give one number, or a row and a column for each class.")
+    return tuple(
+        tuple(
+            money.checked_amount(cost, f"error_cost of answering {b!r} for {a!r}")
+            for b, cost in zip(classes, row, strict=True)
+        )
+        for a, row in zip(classes, matrix, strict=True)
+    )
+
+
+def _read_error_table(path: files.PathLike) -> pd.DataFrame:
+    from rafa_jax._src.tables.price_list import amounts
+
+    table = read_table(path, as_written=True)
+    table = table.set_index(table.columns[0])
+    return pd.DataFrame({name: amounts(table[name], f"{path}, column {name!r}") for name in table}, table.index)
+
+
+def _by_label(table: pd.DataFrame, classes: Sequence[Label]) -> np.ndarray:
+    positions = []
+    for axis, labels in (("row", table.index), ("column", table.columns)):
+        keys = {name_key(label): i for i, label in enumerate(labels)}
+        if len(keys) < len(labels):
+            raise InputError(f"The error_cost table names a class in more than one {axis}; keep one.")
+        missing = [label for label in classes if name_key(label) not in keys]
+        if missing:
+            raise InputError(
+                f"The error_cost table has no {axis} for class {missing[0]!r}; it needs all of {list(classes)}."
+            )
+        positions.append([keys[name_key(label)] for label in classes])
+    matrix = table.to_numpy(object)[np.ix_(*positions)]
+    return np.where(pd.isna(matrix) & np.eye(len(classes), dtype=bool), 0.0, matrix)

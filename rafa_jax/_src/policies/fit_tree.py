@@ -1,0 +1,150 @@
+"""Grows a decision tree, and prunes it by what its tests and its mistakes really cost."""
+
+import dataclasses
+import itertools
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from sklearn.tree import DecisionTreeClassifier
+
+from rafa_jax._src.core.prices import Prices
+from rafa_jax._src.policies.tree import FollowTree
+from rafa_jax._src.surrogates.fit_boosting import at_most_in_float32
+from rafa_jax._src.surrogates.trees import DecisionTree
+
+_DEPTH = 12
+_LEAVES = 128
+_FOLDS = 4
+_MOST_CELLS = 1_000_000
+_SPLIT_PENALTIES = (0.75, 1.5, 3.0)  # In mistakes: a split must save more than this many.
+
+
+@dataclasses.dataclass(frozen=True)
+class _Grown:
+    """A scikit-learn tree with each node's class counts, and the bill for arriving there."""
+
+    model: Any
+    columns: np.ndarray
+    counts: np.ndarray
+    bills: np.ndarray
+
+
+class _Problem:
+    def __init__(self, prices: Prices, units: int, error_cost: np.ndarray) -> None:
+        self.cost, self.fee, self.charges, self.requires, columns = (
+            np.asarray(a) for a in (prices.cost, prices.fee, prices.charges, prices.requires, prices.columns)
+        )
+        self.owner = np.zeros(prices.column_count, np.int32)
+        self.owner[columns[columns >= 0]] = np.nonzero(columns >= 0)[0]
+        self.units = units
+        self.error_cost = error_cost
+
+    def with_prerequisites(self, bought: frozenset[int], feature: int) -> frozenset[int]:
+        if feature < 0 or feature in bought:
+            return bought
+        for needed in self.requires[feature].tolist():
+            bought = self.with_prerequisites(bought, needed)
+        return bought | {feature}
+
+    def bill(self, bought: frozenset[int]) -> int:
+        return int(self.cost[list(bought)].sum() + self.fee[self.charges[list(bought)].any(0)].sum())
+
+    def grow(self, x: np.ndarray, y: np.ndarray, columns: np.ndarray, criterion: str) -> _Grown:
+        model = DecisionTreeClassifier(criterion=criterion, max_depth=_DEPTH, max_leaf_nodes=_LEAVES, random_state=0)
+        nodes = model.fit(x[:, columns], y).tree_
+        counts = model.decision_path(x[:, columns]).T @ np.eye(len(self.error_cost))[y]
+        bought: dict[int, frozenset[int]] = {0: frozenset()}
+        for node in np.flatnonzero(nodes.children_left >= 0).tolist():
+            after = self.with_prerequisites(bought[node], int(self.owner[columns[nodes.feature[node]]]))
+            bought[nodes.children_left[node]] = bought[nodes.children_right[node]] = after
+        return _Grown(model, columns, counts, np.array([self.bill(bought[n]) for n in range(nodes.node_count)], float))
+
+    def prune(self, tree: _Grown, penalty: float) -> np.ndarray:
+        """For each node, the node where its rows stop, by dynamic programming from the leaves up."""
+        left = tree.model.tree_.children_left
+        right = tree.model.tree_.children_right
+        best = tree.counts.sum(1) * tree.bills + (tree.counts @ self.error_cost).min(1)
+        splits = np.zeros(len(best), bool)
+        a_mistake = self.error_cost.sum() / max((self.error_cost > 0).sum(), 1)
+        for node in np.flatnonzero(left >= 0)[::-1]:
+            going_on = best[left[node]] + best[right[node]] + penalty * a_mistake
+            if going_on < best[node] and tree.bills[left[node]] <= self.units:
+                best[node] = going_on
+                splits[node] = True
+        stops = np.arange(len(best))
+        for node in np.flatnonzero(left >= 0):
+            if not splits[node] or stops[node] != node:
+                stops[[left[node], right[node]]] = stops[node]
+        return stops
+
+    def loss(self, tree: _Grown, stops: np.ndarray, x: np.ndarray, y: np.ndarray) -> float:
+        ends = stops[tree.model.apply(x[:, tree.columns])]
+        return float((tree.bills[ends] + self.error_cost[y, (tree.counts[ends] @ self.error_cost).argmin(1)]).sum())
+
+    def column_choices(self) -> list[np.ndarray]:
+        """Growth ignores prices, so it is also tried without the dearest features."""
+        alone = np.array([self.bill(self.with_prerequisites(frozenset(), f)) for f in range(len(self.cost))])[
+            self.owner
+        ]
+        within = alone[alone <= max(self.units, alone.min())]
+        return [
+            np.flatnonzero(alone <= cap) for cap in np.unique(np.quantile(within, [1, 0.9, 0.5], method="lower"))[::-1]
+        ]
+
+
+def fit_tree(
+    prices: Prices, units: int, error_cost: np.ndarray | None, x: np.ndarray, y: np.ndarray, classes: int
+) -> FollowTree:
+    """Cross-validation picks the criterion, the columns and the pruning. Rows must come in random order.
+
+    Without an `error_cost`, a mistake outweighs any bill within the budget.
+    """
+    if error_cost is None:
+        error_cost = 1e4 * max(min(units, prices.total), 1) * (1 - np.eye(classes))
+    problem = _Problem(prices, units, np.asarray(error_cost, float))
+    rows = max(500, _MOST_CELLS // x.shape[1])
+    x = x[:rows]
+    y = y[:rows]
+    # Trees would read blankness as evidence, so they are grown on rows whose blanks hold another row's value.
+    x = np.stack([_filled(column) for column in x.T], 1)
+    choices = list(itertools.product(problem.column_choices(), ("entropy", "gini")))
+    fold = np.arange(len(y)) % _FOLDS
+    losses = np.zeros((len(choices), len(_SPLIT_PENALTIES)))
+    for (i, choice), held in itertools.product(enumerate(choices), range(_FOLDS)):
+        tree = problem.grow(x[fold != held], y[fold != held], *choice)
+        out = fold == held
+        losses[i] += [problem.loss(tree, problem.prune(tree, penalty), x[out], y[out]) for penalty in _SPLIT_PENALTIES]
+    best, penalty = np.unravel_index(losses.argmin(), losses.shape)
+    tree = problem.grow(x, y, *choices[best])
+    return FollowTree(_as_arrays(tree, problem.prune(tree, _SPLIT_PENALTIES[penalty])), jnp.asarray(problem.owner))
+
+
+def _filled(column: np.ndarray) -> np.ndarray:
+    blank = np.isnan(column)
+    filled = column.copy()
+    filled[blank] = np.resize(column[~blank][::-1], blank.sum())
+    return filled
+
+
+def _as_arrays(tree: _Grown, stops: np.ndarray) -> DecisionTree:
+    nodes = tree.model.tree_
+    size = len(stops)
+    kept = stops == np.arange(size)
+    splits = (nodes.children_left >= 0) & kept[nodes.children_left]
+    parent = np.zeros(size, int)
+    probs = tree.counts + 0.5 / tree.counts.shape[1]
+    for node in np.flatnonzero(splits):
+        children = [nodes.children_left[node], nodes.children_right[node]]
+        parent[children] = node
+        probs[children] = tree.counts[children] + probs[node] / probs[node].sum()  # One pseudo-row from the parent.
+    rows = tree.counts.sum(1)
+    return DecisionTree(
+        column=jnp.asarray(np.where(splits, tree.columns[np.maximum(nodes.feature, 0)], -1)[kept], jnp.int32),
+        threshold=jnp.asarray(at_most_in_float32(nodes.threshold)[kept]),
+        parent=jnp.asarray((np.cumsum(kept) - 1)[parent][kept], jnp.int32),
+        is_left=jnp.asarray((nodes.children_left[parent] == np.arange(size))[kept]),
+        share=jnp.asarray((rows / rows[parent])[kept], jnp.float32),
+        probs=jnp.asarray((probs / probs.sum(1, keepdims=True))[kept] + 1e-9, jnp.float32),
+        depth=_DEPTH,
+    )

@@ -1,0 +1,1 @@
+"""How a user's values become encoded rows. A table's schema is in `tables`."""

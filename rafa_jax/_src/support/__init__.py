@@ -1,0 +1,1 @@
+"""What every layer needs: errors, checked settings, safe writes and process options."""

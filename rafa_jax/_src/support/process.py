@@ -1,0 +1,46 @@
+"""Process-wide settings for the commands. Importing the package never applies them."""
+
+import contextlib
+import ctypes
+import importlib.metadata
+import os
+import platform
+
+import jax
+
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_MAX = -4
+_M_ARENA_MAX = -8
+_MOST_CPU_DEVICES = 2  # Each holds its own copy of the model.
+
+
+def keep_freed_memory() -> None:
+    """glibc unmaps XLA's scratch buffer after every call, and faulting it back in can take as long as the call."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        for option, value in ((_M_TRIM_THRESHOLD, 2**29), (_M_MMAP_MAX, 0), (_M_ARENA_MAX, 1)):
+            libc.mallopt(option, value)
+
+
+def compile_quickly() -> None:
+    """For work that is mostly compilation: XLA's older CPU emitters compile a third faster, to slower code.
+
+    It must come before the first array. An unknown flag is fatal, so only a release known to have it gets it.
+    """
+    flags = os.environ.get("XLA_FLAGS", "")
+    if importlib.metadata.version("jaxlib").startswith("0.10.") and "fusion_emitters" not in flags:
+        os.environ["XLA_FLAGS"] = f"{flags} --xla_cpu_use_fusion_emitters=false".strip()
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def split_cpu() -> None:
+    """Makes two devices of the CPU, since an update that scans keeps only one core busy.
+
+    It yields to a count that the user has set, and does nothing after the first array.
+    """
+    if jax.config.values["jax_num_cpu_devices"] < 0 and "device_count" not in os.environ.get("XLA_FLAGS", ""):
+        with contextlib.suppress(RuntimeError):
+            jax.config.update("jax_num_cpu_devices", min(cores(), _MOST_CPU_DEVICES))

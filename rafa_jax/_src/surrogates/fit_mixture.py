@@ -1,0 +1,109 @@
+"""Tempered stepwise EM for the mixture surrogate."""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from rafa_jax._src.core.types import Array, Tree, as_values
+from rafa_jax._src.driver.driver import Driver, Metrics, Stage
+from rafa_jax._src.driver.sources import Augment
+from rafa_jax._src.surrogates.levels import Levels
+from rafa_jax._src.surrogates.mixture import Mixture, levels_of
+
+
+@dataclasses.dataclass(frozen=True)
+class MixtureConfig:
+    """The mixture and its training.
+
+    Attributes:
+      components: For each class, in each restart.
+      restarts: Independent fits that are averaged, which steadies gains on small tables.
+      batch: Rows of each class in a step.
+      temper: Multiplies the log likelihoods of the E step; below 1 it keeps components broad.
+      prior: Pseudo-rows of the class's own marginal in every component.
+      levels: For each numeric column.
+      coarse_levels: The levels on which gains are computed.
+      steady_share: Gains skip a column that leaves its usual level in a smaller share of rows.
+    """
+
+    components: int = 120
+    restarts: int = 1
+    steps: int = 60
+    batch: int = 512
+    temper: float = 0.15
+    prior: float = 1.0
+    levels: int = 7
+    coarse_levels: int = 3
+    steady_share: float = 0.0
+
+
+def _one_hot(levels: Tree, x: Array) -> Array:
+    hot = jax.nn.one_hot(levels_of(levels.cuts, x), levels.centres.shape[1])
+    return hot * jnp.isfinite(x)[..., None]
+
+
+def _emissions(config: MixtureConfig, levels: Tree, counts: Array) -> Array:
+    """The M step, from `counts` `(classes, components, columns, levels)`."""
+
+    def shrunk(counts: Array, towards: Array, strength: float) -> Array:
+        return (counts + strength * towards) / (counts.sum(-1, keepdims=True) + strength)
+
+    if levels.blur is not None:
+        counts = jnp.einsum("kmdl,dln->kmdn", counts, levels.blur)
+    by_class = counts.sum(1, keepdims=True) / config.restarts
+    overall = shrunk(by_class.sum(0), levels.used / levels.used.sum(-1, keepdims=True), 1.0)
+    return shrunk(counts, shrunk(by_class, overall, 1.0), config.prior)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def mixture_of_counts(config: MixtureConfig, levels: Tree, counts: Array, mass: Array) -> Mixture:
+    """`mass` is `(classes, components)`, the rows in each."""
+    weights = (mass + 1e-3) / (mass + 1e-3).sum()
+    return Mixture.of(levels.cuts, levels.centres, weights, _emissions(config, levels, counts), levels.merge)
+
+
+def fit_mixture(
+    driver: Driver,
+    config: MixtureConfig,
+    levels: Levels,
+    x: np.ndarray,
+    y: np.ndarray,
+    classes: int,
+    augment: Augment = Augment(),
+) -> Mixture:
+    """Each row of a batch holds one example of every class, so an example meets only its own class's components."""
+    sizes = np.bincount(y, minlength=classes)
+    by_class = np.argsort(y, kind="stable")
+    firsts = np.minimum(np.cumsum(sizes) - sizes, len(y) - 1)
+
+    def stratified(rng: np.random.Generator, size: int) -> np.ndarray:
+        # A random offset on an even grid covers a small class exactly, where independent draws would add noise.
+        position = (np.arange(size)[:, None] + rng.random((size, classes))) / size
+        return by_class[firsts + (position * sizes).astype(int)]
+
+    def update(key: Array, state: Tree, shared: Tree, batch: Array) -> tuple[Tree, Metrics]:
+        counts, mass, step = state
+        levels, sizes = shared
+        batch = jax.vmap(jax.vmap(augment))(jax.random.split(key, batch.shape[:2]), batch)
+        hot = _one_hot(levels, as_values(batch.swapaxes(0, 1))).reshape(classes, len(batch), -1)
+        log_emissions = jnp.log(_emissions(config, levels, counts) + 1e-12).reshape(*mass.shape, -1)
+        logits = config.temper * jnp.einsum("kbn,kmn->kbm", hot, log_emissions) + jnp.log(mass + 1e-3)[:, None]
+        logits = logits.reshape(classes, len(batch), config.restarts, -1)
+        share = jax.nn.softmax(logits).reshape(classes, len(batch), -1) * (sizes / len(batch))[:, None, None]
+        rate = jnp.maximum(jnp.minimum(1.0, len(batch) / jnp.maximum(sizes, 1)), 0.5 * (1 - step / config.steps))
+        counts += rate[:, None, None, None] * (jnp.einsum("kbm,kbn->kmn", share, hot).reshape(counts.shape) - counts)
+        mass += rate[:, None] * (share.sum(1) - mass)
+        return (counts, mass, step + 1), {"loss": -jax.nn.logsumexp(logits, -1).mean()}
+
+    total = config.components * config.restarts
+    rng = driver.rng("mixture seeds")
+    seeds = x[rng.permuted(stratified(rng, total), axis=0).T]
+    counts = jax.jit(lambda levels, rows: config.prior * _one_hot(levels, as_values(rows)))(levels, seeds)
+    state = (counts, np.ones((classes, total), np.float32), np.float32(0))
+    stage = Stage("mixture", update, config.steps, config.batch, indices=stratified)
+    counts, mass, _ = driver.run(stage, state, (levels, sizes.astype(np.float32)), x)
+    mixture = mixture_of_counts(config, levels, counts, mass)
+    return mixture.without_steady_columns(config.steady_share) if config.steady_share else mixture

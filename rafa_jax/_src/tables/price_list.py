@@ -1,0 +1,183 @@
+"""The price list: features, their prices, shared fees, prerequisites and columns."""
+
+import dataclasses
+import graphlib
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rafa_jax._src.core import money
+from rafa_jax._src.support.errors import InputError, notice, suggestion
+from rafa_jax._src.tables.cells import is_blank, name_key, plain, tidy
+from rafa_jax._src.tables.files import check_columns, parse_numbers, read_table
+
+_FIELDS = ("feature", "cost", "fee_name", "fee", "requires", "columns")
+_CURRENCY = re.compile(r"[A-Z]{0,2}[$£¥€₹₩₽₺₪¢]|(?<![A-Za-z])(?!INF)[A-Z]{3}(?![A-Za-z])|kr\.?|zł")
+
+
+@dataclasses.dataclass(frozen=True)
+class Item:
+    """One purchase. `columns` are the table's own names, and `requires` other items' names."""
+
+    name: Any
+    cost: float
+    columns: tuple[Any, ...]
+    requires: tuple[Any, ...] = ()
+    fees: tuple[tuple[str, float], ...] = ()
+
+
+def amounts(cells: pd.Series, where: str) -> np.ndarray:
+    """Sums of money in one currency, with or without its sign; NaN for a blank."""
+    return _amount_table(cells.to_frame("amount"), where, {})["amount"].to_numpy(float)
+
+
+def _amount_table(cells: pd.DataFrame, where: str, attrs: dict[Any, Any]) -> pd.DataFrame:
+    written = cells.map(lambda cell: "" if is_blank(cell) else str(cell))
+    signs = {sign for cell in written.to_numpy().ravel() for sign in _CURRENCY.findall(cell) if re.search(r"\d", cell)}
+    if len(signs) > 1:
+        raise InputError(f"{where} mixes the currencies {sorted(signs)}; convert the amounts to one.")
+    table = written.map(lambda cell: _CURRENCY.sub("", cell) if re.search(r"\d", cell) else cell).astype("string")
+    table.attrs = attrs | {"source": where}
+    parse_numbers(table, list(table))
+    for name in table:
+        if table[name].dtype != float:
+            text = tidy(table[name]).dropna()
+            odd = text[~text.str.fullmatch(r"[+-]?[0-9.,]+")]
+            cause = (
+                f"{odd.iloc[0]!r} in row {odd.index[0]} is not an amount" if len(odd) else "the decimal marks differ"
+            )
+            raise InputError(f"{where}: {cause}; write each {name} like 12.50.")
+    return table
+
+
+def read_price_list(costs: Any, columns: Sequence[Any]) -> list[Item]:
+    """The purchases in the order of their first columns, so that the order of the list's rows changes nothing.
+
+    Args:
+      costs: A file, a DataFrame, a mapping from column to price, or one price for each column.
+      columns: The names of the table's columns, without the target.
+    """
+    table = _as_table(costs, columns)
+    source = table.attrs.get("source", "The price list")
+    prices = _amount_table(table[["cost", "fee"]], source, table.attrs)
+    by_key = {name_key(column): column for column in columns}
+    names: dict[str, Any] = {}
+    for row, cell in table["feature"].items():
+        if is_blank(cell) and name_key(cell) not in by_key:
+            raise InputError(f"{source}, row {row} has no feature name; fill it in or remove the row.")
+        if name_key(cell) in names:
+            raise InputError(f"{source} lists {str(cell).strip()!r} twice; keep one row.")
+        names[name_key(cell)] = by_key.get(name_key(cell), cell.strip() if isinstance(cell, str) else plain(cell))
+    fees = _fees(table, prices["fee"], source)
+    items = []
+    for name, cost, (_, row) in zip(names.values(), prices["cost"], table.iterrows(), strict=True):
+        if np.isnan(cost):
+            raise InputError(f"{source} has no cost for {name!r}; write 0 if it is free.")
+        needed = _split(row["requires"], names)
+        for other in needed:
+            if name_key(other) not in names:
+                raise InputError(
+                    f"{source}: {name!r} requires {other!r}, which is not listed. {suggestion(other, names.values())}"
+                )
+        items.append(
+            Item(
+                name,
+                money.checked_amount(cost, f"{source}: the cost of {name!r}"),
+                _matching(_split(row["columns"], by_key) or [name], by_key, source),
+                tuple(names[name_key(other)] for other in needed),
+                tuple((name_key(fee), fees[name_key(fee)]) for fee in _split(row["fee_name"], fees)),
+            )
+        )
+    _check_items(items, columns, source)
+    position = {column: i for i, column in enumerate(columns)}
+    return sorted(items, key=lambda item: position[item.columns[0]])
+
+
+def _as_table(costs: Any, columns: Sequence[Any]) -> pd.DataFrame:
+    if isinstance(costs, str | os.PathLike):
+        table = read_table(costs, as_written=True, ragged=True)
+    elif isinstance(costs, pd.DataFrame):
+        check_columns(table := costs)
+    elif isinstance(costs, Mapping | pd.Series):
+        table = pd.DataFrame(list(costs.items()), columns=["feature", "cost"], dtype=object)
+    elif np.shape(costs) == (len(columns),):
+        table = pd.DataFrame({"feature": list(columns), "cost": costs})
+    else:
+        raise InputError(f"costs must be a price list, a mapping, or {len(columns)} prices: one for each column.")
+    source = table.attrs.get("source", "The price list")
+    table = table.rename(columns=lambda name: name_key(name).replace(" ", "_"))
+    for name in ("feature", "cost"):
+        if name not in table:
+            raise InputError(f"{source} has no {name!r} column; its header must have 'feature' and 'cost'.")
+    for name in table.columns.difference(_FIELDS):
+        notice(f"{source}: ignoring the column {name!r}; the known ones are {', '.join(_FIELDS)}.")
+    if table.empty:
+        raise InputError(f"{source} has no rows; list at least one feature.")
+    return table.astype(object).reindex(columns=_FIELDS)
+
+
+def _split(cell: Any, whole: Mapping[str, Any]) -> list[Any]:
+    """A list joined with `&`, unless the whole cell is a known name."""
+    if isinstance(cell, list | tuple):
+        return list(cell)
+    if is_blank(cell):
+        return []
+    return [cell] if name_key(cell) in whole else [part.strip() for part in str(cell).split("&") if part.strip()]
+
+
+def _fees(table: pd.DataFrame, amounts: pd.Series, source: str) -> dict[str, float]:
+    fees: dict[str, float] = {}
+    for feature, name, amount in zip(table["feature"], table["fee_name"], amounts, strict=True):
+        if is_blank(name):
+            if not np.isnan(amount) and amount != 0:
+                raise InputError(
+                    f"{source}: {feature!r} has a fee but no fee_name; name the fee, or add it to the cost."
+                )
+        elif not np.isnan(amount):
+            checked = money.checked_amount(amount, f"{source}: the fee {name!r}")
+            if fees.setdefault(name_key(name), checked) != checked:
+                raise InputError(
+                    f"{source} gives the fee {name!r} two amounts, {fees[name_key(name)]:g} and {amount:g}; keep one."
+                )
+    for cell in table["fee_name"]:
+        for name in _split(cell, fees):
+            if name_key(name) not in fees:
+                raise InputError(f"{source} gives no amount for the fee {name!r}; fill in its fee column.")
+    return fees
+
+
+def _matching(patterns: list[Any], by_key: Mapping[str, Any], source: str) -> tuple[Any, ...]:
+    found = set()
+    for pattern in patterns:
+        key = name_key(pattern)
+        expression = ".*".join(map(re.escape, re.split(r"\*+", key)))
+        matches = {key} if key in by_key else {other for other in by_key if re.fullmatch(expression, other)}
+        if not matches:
+            raise InputError(
+                f"{source} prices {pattern!r}, which matches no feature column. {suggestion(pattern, by_key.values())}"
+            )
+        found |= matches
+    return (
+        (by_key[found.pop()],) if len(found) == 1 else tuple(column for key, column in by_key.items() if key in found)
+    )
+
+
+def _check_items(items: list[Item], columns: Sequence[Any], source: str) -> None:
+    owners: dict[Any, Any] = {}
+    for item in items:
+        for column in item.columns:
+            if owners.setdefault(column, item.name) != item.name:
+                raise InputError(
+                    f"{source}: both {owners[column]!r} and {item.name!r} reveal the column {column!r}; keep one."
+                )
+    try:
+        graphlib.TopologicalSorter({item.name: item.requires for item in items}).prepare()
+    except graphlib.CycleError as error:
+        cycle = " requires ".join(map(repr, reversed(error.args[1])))
+        raise InputError(f"{source} has a cycle of prerequisites: {cycle}; remove one link.") from None
+    if unpriced := [column for column in columns if column not in owners]:
+        notice(f"Left out, because the price list does not mention them: {', '.join(map(str, unpriced))}.")

@@ -1,0 +1,108 @@
+"""Rewards, as functions of a finished trajectory."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+
+from rafa_jax._src.core.episode import Agent, Trajectory
+from rafa_jax._src.core.masks import entropy
+from rafa_jax._src.core.types import Array, as_values, static
+from rafa_jax._src.surrogates.reconstructor import Reconstructor, unseen_log_density
+
+_WORST_LOG_PROB = -10.0
+_WORST_LOG_DENSITY = -50.0
+_ERROR_SCALE = 30.0  # Brings the MSE of an image to the size of a log probability.
+
+
+class RewardConfig(struct.PyTreeNode):
+    """The reward of Algorithm 1.
+
+    Attributes:
+      information: The weight of each step's drop in entropy, or of eq. A.3.
+      alpha: The penalty for a purchase of average price.
+      beta: The weight of the detector's log density, of either sign.
+      answer_steps: The steps after which the answer is scored. For a policy that ignores its budget, their mean is the
+        expected reward over those budgets, with less noise than drawing one. Empty means the end.
+    """
+
+    information: float = 1.0
+    alpha: float = 0.0
+    beta: float = 0.0
+    answer_steps: tuple[int, ...] = static(())
+
+
+def information_gains(trajectory: Trajectory) -> Array:
+    """`H(y | x_o) - H(y | x_o, x_i)` for each step."""
+    return -jnp.diff(entropy(trajectory.log_probs))
+
+
+def density_gains(agent: Agent, trajectory: Trajectory, x: Array) -> Array:
+    """Eq. A.3 for each step, with its first term conditioned on the new pixel too."""
+    assert isinstance(agent.surrogate, Reconstructor)
+    flow = agent.surrogate.flow
+    trail = trajectory.observation.trail
+    densities = jax.vmap(lambda count: unseen_log_density(flow, as_values(x), trail.first(count)))(trajectory.counts)
+    return jnp.diff(jnp.maximum(densities, _WORST_LOG_PROB))
+
+
+def squared_errors(agent: Agent, trajectory: Trajectory, x: Array) -> Array:
+    """The MSE of the mean imputation, before each step and after the last."""
+
+    def at(count: Array) -> Array:
+        seen = agent.surrogate.absorb(trajectory.observation.trail.first(count), agent.prices.column_count)
+        return jnp.mean((agent.surrogate.impute(*seen)[0] - as_values(x)) ** 2)
+
+    return jax.vmap(at)(trajectory.counts)
+
+
+def answer_scores(agent: Agent, trajectory: Trajectory, truth: Array) -> Array:
+    """What an answer would earn in each state. `truth` is the label, or the row if the agent reconstructs."""
+    if agent.reconstructs:
+        return -_ERROR_SCALE * squared_errors(agent, trajectory, truth)
+    return jnp.maximum(trajectory.log_probs[:, truth], _WORST_LOG_PROB)
+
+
+def acquisition_rewards(config: RewardConfig, agent: Agent, trajectory: Trajectory, truth: Array) -> Array:
+    """Algorithm 1's reward for each step; with an error cost, the user's own objective.
+
+    The final reward, the answer's plus `β log p(s | m)`, is paid as its change at each step. The sum is the same, and
+    each purchase is credited with its own effect.
+    """
+    if agent.error_cost is not None:
+        return error_cost_rewards(config, agent, trajectory, truth)
+    steps = len(trajectory.actions)
+    answer = answer_scores(agent, trajectory, truth)
+    gains = density_gains(agent, trajectory, truth) if agent.reconstructs else information_gains(trajectory)
+    if agent.detector is not None and agent.detector.msma is not None:
+        msma = agent.detector.msma
+        trail = trajectory.observation.trail
+        typical = jax.vmap(lambda count: msma.log_density(trail.first(count)))(trajectory.counts)
+        answer += config.beta * jnp.maximum(typical, _WORST_LOG_DENSITY)
+    price = jnp.diff(trajectory.spent) / jnp.maximum(agent.prices.cost.mean(), 1.0)
+    rewards = config.information * gains - config.alpha * price + jnp.diff(answer)
+    still_running = (np.arange(steps)[:, None] < np.array(config.answer_steps or (steps,))).mean(1)
+    return (still_running * rewards).at[0].add(answer[0])
+
+
+def error_cost_rewards(config: RewardConfig, agent: Agent, trajectory: Trajectory, label: Array) -> Array:
+    """Eqs. 1 and 3: the steps sum to minus (bill + cost of the answer), over the largest error cost, plus a constant.
+
+    The drops in entropy only shape it, since the potential is 0 at the end.
+    """
+    assert agent.error_cost is not None
+    last = _last_choice(trajectory)
+    scale = jnp.maximum(agent.error_cost.max(), 1e-6)
+    potential = jnp.where(jnp.arange(len(trajectory.spent)) <= last, -entropy(trajectory.log_probs), 0.0)
+    rewards = config.information * jnp.diff(potential) - jnp.diff(trajectory.spent) / scale
+    return rewards.at[last].add(-agent.error_cost[label, trajectory.prediction] / scale)
+
+
+def area_rewards(log_probs: Array, spent: Array, budget: Array) -> Array:
+    """The budget paper's reward: each purchase's slice of the area above the entropy-against-cost curve."""
+    drop = -jnp.diff(entropy(log_probs)) / jnp.log(log_probs.shape[-1])
+    return drop * (budget - spent[:-1] - jnp.diff(spent) / 2) / jnp.maximum(budget, 1)
+
+
+def _last_choice(trajectory: Trajectory) -> Array:
+    return jnp.maximum(trajectory.valid.sum() - 1, 0)

@@ -1,0 +1,35 @@
+import numpy as np
+import pytest
+import scipy.stats
+from sklearn.metrics import roc_auc_score
+
+from rafa_jax._src.detector.combined import conformal_threshold
+from rafa_jax._src.evaluation import metrics
+
+
+def test_auroc_matches_scikit_learn_with_ties_and_its_interval_covers():
+    rng = np.random.default_rng(0)
+    usual, unusual = rng.integers(5, size=80), rng.integers(1, 7, size=50)
+    assert metrics.auroc(usual, unusual)[0] == pytest.approx(roc_auc_score([0] * 80 + [1] * 50, [*usual, *unusual]))
+    intervals = np.array([metrics.auroc(rng.normal(size=200), rng.normal(1, size=100))[1] for _ in range(400)])
+    truth = scipy.stats.norm.cdf(0.5**0.5)
+    assert 0.91 < ((intervals[:, 0] < truth) & (truth < intervals[:, 1])).mean() < 0.98
+
+
+def test_rate_interval_is_wilsons():
+    assert metrics.rate_interval(47, 50) == pytest.approx(
+        tuple(scipy.stats.binomtest(47, 50).proportion_ci(method="wilson"))
+    )
+
+
+def test_area_interpolates_between_purchases_and_holds_after_the_last():
+    errors, spent = np.array([[1, 1, 0], [1, 0, 1]]), np.array([[0, 2, 6], [0, 4, 5]])
+    np.testing.assert_allclose(metrics.error_areas(errors, spent, 10), [0.4, 0.75])
+
+
+def test_the_conformal_threshold_holds_its_rate_in_expectation():
+    rng = np.random.default_rng(0)
+    assert np.mean([1 - conformal_threshold(rng.random(39), 0.05) for _ in range(4000)]) == pytest.approx(
+        0.05, abs=0.003
+    )
+    assert conformal_threshold(rng.random(18), 0.05) == np.inf

@@ -1,0 +1,264 @@
+"""The behaviour that users rely on, for each kind of policy and surrogate."""
+
+import functools
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import rafa_jax as rafa
+from rafa_jax._src.detector.fit import unscaled_detector
+from rafa_jax._src.evaluation.curves import Trial, evaluate
+from rafa_jax._src.methods.predictors import Predictors
+from rafa_jax._src.model.rules import Rules
+from rafa_jax._src.networks.flow import FlowNetwork
+from rafa_jax._src.networks.heads import SetNetwork
+from rafa_jax._src.policies.actor import Actor, SideInformation
+from rafa_jax._src.policies.baselines import FixedOrder
+from rafa_jax._src.policies.fit_tree import fit_tree
+from rafa_jax._src.policies.linear import LinearPolicy
+from rafa_jax._src.surrogates import fit_classic as classic
+from rafa_jax._src.surrogates.masked import MaskedMlp
+from rafa_jax._src.tables.schema import fit_schema
+from tests import clinic
+from tests.helpers import driver, jittered
+
+TABLE, LABELS = clinic.patients(900)
+CLASSES, Y = np.unique(LABELS, return_inverse=True)
+ROWS = clinic.patients(60, seed=1)[0]
+PRIOR = np.bincount(Y) / len(Y)
+KINDS = ("greedy_mixture", "actor_flow", "linear_logistic", "fixed_mlp", "tree_tree", "own_own")
+
+
+class Tally(rafa.Surrogate):
+    """A user's own surrogate."""
+
+    weights: jax.Array
+
+    def log_probs(self, belief, evidence):
+        return jax.nn.log_softmax(evidence.values @ self.weights)
+
+
+class Dearest(rafa.Policy):
+    """A user's own policy."""
+
+    def choose(self, memory, view):
+        return rafa.Ranked(view.observation.price + view.log_probs[0], view.observation.legal)
+
+
+@functools.cache
+def build(kind, scale=1.0):
+    schema, prices = fit_schema(
+        TABLE, clinic.COSTS.assign(cost=clinic.COSTS.cost * scale, fee=clinic.COSTS.fee * scale), None
+    )
+    x, key, layout, log_prior = schema.encode(TABLE), jax.random.key(0), schema.layout, jnp.log(PRIOR)
+    rng = np.random.default_rng(0)
+
+    def shaken(model, by=0.3):
+        return model.replace(params=jittered(model.params, by))
+
+    if kind == "greedy_mixture":
+        policy, surrogate = rafa.Greedy(), Predictors(driver(), layout, 3).mixture(x[:600], Y[:600])
+    elif kind == "actor_flow":
+        members, side_information = np.array([[0, 2, 3, 5], [1, 4, -1, -1]]), SideInformation(True, True, True, True)
+        policy = shaken(
+            Actor.init(key, layout, members, 3, widths=(8, 8), side_information=side_information, stops=True)
+        )
+        surrogate = shaken(rafa.Flow.init(key, FlowNetwork(7, 3, 8, 2), log_prior), 0.1)
+    elif kind == "linear_logistic":
+        policy = LinearPolicy(jnp.asarray(rng.normal(size=(6, 15)), "f"), jnp.asarray(28), True)
+        surrogate = classic.untrained_logistic(classic.fit_imputer(x, gaussian=True), prices, 3)
+        surrogate = surrogate.replace(weights=jnp.asarray(rng.normal(size=(1, 8, 3)), "f"))
+    elif kind == "fixed_mlp":
+        policy, surrogate = (
+            FixedOrder.of([4, 5, 3, 2, 0], 6),
+            shaken(MaskedMlp.init(key, SetNetwork(layout, (8, 8), 3))),
+        )
+    elif kind == "tree_tree":
+        policy = fit_tree(prices, 28, None, x, Y, 3)
+        surrogate = policy.tree
+    else:
+        policy, surrogate = Dearest(), Tally(jnp.asarray(rng.normal(size=(7, 3)), "f"))
+    agent = rafa.Agent(prices, surrogate, policy, log_prior, 6, unscaled_detector((0.0, 1.0, 1.0)))
+    return rafa.Model(agent, schema, CLASSES.tolist(), Rules(2.8 * scale), calibration=x[600:])
+
+
+@pytest.fixture(params=KINDS)
+def model(request):
+    return build(request.param)
+
+
+def bought(model, order):
+    return [model.features[i] for i in order if i >= 0]
+
+
+def test_cells_never_asked_for_change_nothing(model):
+    result, blanked, noisy = model.acquire(ROWS[:20], 1.6), ROWS[:20].astype(object), ROWS[:20].astype(object)
+    for i, row in ROWS[:20].iterrows():
+        asked = {entry.feature for entry in clinic.step_by_step(model.start(1.6), row).history}
+        hidden = [column for name, columns in clinic.COLUMNS.items() if name not in asked for column in columns]
+        blanked.loc[i, hidden], noisy.loc[i, hidden] = np.nan, [(1e30, "junk", -3.0)[i % 3]] * len(hidden)
+    assert blanked.isna().sum().sum() > ROWS[:20].isna().sum().sum()
+    for other in (model.acquire(blanked, 1.6), model.acquire(noisy, 1.6)):
+        for field in ("order", "probabilities", "spent", "ood_score", "is_ood", "stop_reason"):
+            np.testing.assert_array_equal(getattr(other, field), getattr(result, field))
+
+
+@pytest.mark.parametrize("budget", [0.1, 0.9, 1.5, 2.8])
+def test_purchases_are_legal_and_billed_as_by_hand(model, budget):
+    result = model.acquire(ROWS, budget)
+    for (_, row), order, spent in zip(ROWS.iterrows(), result.order, result.spent, strict=True):
+        names = bought(model, order)
+        assert len(set(names)) == len(names)
+        assert all(clinic.REQUIRES.get(name, set()) <= set(names[:i]) for i, name in enumerate(names))
+        assert not any(row[clinic.COLUMNS[name]].isna().all() for name in names)
+        assert spent == pytest.approx(clinic.bill(names)) and spent <= budget
+    assert (result.spent > 0).any() or budget < 1
+
+
+def test_no_budget_gives_the_prior(model):
+    result = model.acquire(ROWS, 0)
+    np.testing.assert_allclose(result.probabilities, np.tile(PRIOR, (len(ROWS), 1)), rtol=1e-5)
+    assert not result.is_ood.any() and set(result.stop_reason) == {"budget"} and not model.start(0).is_ood
+
+
+def test_alone_in_a_batch_step_by_step_and_scanned_agree(model):
+    result = model.acquire(ROWS, 2.0)
+    scanned = jax.jit(jax.vmap(rafa.rollout, (None, None, 0, None)))(
+        jax.random.key(5), model.agent, model.encode(ROWS), 2.0
+    )
+    assert [bought(model, o) for o in np.asarray(scanned.order)] == [bought(model, o) for o in result.order]
+    for i, row in ROWS[:10].iterrows():
+        case = clinic.step_by_step(model.start(2.0), row)
+        assert [e.feature for e in case.history if e.kind == "bought"] == bought(model, result.order[i])
+        assert (case.spent, case.stop_reason, case.prediction) == (
+            result.spent[i],
+            result.stop_reason[i],
+            result.prediction[i],
+        )
+        np.testing.assert_allclose(case.probabilities, result.probabilities[i], atol=1e-4)
+        assert case.ood_score == pytest.approx(result.ood_score[i], abs=1e-3)
+    np.testing.assert_array_equal(model.acquire(ROWS[3:4], 2.0).order[0], result.order[3])
+
+
+def test_a_saved_model_answers_the_same(model, tmp_path):
+    model.save(tmp_path / "model")
+    before, after = model.acquire(ROWS), rafa.load(tmp_path / "model").acquire(ROWS)
+    for field in ("order", "prediction", "probabilities", "ood_score", "is_ood"):
+        np.testing.assert_array_equal(getattr(after, field), getattr(before, field))
+
+
+def test_false_alarms_stay_near_the_stated_rate(model):
+    fresh = clinic.patients(2000, seed=2)[0]
+    rates = [model.acquire(fresh, budget).is_ood.mean() for budget in (0.2, 1.5, 2.8)]
+    assert max(rates) < 0.085  # 5 %, and 2.5 standard errors of a threshold from 300 rows.
+
+
+@pytest.mark.parametrize("kind", ["greedy_mixture", "actor_flow"])
+def test_the_currency_changes_no_decision(kind):
+    plain, scaled = build(kind).acquire(ROWS, 1.5, error_cost=6), build(kind, 1 / 3).acquire(ROWS, 0.5, error_cost=2)
+    np.testing.assert_array_equal(plain.order, scaled.order)
+    np.testing.assert_allclose(plain.spent / 3, scaled.spent)
+    assert "not_worth_it" in plain.stop_reason
+
+
+@pytest.mark.parametrize("kind", ["greedy_mixture", "linear_logistic"])
+def test_a_curve_is_acquire_at_each_budget(kind):
+    model, (rows, labels) = build(kind), clinic.patients(200, seed=3)
+    curve = evaluate(
+        model._devices, model.agent, Trial(model.encode(rows), np.searchsorted(CLASSES, labels)), [0.2, 1.0, 1.5]
+    )
+    assert curve["accuracy"] == [(model.acquire(rows, b).prediction == labels).mean() for b in curve["budget"]]
+
+
+def test_known_features_are_free_need_nothing_and_pay_off_no_fee():
+    model = build("greedy_mixture")
+    case = model.start(known={"iron": 1.0, "scan": {"scan_left": 0.0, "scan_right": None}})
+    assert case.spent == 0
+    case = case.observe("salt", 0.1)
+    assert case.spent == 0.8
+    assert case.observe("ratio", 4.0).spent == 0.8
+    assert model.start(0, known={"ratio": 4.0}).prediction == "flu"
+
+
+def test_a_blank_is_free_is_no_evidence_and_blocks_what_requires_it():
+    case = build("greedy_mixture").start().observe("ward", "north")
+    for after in (case.skip("age"), case.observe("age", float("nan")), case.observe("age", "n/a")):
+        assert after.spent == case.spent and after.next_feature not in ("age", "scan", None)
+        np.testing.assert_array_equal(after.probabilities, case.probabilities)
+        with pytest.raises(rafa.InputError, match="requires 'age'"):
+            after.observe("scan", {"scan_left": 1, "scan_right": 1})
+
+
+def test_stop_reasons_come_in_order():
+    model, row = build("greedy_mixture"), clinic.patients(1, blank=0)[0].iloc[0]
+    assert model.start().stop_reason is None
+    assert model.start(0, confidence=0.4).stop_reason == "confident"
+    assert clinic.step_by_step(model.start(2.8), row).stop_reason == "exhausted"
+    assert model.start(0.05, error_cost=0.01).stop_reason == "budget"
+    assert model.start(error_cost=0.01).stop_reason == "not_worth_it"
+
+
+def test_the_answer_has_the_least_expected_cost():
+    missing_gout = {"fine": {"flu": 1, "gout": 1}, "flu": {"fine": 1, "gout": 1}, "gout": {"fine": 9, "flu": 9}}
+    model = build("greedy_mixture")
+    assert (model.start(0).prediction, model.start(0, error_cost=missing_gout).prediction) == ("fine", "gout")
+
+
+def test_greedy_buys_dull_prerequisites_for_what_they_unlock():
+    result = build("greedy_mixture").acquire(clinic.patients(20, blank=0)[0].assign(ward=None, age=None), 1.5)
+    assert (result.order[:, 2] == 4).all()
+    case = build("greedy_mixture").start(1.0, known={"iron": 1.0}).skip("ward").skip("age")
+    assert case.next_feature == "salt" and case.candidates()[0].gain < 0.02
+
+
+def test_a_budget_above_the_trained_one_is_served_with_a_notice(caplog):
+    full = build("fixed_mlp")
+    model = rafa.Model(
+        full.agent.replace(horizon=1), full._schema, full.classes, Rules(0.0), calibration=full._calibration
+    )
+    result = model.acquire(clinic.patients(20, blank=0)[0], 1e12)
+    assert (result.spent == 2.8).all() and (result.order >= 0).all() and "trained for" in caplog.text
+
+
+def test_a_new_budget_does_not_compile_again():
+    model = build("own_own")
+    run = jax.jit(chex.assert_max_traces(rafa.rollout, n=1))
+    x = model.encode(clinic.patients(1, blank=0)[0])[0]
+    assert [int(run(jax.random.key(0), model.agent, x, budget).spent[-1]) for budget in (0.1, 0.2, 2.8)] == [1, 2, 28]
+
+
+def test_a_case_resumes_and_another_model_refuses_it():
+    model = build("greedy_mixture")
+    case = model.start(2.0, known={"age": np.float32(61)}, confidence=0.99).skip("ward")
+    case = case.observe("scan", {"scan_left": np.float64(0.2), "scan_right": np.nan})
+    again = model.resume(case.to_json())
+    assert (again.history, again.spent, again.next_feature) == (case.history, 1.1, case.next_feature)
+    np.testing.assert_array_equal(again.probabilities, case.probabilities)
+    with pytest.raises(rafa.InputError, match="another model"):
+        build("own_own").resume(case.to_json())
+    with pytest.raises(rafa.InputError, match="damaged"):
+        model.resume(case.to_json()[:-20])
+
+
+@pytest.mark.parametrize(
+    ("act", "message"),
+    [
+        (lambda m: m.start().observe("agee", 1), "Did you mean 'age'"),
+        (lambda m: m.start().observe("age", 1).observe("age", 2), "already"),
+        (lambda m: m.start(0.5).observe("iron", 1), "costs 1.2"),
+        (lambda m: m.start().observe("age", "old"), "finite number"),
+        (lambda m: m.start(known={"scan": 3}), "mapping"),
+        (lambda m: m.start(-1), "0 or more"),
+        (lambda m: m.acquire(ROWS, float("nan")), "finite"),
+        (lambda m: m.acquire(ROWS, confidence=90), "probability"),
+        (lambda m: m.acquire(ROWS, error_cost=[[0, 1], [1, 0]]), "shape"),
+        (lambda m: m.acquire(ROWS.drop(columns="iron")), "no column 'iron'"),
+        (lambda m: m.acquire(ROWS.assign(age=np.inf)), "column 'age' holds an infinite"),
+    ],
+)
+def test_bad_input_names_its_cause(act, message):
+    with pytest.raises(rafa.InputError, match=message):
+        act(build("greedy_mixture"))
