@@ -1,0 +1,25 @@
+"""The two image problems of the budget paper."""
+
+from pathlib import Path
+
+import numpy as np
+
+from rafa_jax._src.datasets.images import read_npz
+from rafa_jax._src.support import files
+from rafa_jax._src.support.errors import InputError
+
+
+def load_ilsvrc65(data_dir: files.PathLike) -> tuple[np.ndarray, np.ndarray]:
+    """ILSVRC-65 from `data_dir/ilsvrc65`: `(rows, 57)` probabilities of the leaves, and the true leaves."""
+    path = Path(data_dir, "ilsvrc65/val.npz")
+    x, y = read_npz(path, "x", "y")
+    if x.ndim != 2 or y.shape != x.shape[:1] or y.max() + 1 != x.shape[1]:
+        raise InputError(f"{path} must hold one probability for each class as x, and the labels as y; replace it.")
+    return x, y.astype(int)
+
+
+def load_scenes15(data_dir: files.PathLike) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, list[str]]:
+    """Scenes-15 from `data_dir/scenes15`: training images and labels, test images and labels, and the class names."""
+    images, y, classes = read_npz(Path(data_dir, "scenes15/train.npz"), "x", "y", "classes")
+    test_images, test_y = read_npz(Path(data_dir, "scenes15/test.npz"), "x", "y")
+    return images, y, test_images, test_y, classes.tolist()
