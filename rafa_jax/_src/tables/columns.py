@@ -52,9 +52,11 @@ class NumberColumn(Record):
 
     def beyond(self, numbers: Any) -> Any:
         """How far outside the training range, in widths of that range; negative below it."""
-        low = self.knots[0]
-        high = self.knots[-1]
-        return (numbers - np.clip(numbers, low, high)) / (high - low or abs(high) or 1.0)
+        return (numbers - np.clip(numbers, self.knots[0], self.knots[-1])) / self._width
+
+    @property
+    def _width(self) -> float:
+        return self.knots[-1] - self.knots[0] or abs(self.knots[-1]) or 1.0
 
     def encode_numbers(self, numbers: Any) -> Any:
         with np.errstate(over="ignore", invalid="ignore"):
@@ -66,6 +68,10 @@ class NumberColumn(Record):
 
     def encode(self, cells: pd.Series) -> np.ndarray:
         return self.encode_numbers(_numbers(cells) if _is_numeric(cells) else _by_distinct(cells, self.read))
+
+    def decode(self, encoded: np.ndarray) -> np.ndarray:
+        outside = encoded - np.clip(encoded, self.scores[0], self.scores[-1])
+        return np.interp(encoded, self.scores, self.knots) + outside / 2 * self._width
 
     def describe(self) -> str:
         return "0 or 1" if self.is_flag else f"usually {self.usual[0]:g} to {self.usual[1]:g}"
@@ -104,6 +110,10 @@ class CategoryColumn(Record):
 
     def encode(self, cells: pd.Series) -> np.ndarray:
         return _by_distinct(cells, self.encode_cell)
+
+    def decode(self, encoded: np.ndarray) -> np.ndarray:
+        codes = np.clip(np.round(encoded), 0, max(len(self.categories) - 1, 0))
+        return np.array([*self.categories, None], object)[np.nan_to_num(codes, nan=-1).astype(int)]
 
     def describe(self) -> str:
         return ", ".join(self.categories[:8]) + (", ..." if len(self.categories) > 8 else "")

@@ -19,24 +19,43 @@ _MOST_TRAINING_CELLS = 20_000_000
 
 @dataclasses.dataclass(frozen=True)
 class PreparedTable:
-    """With no target, `classes` is `[None]` and every label is 0."""
+    """With no target, `classes` is `[None]` and every label is 0. `groups` has a code for each training row."""
 
     schema: TableSchema
     prices: Prices
     classes: list[Label]
     train: Rows
     validation: Rows
+    groups: np.ndarray | None
+    __slots__ = ("groups", "__dict__")  # Keeps `groups` out of `vars`, which `fit` unpacks.
 
 
-def prepare_table(rng: np.random.Generator, data: Any, target: Any, costs: Any, validation: Any) -> PreparedTable:
+def prepare_table(
+    rng: np.random.Generator,
+    data: Any,
+    target: Any,
+    costs: Any,
+    validation: Any,
+    *,
+    groups: Any = None,
+    categorical: Any = (),
+    numeric: Any = (),
+    ignore: Any = (),
+    blanks: Any = (),
+    decimal: str | None = None,
+) -> PreparedTable:
     """The arguments are those of `fit`."""
     table, column, name = split_target(data, target)
     what = f"{table.attrs.get('source', 'The table')}: the target" + ("" if name is None else f" {name!r}")
     classes = [None] if column is None else labels.find_classes(column, what)
+    if groups is not None:
+        table, members, _ = split_target(table, groups)
+        groups = pd.factorize(np.asarray(members), use_na_sentinel=False)[0]
+        groups = groups if column is None else groups[labels.encode_labels(column, classes, what) >= 0]
     table, y = _labelled(table, column, classes, what)
     labels.check_enough(y, what)
     schema, prices = fit_schema(table, costs, name)
-    return PreparedTable(schema, prices, classes, *_split(rng, schema, classes, table, y, validation))
+    return PreparedTable(schema, prices, classes, *_split(rng, schema, classes, table, y, validation, groups))
 
 
 def labelled_table(
@@ -69,9 +88,10 @@ def _split(
     table: pd.DataFrame,
     y: np.ndarray,
     validation: Any,
-) -> tuple[Rows, Rows]:
+    groups: np.ndarray | None,
+) -> tuple[Rows, Rows, np.ndarray | None]:
     if validation is None:
-        train, held = labels.hold_out(rng, y)
+        train, held = labels.hold_out(rng, y, groups)
         held_table = table.iloc[held]
         held_y = y[held]
     else:
@@ -91,7 +111,11 @@ def _split(
     held_x = schema.encode(held_table)
     if np.isinf(held_x).any():
         raise InputError(schema.complaint(held_table, *np.argwhere(np.isinf(held_x))[0]))
-    return Rows(schema.encode(table.iloc[train]), y[train]), Rows(held_x, held_y)
+    return (
+        Rows(schema.encode(table.iloc[train]), y[train]),
+        Rows(held_x, held_y),
+        None if groups is None else groups[train],
+    )
 
 
 def split_target(data: Any, target: Any, names: Any = None) -> tuple[pd.DataFrame, pd.Series | None, Label | None]:

@@ -91,6 +91,14 @@ class TableSchema(Schema):
             encoded[:, i] = column.encode(table[names[key] if key in names else find_column(table, column.name)])
         return encoded
 
+    def decode(self, x: Any) -> np.ndarray | pd.DataFrame:
+        """Encoded rows in the user's units, with a column for each of `inputs`; the unused ones are blank."""
+        x = np.asarray(x, float)
+        decoded = {column.name: column.decode(x[:, i]) for i, column in enumerate(self.columns)}
+        table = pd.DataFrame(decoded).reindex(columns=list(self.inputs))
+        unnamed = self.inputs == tuple(range(len(self.inputs)))
+        return table.to_numpy(float) if unnamed and not self.layout.categories else table
+
     def encode_feature(self, feature: int, value: Any) -> np.ndarray:
         name = self.purchases[feature][0]
         columns = self.columns_of(feature)
