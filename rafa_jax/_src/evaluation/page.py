@@ -1,19 +1,23 @@
 """A self-contained HTML page. Every piece of text is escaped."""
 
-import base64
 import html
 import io
+import warnings
 from collections.abc import Iterable, Sequence
+from typing import Any
 
+import matplotlib
 from matplotlib.figure import Figure
 
 _STYLE = """
 body{font:16px/1.5 system-ui,sans-serif;color:#1c2430;max-width:62rem;margin:2rem auto;padding:0 1rem}
-h2{margin-top:2.2rem}img{max-width:100%}figure{margin:1rem 0}figcaption{color:#55606e;font-size:.9rem}
+h2{margin-top:2.2rem}svg{max-width:100%;height:auto;overflow:visible}figure{margin:1rem 0}
+figcaption{color:#55606e;font-size:.9rem}
 div{overflow-x:auto}table{border-collapse:collapse;font-variant-numeric:tabular-nums}
 th,td{padding:.25rem .8rem;text-align:right;border-bottom:1px solid #dde2e8}
 th:first-child,td:first-child{text-align:left}
 """
+_SVG: Any = {"svg.fonttype": "none", "svg.image_inline": True, "svg.hashsalt": "rafa_jax"}
 Rows = Sequence[Sequence[object]]
 
 
@@ -43,11 +47,14 @@ def text_table(rows: Rows) -> str:
 
 
 def figure(drawing: Figure, caption: str) -> str:
-    image = io.BytesIO()
-    drawing.savefig(image, format="png", dpi=110)
-    source = base64.b64encode(image.getvalue()).decode()
+    """Inline SVG, whose text the browser draws: it has the reader's fonts, and Matplotlib's lack most scripts."""
+    document = io.StringIO()
+    with matplotlib.rc_context(_SVG), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
+        drawing.savefig(document, format="svg", dpi=110, metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+    element = document.getvalue().partition("<svg")[2]
     text = html.escape(caption)
-    return f'<figure><img alt="{text}" src="data:image/png;base64,{source}"><figcaption>{text}</figcaption></figure>'
+    return f'<figure><svg role="img" aria-label="{text}"{element}<figcaption>{text}</figcaption></figure>'
 
 
 def page(title: str, parts: Iterable[str]) -> str:
