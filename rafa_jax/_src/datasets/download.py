@@ -14,6 +14,7 @@ _TIMEOUT_SECONDS = 5
 
 
 def default_data_dir() -> Path:
+    """`RAFA_DATA_DIR` if that is set, else `rafa_jax` in the user's cache folder."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     return Path(os.environ.get("RAFA_DATA_DIR") or cache / "rafa_jax")
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from rafa_jax._src.datasets.download import download
+from rafa_jax._src.support import files
 from rafa_jax._src.support.errors import InputError
 
 _NAMES = ("train-images-idx3-ubyte", "train-labels-idx1-ubyte", "t10k-images-idx3-ubyte", "t10k-labels-idx1-ubyte")
@@ -47,11 +48,12 @@ FASHION_MNIST = IdxSet(
 def read_idx(path: Path, checksum: str | None = None) -> np.ndarray:
     """An IDX file of bytes, gzipped or not."""
     remedy = "Delete it, or replace it with the published file."
-    try:
+    with files.reading(path):
         raw = path.read_bytes()
+    try:
         raw = gzip.decompress(raw) if raw[:2] == b"\x1f\x8b" else raw
     except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{path} is truncated or unreadable ({error}). {remedy}") from error
+        raise InputError(f"{path} is truncated or damaged ({error}). {remedy}") from error
     if len(raw) < 4 or raw[:3] != b"\x00\x00\x08" or len(raw) < 4 + 4 * raw[3]:
         raise InputError(f"{path} is not an IDX file of bytes. {remedy}")
     shape = np.frombuffer(raw, ">u4", raw[3], 4).tolist()

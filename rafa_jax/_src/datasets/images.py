@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import io
 import zipfile
 import zlib
 from pathlib import Path
@@ -11,9 +12,11 @@ import numpy as np
 from PIL import Image
 
 from rafa_jax._src.datasets import idx
-from rafa_jax._src.datasets.download import download
+from rafa_jax._src.datasets.cifar10 import read_cifar10
+from rafa_jax._src.datasets.download import default_data_dir, download
 from rafa_jax._src.datasets.svhn import read_svhn
 from rafa_jax._src.datasets.tfds import Split, read_tfds
+from rafa_jax._src.support import files
 from rafa_jax._src.support.errors import InputError, suggestion
 
 _OMNIGLOT_URL = "https://raw.githubusercontent.com/brendenlake/omniglot/master/python/images_background_small1.zip"
@@ -26,7 +29,14 @@ _DEBIAN_FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 
 @dataclasses.dataclass(frozen=True)
 class ImageSet:
-    """`uint8` images `(n, height, width, channels)` with grey levels from 0 to `white`. An OOD set has no labels."""
+    """`uint8` images `(n, height, width, channels)`, and their labels, counted from 0.
+
+    A set that serves only as out-of-distribution (OOD) input has `test` alone.
+
+    Attributes:
+      white: The highest grey level.
+      note: A caveat to print beside results, such as that the files are a subset.
+    """
 
     test: np.ndarray
     test_labels: np.ndarray | None = None
@@ -37,10 +47,11 @@ class ImageSet:
 
 
 def read_npz(path: Path, *names: str) -> list[np.ndarray]:
-    if not path.exists():
+    raw = files.read_bytes(path)
+    if raw is None:
         raise InputError(f"{path} is missing. Put a file with the arrays {', '.join(names)} there, or set --data_dir.")
     try:
-        with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
+        with np.load(io.BytesIO(raw), allow_pickle=False) as archive:
             return [archive[name] for name in names]
     except (OSError, EOFError, ValueError, KeyError, TypeError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"{path} is truncated, or lacks one of the arrays {', '.join(names)}; replace it.") from error
@@ -121,10 +132,14 @@ def _svhn(data_dir: Path) -> ImageSet:
 
 
 def _cifar10(data_dir: Path) -> ImageSet:
-    (x, y), (test_x, test_y) = (read_npz(data_dir / f"cifar10/{split}.npz", "x", "y") for split in ("train", "test"))
+    folder = data_dir / "cifar10"
+    if (folder / "train.npz").exists():
+        x, y, test_x, test_y = (a for split in ("train", "test") for a in read_npz(folder / f"{split}.npz", "x", "y"))
+    else:
+        x, y, test_x, test_y = read_cifar10(folder)
     rows = y.size + test_y.size
     note = f"A subset of CIFAR-10: {rows:,} of its {_CIFAR10_ROWS:,} images." if rows < _CIFAR10_ROWS else ""
-    return _labelled(data_dir / "cifar10", (list(np.atleast_1d(x)), y), (list(np.atleast_1d(test_x)), test_y), note)
+    return _labelled(folder, (list(np.atleast_1d(x)), y), (list(np.atleast_1d(test_x)), test_y), note)
 
 
 def _tfds(name: str, data_dir: Path, side: int | None) -> ImageSet:
@@ -158,8 +173,16 @@ _LOADERS = {
 }
 
 
-def load_images(name: str, data_dir: Path, side: int | None = None) -> ImageSet:
-    """`tfds:NAME` is a prepared TFDS set. Its images may differ in size, and are resized to `side` if that is given."""
+def load_images(name: str, data_dir: files.PathLike | None = None, side: int | None = None) -> ImageSet:
+    """An image set by name. MNIST, Fashion-MNIST and Omniglot are downloaded if they are missing.
+
+    Args:
+      name: `digits`, `mnist`, `fashion_mnist`, `svhn` or `cifar10`; `tfds:NAME` for a set that TensorFlow Datasets has
+        prepared; or one with no labels: `photo_patches`, `omniglot`, `omniglot_development` or `mnist_development`.
+      data_dir: Holds one folder for each set; by default `default_data_dir()`.
+      side: Resizes the images of a `tfds:` set, which may differ in size, to this height and width.
+    """
+    data_dir = Path(data_dir or default_data_dir())
     if name.startswith("tfds:"):
         return _tfds(name.removeprefix("tfds:"), data_dir, side)
     if name not in _LOADERS:
@@ -168,7 +191,7 @@ def load_images(name: str, data_dir: Path, side: int | None = None) -> ImageSet:
 
 
 def resized(images: np.ndarray, height: int, width: int | None = None) -> np.ndarray:
-    """Each channel resized bilinearly; to a square if there is no `width`."""
+    """`uint8` images `(n, height, width, channels)`, resized bilinearly; to a square if there is no `width`."""
     size = width or height, height
     planes = images.transpose(0, 3, 1, 2).reshape(-1, *images.shape[1:3])
     small = [np.asarray(Image.fromarray(plane).resize(size, Image.Resampling.BILINEAR)) for plane in planes]
@@ -176,7 +199,14 @@ def resized(images: np.ndarray, height: int, width: int | None = None) -> np.nda
 
 
 def converted(name: str, images: np.ndarray, white: int, like: ImageSet) -> np.ndarray:
-    """OOD images in the form of `like`: grey repeated or colour made luma, then resized, then on its scale."""
+    """`images` in the form of `like`: grey is repeated or colour made luma, then they are resized and rescaled.
+
+    Args:
+      name: What to call the images in an error.
+      images: `uint8`, `(n, height, width, channels)`.
+      white: Their highest grey level.
+      like: The set whose size, channels and `white` they take.
+    """
     height, width, channels = like.test.shape[1:]
     if images.shape[3] != channels:
         if {images.shape[3], channels} != {1, 3}:

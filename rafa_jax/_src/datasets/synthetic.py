@@ -6,7 +6,15 @@ import numpy as np
 
 
 class Priced(NamedTuple):
-    """Rows and labels, with each feature's name, price and number of adjacent columns."""
+    """A generated problem. A feature is one purchase, and reveals one or more adjacent columns.
+
+    Attributes:
+      x: The rows, `(rows, columns)`.
+      y: Their classes, counted from 0.
+      names: Each feature's name.
+      costs: Each feature's price.
+      widths: How many columns each feature reveals.
+    """
 
     x: np.ndarray
     y: np.ndarray
@@ -26,13 +34,13 @@ def _cube_block(rng: np.random.Generator, y: np.ndarray, width: int, noise: floa
 
 
 def cube(rng: np.random.Generator, rows: int) -> Priced:
-    """Eight classes; the three features from `y` on spell `y` in binary, and the other 17 are noise."""
+    """CUBE: eight classes. The three features from `y` on spell `y` in binary, and the other 17 are noise."""
     y = rng.integers(8, size=rows)
     return Priced(_cube_block(rng, y, 20, 0.3), y, [f"x{i}" for i in range(20)], [1.0] * 20, [1] * 20)
 
 
 def cube_nm(rng: np.random.Generator, rows: int) -> Priced:
-    """Noiseless. A context that says nothing of the label names the one block of five that does."""
+    """CUBE-NM, with no noise: a context says nothing of the label, but names the one block of five that does."""
     y = rng.integers(8, size=rows)
     context = rng.integers(5, size=rows)
     blocks = np.full((rows, 5, 10), 0.5)
@@ -42,7 +50,11 @@ def cube_nm(rng: np.random.Generator, rows: int) -> Priced:
 
 
 def orthants(rng: np.random.Generator, rows: int) -> Priced:
-    """Three cheap, noisy signs, and a dear feature for each orthant that gives the label if two signs agree with it."""
+    """The budget paper's problem: the class is one of the eight orthants of a three-dimensional space.
+
+    Three cheap features are noisy signs of the coordinates. Each orthant has a dear feature, which gives the label if
+    at least two signs agree with that orthant, and noise otherwise.
+    """
     y = rng.integers(8, size=rows)
     corners = 2 * _bits(np.arange(8)) - 1
     signs = np.sign(rng.normal(corners[y]))

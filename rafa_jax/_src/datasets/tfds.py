@@ -10,6 +10,7 @@ from typing import Any
 import google_crc32c
 import numpy as np
 
+from rafa_jax._src.support import files
 from rafa_jax._src.support.errors import InputError
 
 Split = tuple[list[np.ndarray], np.ndarray]
@@ -72,5 +73,5 @@ def read_tfds(name: str, data_dir: Path) -> tuple[Split | None, Split | None]:
     except InputError:
         raise
     except Exception as error:  # Damage surfaces as many types, from protobuf's to Pillow's.
-        cause = (str(error).strip().splitlines() or [type(error).__name__])[0][:100]
-        raise InputError(f"The TFDS set in {folder} cannot be read ({cause}); prepare it again.") from error
+        cause = files.brief(error)
+        raise InputError(f"The TFDS set in {folder} cannot be read ({cause}); retry, or prepare it again.") from error
