@@ -1,6 +1,8 @@
 import errno
 import shutil
 import signal
+from pathlib import Path
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -38,6 +40,13 @@ def run(workdir, during=None, blow_up_at=-1, **stage):
     return np.asarray(state["position"]), len(asked)
 
 
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    workdir = tmp_path_factory.mktemp("finished")
+    run(workdir)
+    return workdir
+
+
 def saved_steps(workdir):
     return sorted(int(path.name) for path in (workdir / "checkpoints/walk").iterdir())
 
@@ -67,6 +76,33 @@ def test_a_damaged_newest_checkpoint_gives_way_to_the_earlier_one(tmp_path, capl
     position, steps = run(tmp_path)
     np.testing.assert_array_equal(position, whole)
     assert steps == 1 and "is damaged" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "error"),
+    [
+        (Path, "read_bytes", OSError(errno.EIO, "Input/output error")),
+        (Path, "read_bytes", FileNotFoundError(errno.ENOENT, "No such file or directory")),
+        (Path, "iterdir", PermissionError(errno.EACCES, "Permission denied")),
+        (orbax.checkpoint.Checkpointer, "restore", OSError(errno.EMFILE, "Too many open files")),
+        (orbax.checkpoint.Checkpointer, "restore", ValueError("UNAVAILABLE: try later")),
+        (orbax.checkpoint.Checkpointer, "restore", MemoryError()),
+    ],
+)
+def test_a_passing_read_error_stops_the_run_and_costs_no_checkpoint(finished, monkeypatch, caplog, owner, name, error):
+    with monkeypatch.context() as patch, pytest.raises(TrainingError, match="the same command then resumes"):
+        patch.setattr(owner, name, mock.Mock(side_effect=error))
+        run(finished)
+    assert saved_steps(finished) == [9, 10] and "damaged" not in caplog.text
+    assert run(finished)[1] == 0
+
+
+def test_checkpoints_taken_for_damaged_stay_until_the_run_has_passed_them(tmp_path, finished, monkeypatch):
+    workdir = shutil.copytree(finished, tmp_path / "run")
+    with monkeypatch.context() as patch, pytest.raises(Preempted):
+        patch.setattr(orbax.checkpoint.Checkpointer, "restore", mock.Mock(side_effect=RuntimeError("unforeseen")))
+        run(workdir, during=lambda: signal.raise_signal(signal.SIGTERM))
+    assert saved_steps(workdir) == [5, 6, 9, 10] and run(workdir)[1] == 0
 
 
 def test_a_full_disk_stops_with_a_message_and_keeps_the_earlier_checkpoint(tmp_path, monkeypatch):

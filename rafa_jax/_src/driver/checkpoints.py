@@ -1,8 +1,11 @@
 """Orbax checkpoints of one stage, which fall back on an earlier one when the newest is damaged."""
 
+import contextlib
 import logging
-import shutil
+import re
+import tempfile
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
 import jax
@@ -10,9 +13,27 @@ import numpy as np
 
 from rafa_jax._src.core.sharding import to_host
 from rafa_jax._src.core.types import Tree
-from rafa_jax._src.support.errors import TrainingError, notice
+from rafa_jax._src.support import files
+from rafa_jax._src.support.errors import InputError, TrainingError, notice
 
 _KEPT = 2
+# TensorStore reports every failure as a ValueError. These statuses blame the machine, not the data.
+_PASSING = re.compile("UNAVAILABLE|DEADLINE_EXCEEDED|RESOURCE_EXHAUSTED|PERMISSION_DENIED|Input/output error")
+
+
+@contextlib.contextmanager
+def resumable(path: files.Location) -> Iterator[None]:
+    """Turns a failure to read or write `path` into a stop from which the run can resume."""
+    try:
+        with files.reaching(path):
+            yield
+    except (OSError, ValueError) as error:
+        cause = error.__cause__ if isinstance(error, InputError) else error
+        text = "No space left on device" if "No space left" in str(cause) else files.brief(cause or error)
+        raise TrainingError(
+            f"Cannot use {path} ({text}). Check that it can be reached and has free space; "
+            "the same command then resumes from the last checkpoint."
+        ) from error
 
 
 def _checksum(arrays: dict[str, np.ndarray]) -> np.ndarray:
@@ -28,7 +49,7 @@ class Checkpoints:
     Only the first process writes; all read, so several hosts need a shared folder.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: files.Location) -> None:
         import orbax.checkpoint as ocp  # Slow to import, and prediction never needs it.
 
         logging.getLogger("absl").setLevel(logging.ERROR)
@@ -36,43 +57,60 @@ class Checkpoints:
         alone = ocp.options.MultiprocessingOptions(primary_host=me, active_processes={me})
         handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
         self._orbax = ocp.Checkpointer(handler, multiprocessing_options=alone)
-        self._folder = folder.resolve()
+        self._folder = files.resolved(folder)
+        self._damaged: set[int] = set()
 
     def _steps(self) -> list[int]:
-        return sorted((int(path.name) for path in self._folder.glob("*") if path.name.isdigit()), reverse=True)
+        return sorted((int(name) for name in files.names_in(self._folder) if name.isdigit()), reverse=True)
 
     def save(self, step: int, state: Tree) -> None:
+        """Then removes all but the newest good checkpoints. Any of a later step stay until the run has passed them."""
         if jax.process_index() != 0:
             return
         arrays = {f"leaf{i}": leaf for i, leaf in enumerate(jax.tree.leaves(to_host(state))) if leaf.size}
-        try:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            self._orbax.save(self._folder / str(step), arrays | {"checksum": _checksum(arrays)}, force=True)
-        except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
-            raise TrainingError(
-                f"Cannot write a checkpoint in {self._folder} ({_brief(error)}). If the disk is full, free some "
-                "space; the same command then resumes from the earlier checkpoint."
-            ) from error
-        kept = [str(old) for old in self._steps() if old <= step][:_KEPT]
-        for path in self._folder.iterdir():
-            if path.name not in kept:
-                shutil.rmtree(path, ignore_errors=True)
+        with resumable(self._folder):
+            if step in self._steps():
+                files.remove_tree(self._folder / str(step))
+            with files.staged(self._folder / str(step)) as path:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                self._orbax.save(path, arrays | {"checksum": _checksum(arrays)}, force=True)
+            self._damaged.discard(step)
+            steps = self._steps()
+            good = [old for old in steps if old <= step and old not in self._damaged]
+            kept = good[:_KEPT] + [later for later in steps if later > step]
+            for name in set(files.names_in(self._folder)) - set(map(str, kept)):
+                with contextlib.suppress(OSError):
+                    files.remove_tree(self._folder / name)
 
     def restore(self, like: Tree) -> tuple[int, Tree]:
-        """The newest readable `(step, state)`, or `(0, like)`."""
-        leaves, structure = jax.tree.flatten(like)
-        for step in self._steps():
-            try:
-                arrays = dict(self._orbax.restore(self._folder / str(step)))
-                if arrays.pop("checksum") != _checksum(arrays):
-                    raise ValueError("wrong checksum")
-                saved = [np.reshape(arrays[f"leaf{i}"], np.shape(v)) if np.size(v) else v for i, v in enumerate(leaves)]
-                return step, jax.tree.unflatten(structure, saved)
-            except Exception as error:  # Damage surfaces as many types, from JSON's to TensorStore's.
-                notice(f"Checkpoint {self._folder / str(step)} is damaged ({_brief(error)}); using the earlier one.")
+        """The newest undamaged `(step, state)`, or `(0, like)`. A checkpoint that cannot be read stops the run."""
+        with resumable(self._folder):
+            steps = self._steps()
+        for step in steps:
+            # Orbax reports a failed read and a bad file alike, so the reading is done first, by making a copy.
+            with resumable(self._folder / str(step)), tempfile.TemporaryDirectory() as copy:
+                files.copy_tree(self._folder / str(step), Path(copy))
+                try:
+                    return step, self._decoded(Path(copy), like)
+                except Exception as error:  # Damage surfaces as many types, from JSON's to TensorStore's.
+                    if _may_pass(error):
+                        raise OSError(files.brief(error)) from error
+                    self._damaged.add(step)
+                    cause = files.brief(error)
+                    notice(f"Checkpoint {self._folder / str(step)} is damaged ({cause}); using the earlier one.")
         return 0, like
 
+    def _decoded(self, path: Path, like: Tree) -> Tree:
+        leaves, structure = jax.tree.flatten(like)
+        arrays = dict(self._orbax.restore(path))
+        if arrays.pop("checksum") != _checksum(arrays):
+            raise ValueError("wrong checksum")
+        saved = [np.reshape(arrays[f"leaf{i}"], np.shape(v)) if np.size(v) else v for i, v in enumerate(leaves)]
+        return jax.tree.unflatten(structure, saved)
 
-def _brief(error: Exception) -> str:
-    text = str(error)
-    return "No space left on device" if "No space left" in text else (text.splitlines() or [repr(error)])[0][:120]
+
+def _may_pass(error: BaseException | None) -> bool:
+    """Whether the machine failed. A file that is missing from a whole copy is damage."""
+    if error is None or isinstance(error, FileNotFoundError):
+        return False
+    return isinstance(error, OSError | MemoryError) or bool(_PASSING.search(str(error))) or _may_pass(error.__cause__)

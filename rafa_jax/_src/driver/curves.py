@@ -4,36 +4,38 @@ import contextlib
 import json
 from pathlib import Path
 
+from rafa_jax._src.driver.checkpoints import resumable
 from rafa_jax._src.support import files
-from rafa_jax._src.support.errors import TrainingError
 
 
 class Curves:
-    """Appends to `path`; with None, writes nothing."""
+    """Adds one stage's points to `path`; with None, writes nothing."""
 
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: files.Location | None, stage: str) -> None:
         self._path = path
+        self._stage = stage
+        self._lines: list[str] = []
 
-    def rewind(self, stage: str, step: int) -> None:
+    def rewind(self, step: int) -> None:
         """Drops what a killed run wrote after its last checkpoint, a torn line included."""
-        if self._path is None or not self._path.exists():
-            return
-        kept = []
-        for line in self._path.read_text(errors="replace").splitlines():
-            with contextlib.suppress(ValueError):
-                point = json.loads(line)
-                if point["stage"] != stage or point["step"] <= step:
-                    kept.append(line + "\n")
-        files.write_text(self._path, "".join(kept))
-
-    def add(self, stage: str, step: int, metrics: dict[str, float]) -> None:
         if self._path is None:
             return
-        try:
-            with self._path.open("a") as file:
-                file.write(json.dumps({"stage": stage, "step": step, **metrics}) + "\n")
-        except OSError as error:
-            raise TrainingError(
-                f"Cannot write {self._path} ({error.strerror}). If the disk is full, free some space; "
-                "the same command then resumes from the earlier checkpoint."
-            ) from error
+        with resumable(self._path):
+            for line in (files.read_bytes(self._path) or b"").decode(errors="replace").splitlines():
+                with contextlib.suppress(ValueError):
+                    point = json.loads(line)
+                    if point["stage"] != self._stage or point["step"] <= step:
+                        self._lines.append(line + "\n")
+        self.save()
+
+    def add(self, step: int, metrics: dict[str, float]) -> None:
+        """A bucket's objects cannot be appended to, so there the point waits for `save`."""
+        self._lines.append(json.dumps({"stage": self._stage, "step": step, **metrics}) + "\n")
+        if isinstance(self._path, Path):
+            with resumable(self._path), self._path.open("a") as file:
+                file.write(self._lines[-1])
+
+    def save(self) -> None:
+        if self._path is not None:
+            with resumable(self._path):
+                files.write_text(self._path, "".join(self._lines))

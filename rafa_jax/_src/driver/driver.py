@@ -5,24 +5,21 @@ import copy
 import dataclasses
 import functools
 import json
-import signal
 import sys
-import threading
 import time
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental import multihost_utils
 from tqdm import tqdm
 
 from rafa_jax._src.core.sharding import Devices, to_host
 from rafa_jax._src.core.types import Array, Tree
-from rafa_jax._src.driver.checkpoints import Checkpoints
+from rafa_jax._src.driver import hosts
+from rafa_jax._src.driver.checkpoints import Checkpoints, resumable
 from rafa_jax._src.driver.curves import Curves
 from rafa_jax._src.support import files
 from rafa_jax._src.support.errors import InputError, TrainingError
@@ -33,14 +30,17 @@ _PROFILED_STEPS = 3
 
 
 class Preempted(TrainingError):
-    """SIGTERM arrived, and the state has been saved."""
+    """SIGTERM arrived, and the work so far has been saved."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Stage:
-    """A pure `update(key, state, shared, batch) -> (state, metrics)`, and how to feed it. `metrics` has a `loss`.
+    """One part of training: an update that is repeated, and how to feed it.
 
     Attributes:
+      name: Names its checkpoints and curves, and seeds its random numbers.
+      update: A pure `(key, state, shared, batch) -> (state, metrics)`. `metrics` is a dict that has a `loss`.
+      steps: How many updates to make.
       batch: Rows in a batch over all devices; rounded up to a multiple of `multiple` on each.
       indices: Draws a batch's row indices; by default uniformly.
       validate: Scores a state on validation data. The stage then returns the best state, the first included.
@@ -70,12 +70,27 @@ def _compiled(update: Callable[..., tuple[Tree, Metrics]], sharding: Any) -> Any
 
 
 class Driver:
-    """Runs stages. Keys and batches derive from the seed, the stage's name and the step, so a resumed run is exact."""
+    """Runs stages. Keys and batches derive from the seed, the stage's name and the step, so a resumed run is exact.
+
+    With several processes, each makes the same calls in the same order, and only the first writes.
+
+    Args:
+      seed: The source of every random number.
+      workdir: A folder or `gs://` address for checkpoints and curves. With None, nothing is written.
+      devices: The devices that share each batch; by default all.
+      progress: Shows a progress bar for each stage.
+      checkpoint_seconds: The time between checkpoints within a stage.
+      profile: Traces three updates of each stage into `workdir/profile`.
+
+    Attributes:
+      primary: Whether this is the process that writes.
+      seconds: What `timed` has measured, by name.
+    """
 
     def __init__(
         self,
         seed: int,
-        workdir: Path | None = None,
+        workdir: files.PathLike | None = None,
         *,
         devices: Devices | None = None,
         progress: bool = False,
@@ -83,7 +98,7 @@ class Driver:
         profile: bool = False,
     ) -> None:
         self.seed = seed
-        self.workdir = workdir
+        self.workdir = None if workdir is None else files.location(workdir)
         self.devices = devices or Devices()
         self._prefix = ""
         self._names: dict[str, str] = {}
@@ -92,7 +107,6 @@ class Driver:
         self._progress = progress and self.primary
         self._checkpoint_seconds = checkpoint_seconds
         self._profile = profile
-        self._curves = Curves(workdir / "curves.jsonl" if workdir and self.primary else None)
 
     def scoped(self, folder: str = "", names: Mapping[str, str] | None = None) -> Self:
         """The same driver for one of several fits in a work folder.
@@ -106,41 +120,55 @@ class Driver:
         scoped._names = self._names | dict(names or {})
         return scoped
 
+    @staticmethod
+    def together() -> contextlib.AbstractContextManager[None]:
+        """A block, such as the loading of data, whose failure in one process stops them all with its message.
+
+        Without it the others would wait for that process. The block itself must not need the other processes.
+        """
+        return hosts.together()
+
     def agree(self, what: str, value: Any) -> None:
         """Stops every host unless all hold the same JSON `value`, since they would run different programs."""
-        digest = np.uint32(zlib.crc32(json.dumps(value).encode()))
-        if jax.process_count() > 1 and len(set(multihost_utils.process_allgather(digest).tolist())) > 1:
+        if not hosts.same_on_all(value):
             raise InputError(f"The hosts differ in {what}; this one has {value}. Give all the same files.")
 
     def _place(self, name: str) -> str:
         return self._prefix + self._names.get(name, name)
 
     def rng(self, name: str, step: int = 0) -> np.random.Generator:
+        """A NumPy generator that depends only on the seed, `name` and `step`."""
         return np.random.default_rng([self.seed, zlib.crc32(self._names.get(name, name).encode()), step])
 
     def key(self, name: str) -> Array:
+        """A JAX key that depends only on the seed and `name`."""
         return jax.random.key(int(self.rng(name).integers(2**31)))
 
     @contextlib.contextmanager
     def timed(self, name: str) -> Iterator[None]:
+        """Adds the block's duration to `seconds[name]`."""
         began = time.monotonic()
         yield
         self.seconds[name] = self.seconds.get(name, 0.0) + time.monotonic() - began
 
     def cached(self, name: str, compute: Callable[[], Any]) -> Any:
         """A JSON value that a resumed run does not compute again."""
+        self._stop_if_terminated(name)
         path = self.workdir / "checkpoints" / f"{self._place(name)}.json" if self.workdir else None
         value = None
         if path:
-            with contextlib.suppress(OSError, ValueError):
-                value = json.loads(path.read_text())
-        if self._any(value is None)[0]:
+            with hosts.together(), resumable(path):
+                stored = files.read_bytes(path)
+            with contextlib.suppress(ValueError):
+                value = json.loads(stored or "")
+        if hosts.on_any(value is None):
             if self._progress:
                 tqdm.write(f"{self._place(name)} ...", file=sys.stderr)
             text = json.dumps(compute())
             value = json.loads(text)
-            if path and self.primary:
-                files.write_text(path, text)
+            with hosts.together():
+                if path and self.primary:
+                    files.write_text(path, text)
         return value
 
     def compile(self, stage: Stage) -> Any:
@@ -158,29 +186,32 @@ class Driver:
 
     def run(self, stage: Stage, state: Tree, shared: Tree, data: Tree) -> Tree:
         """Trains `state`, resuming from a checkpoint if there is one. `shared` is read-only; `data` is NumPy rows."""
+        self._stop_if_terminated(stage.name)
         store = Checkpoints(self.workdir / "checkpoints" / self._place(stage.name)) if self.workdir else None
         kept = {"state": to_host(state), "best": to_host(state) if stage.validate else (), "score": np.float64("nan")}
-        step, kept = store.restore(kept) if store else (0, kept)
-        if jax.process_count() > 1 and len(set(multihost_utils.process_allgather(np.int32(step)).tolist())) > 1:
+        with hosts.together():
+            step, kept = store.restore(kept) if store else (0, kept)
+        if not hosts.same_on_all(step):
             raise TrainingError(f"The hosts see different checkpoints of {stage.name!r}; --workdir must be shared.")
         if step < stage.steps:
             kept = self._loop(stage, step, kept, self.devices.replicate(shared), data, store)
         return jax.tree.map(jnp.asarray, kept["best" if stage.validate else "state"])
 
     def _loop(self, stage: Stage, step: int, kept: Tree, shared: Tree, data: Tree, store: Checkpoints | None) -> Tree:
+        place = self._place(stage.name)
         update = self.compile(stage)
         state = self.devices.replicate(kept["state"])
         stride = max(1, min(50, stage.steps // 20))
         validation_stride = stride * max(1, stage.steps // (stride * _VALIDATIONS))
         if stage.validate and step == 0:
             kept["score"] = np.float64(stage.validate(state))
-        self._curves.rewind(self._place(stage.name), step)
+        curves = Curves(self.workdir / "curves.jsonl" if self.workdir and self.primary else None, place)
+        with hosts.together():
+            curves.rewind(step)
         saved_at = time.monotonic()
         first = step
-        bar = tqdm(
-            desc=self._place(stage.name), total=stage.steps, initial=step, disable=not self._progress, mininterval=2
-        )
-        with bar, _catching_sigterm(store is not None) as terminated:
+        bar = tqdm(desc=place, total=stage.steps, initial=step, disable=not self._progress, mininterval=2)
+        with bar, hosts.holding_sigterm() if store else contextlib.nullcontext():
             while step < stage.steps:
                 window = []
                 for index in range(step, min(step + stride, stage.steps)):
@@ -197,31 +228,34 @@ class Driver:
                     means["validation"] = stage.validate(state)
                     if means["validation"] > kept["score"]:
                         kept.update(best=to_host(state), score=np.float64(means["validation"]))
-                self._curves.add(self._place(stage.name), step, means)
                 bar.set_postfix(means, refresh=False)
                 bar.update(len(window))
-                due, stop = self._any(time.monotonic() - saved_at > self._checkpoint_seconds, terminated.is_set())
-                if step == stage.steps or (store and (due or stop)):
-                    kept["state"] = to_host(state)
-                    _require_finite(stage.name, step, kept["state"])
-                    if store:
-                        store.save(step, kept)
-                    saved_at = time.monotonic()
+                stop = hosts.terminated()
+                due = hosts.on_any(time.monotonic() - saved_at > self._checkpoint_seconds)
+                with hosts.together():
+                    curves.add(step, means)
+                    if step == stage.steps or (store and (due or stop)):
+                        kept["state"] = to_host(state)
+                        _require_finite(stage.name, step, kept["state"])
+                        if store:
+                            curves.save()
+                            store.save(step, kept)
+                        saved_at = time.monotonic()
                 if stop:
-                    self._any(stop)  # No host leaves before the first has saved.
                     raise Preempted(f"Stopped by SIGTERM at step {step} of {stage.name!r}; the same command resumes.")
         return kept
 
-    def _any(self, *flags: bool) -> list[bool]:
-        """Each flag, true if it is so on any host: all must take the same branch."""
-        if jax.process_count() == 1:
-            return list(flags)
-        return multihost_utils.process_allgather(np.array(flags)).any(0).tolist()
+    def _stop_if_terminated(self, name: str) -> None:
+        if hosts.terminated():
+            raise Preempted(f"Stopped by SIGTERM before {name!r}; the same command resumes.")
 
-    def _tracing(self, name: str, wanted: bool) -> contextlib.AbstractContextManager[Any]:
-        if wanted and self._profile and self.workdir and self.primary:
-            return jax.profiler.trace(self.workdir / "profile" / name)
-        return contextlib.nullcontext()
+    @contextlib.contextmanager
+    def _tracing(self, name: str, wanted: bool) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            if wanted and self._profile and self.workdir and self.primary:
+                folder = stack.enter_context(files.staged(self.workdir / "profile" / name))
+                stack.enter_context(jax.profiler.trace(folder))
+            yield
 
 
 def _require_finite(name: str, step: int, values: Tree) -> None:
@@ -230,18 +264,3 @@ def _require_finite(name: str, step: int, values: Tree) -> None:
             f"Stage {name!r} reached a non-finite loss by step {step}; its last good checkpoint is kept. "
             "Try a lower learning rate."
         )
-
-
-@contextlib.contextmanager
-def _catching_sigterm(wanted: bool) -> Iterator[threading.Event]:
-    arrived = threading.Event()
-    if not wanted or threading.current_thread() is not threading.main_thread():
-        yield arrived
-        return
-    previous = signal.signal(signal.SIGTERM, lambda *_: arrived.set())
-    try:
-        yield arrived
-    finally:
-        signal.signal(signal.SIGTERM, previous or signal.SIG_DFL)
-    if arrived.is_set():  # It came during the stage's last save.
-        signal.raise_signal(signal.SIGTERM)

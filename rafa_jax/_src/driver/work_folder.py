@@ -2,15 +2,14 @@
 
 import contextlib
 import json
-import os
 from collections.abc import Callable, Collection, Iterator, Mapping
-from pathlib import Path
 from typing import Any, TypeVar
 
 import filelock
 import jax
-from jax.experimental import multihost_utils
 
+from rafa_jax._src.driver import hosts
+from rafa_jax._src.driver.lock import locked
 from rafa_jax._src.support import files
 from rafa_jax._src.support.errors import InputError, notice
 from rafa_jax._src.support.settings import Settings
@@ -20,14 +19,18 @@ _REMEDY = "choose another --workdir."
 
 
 class WorkFolder:
-    """One run's folder. `identity` is JSON that says which run it is, such as its seed and a digest of its data.
+    """One run's folder. Call `resumed` for the settings, then run a `Driver` on `path` inside `claimed`.
+
+    Args:
+      path: A local folder, or a `gs://` address as a `str`. Every process of the run must reach it.
+      identity: JSON that says which run it is, such as its seed and a digest of its data. Another run is refused.
 
     Attributes:
-      path: Where it is.
+      path: A `pathlib.Path`, or for a bucket an `etils.epath.Path`.
     """
 
     def __init__(self, path: files.PathLike, identity: Mapping[str, Any]) -> None:
-        self.path = Path(path)
+        self.path = files.location(path)
         self._record = json.loads(json.dumps(identity))
         self._identity = list(identity)
 
@@ -64,41 +67,49 @@ class WorkFolder:
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
-        """Holds the folder for this run. The lock dies with the process, so a killed run leaves none behind."""
+        """Holds the folder for this run, and stores its settings. Another run is refused until this ends or is killed.
+
+        After `jax.distributed.initialize`, it also takes SIGTERM over from JAX. The `Driver` then stops every process
+        at the same point, with `Preempted`.
+        """
         with contextlib.ExitStack() as stack:
-            refusal = None
-            try:
+            if jax.distributed.is_initialized():
+                stack.enter_context(hosts.holding_sigterm())
+            if not hosts.same_on_all(self._record):
+                raise InputError("The hosts differ in their settings or data; give all the same command and files.")
+            with hosts.together():
                 if jax.process_index() == 0:
-                    self.path.mkdir(parents=True, exist_ok=True)
-                    stack.enter_context(filelock.FileLock(self.path / ".lock", timeout=0))
-                    self._store()
-            except filelock.Timeout:
-                refusal = f"Another run is using {self.path}; wait for it, or {_REMEDY}"
-            except OSError as error:
-                refusal = f"Cannot use {self.path}: {error.strerror}; {_REMEDY}"
-            except InputError as error:
-                refusal = str(error)
-            if jax.process_count() > 1 and multihost_utils.broadcast_one_to_all(int(refusal is not None)):
-                refusal = refusal or f"Process 0 refused {self.path}; see its message."
-            if refusal:
-                raise InputError(refusal)
+                    self._claim(stack)
             yield
 
     def cache_programs(self) -> None:
         """Keeps this process's compiled programs here, unless the user has named another place."""
         if not jax.config.values["jax_compilation_cache_dir"]:
-            jax.config.update("jax_compilation_cache_dir", str(self.path.resolve() / "compiled"))
+            jax.config.update("jax_compilation_cache_dir", str(files.resolved(self.path) / "compiled"))
 
     def write_text(self, name: str, text: str) -> None:
         """Writes a file in the folder, completely or not at all."""
         files.write_text(self.path / name, text)
 
+    def _claim(self, stack: contextlib.ExitStack) -> None:
+        try:
+            with files.reaching(self.path):
+                self.path.mkdir(parents=True, exist_ok=True)
+                stack.enter_context(locked(self.path))
+                files.remove_drafts(self.path)
+        except filelock.Timeout as error:
+            raise InputError(f"Another run is using {self.path}; wait for it, or {_REMEDY}") from error
+        except OSError as error:
+            raise InputError(f"Cannot use {self.path}: {files.brief(error)}; {_REMEDY}") from error
+        self._store()
+
     def _saved(self) -> dict[str, Any] | None:
         path = self.path / "config.json"
-        if not path.exists():
+        stored = files.read_bytes(path)
+        if stored is None:
             return None
         try:
-            saved = json.loads(path.read_text(encoding="utf-8"))
+            saved = json.loads(stored)
             saved["fields"] = dict(saved["fields"])
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"{path} is damaged, or not from a run; {_REMEDY}") from error
@@ -111,7 +122,7 @@ class WorkFolder:
 
     def _store(self) -> None:
         if (saved := self._saved()) is None:
-            if any(os.path.lexists(self.path / n) for n in ("checkpoints", "model", "results.json", "report.html")):
+            if {"checkpoints", "model", "results.json", "report.html"} & set(files.names_in(self.path)):
                 raise InputError(f"{self.path} holds results but no config.json; {_REMEDY}")
             self.write_text("config.json", json.dumps(self._record, indent=1))
         elif saved != self._record:

@@ -44,7 +44,8 @@ def curve_figure(
     for axis, (key, label) in zip(axes, measures.items(), strict=True):
         draw_curves(axis, curves, key, x)
         axis.set(xlabel=x_label, ylabel=label)
-    handles = axes[0].containers  # Left to find them itself, a legend omits names that start with an underscore.
+    # Left to find its own handles, a legend omits names that start with an underscore.
+    handles: list[Any] = axes[0].containers
     labels = [str(handle.get_label()) for handle in handles]
     columns = max(1, 40 * len(axes) // (6 + max(map(len, labels), default=0)))
     drawing.legend(handles, labels, loc="outside upper center", ncols=columns, frameon=False)

@@ -3,9 +3,11 @@
 import contextlib
 import os
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeAlias
 
 import filelock
 from etils import epath
@@ -13,7 +15,7 @@ from etils import epath
 from rafa_jax._src.support.errors import InputError
 
 PathLike = str | os.PathLike[str]
-Location = Path | epath.Path
+Location: TypeAlias = Path | epath.Path
 _DRAFT = ".rafa-draft-"
 
 
@@ -49,7 +51,7 @@ def reaching(path: Location) -> Iterator[None]:
         raise OSError(brief(error)) from error
 
 
-def brief(error: Exception) -> str:
+def brief(error: BaseException) -> str:
     """The cause of an error, short enough for a one-line message."""
     return getattr(error, "strerror", None) or (str(error).strip().splitlines() or [type(error).__name__])[0][:120]
 
@@ -83,8 +85,8 @@ def read_bytes(path: Location) -> bytes | None:
 def names_in(folder: Location) -> list[str]:
     """Empty if there is no such folder. Unlike `glob`, this hides no failure."""
     with reading(folder), contextlib.suppress(FileNotFoundError):
-        # A bucket may list an object that stands for the folder itself.
-        return sorted(path.name for path in folder.iterdir() if path != folder)
+        # A bucket may list the folder itself, which then looks like a child of the same name.
+        return sorted(path.name for path in folder.iterdir() if path.name != folder.name or path.exists())
     return []
 
 
@@ -129,6 +131,34 @@ def write_bytes(target: Location, data: bytes) -> None:
 def write_text(target: PathLike, text: str) -> None:
     """Writes through a symbolic link, as `open` does."""
     write_bytes(resolved(location(target)), text.encode())
+
+
+def copy_tree(source: Location, target: Location) -> None:
+    """Copies a folder, between any two of a disk and a bucket."""
+    target.mkdir(parents=True, exist_ok=True)
+    for name in names_in(source):
+        if (source / name).is_dir():
+            copy_tree(source / name, target / name)
+        else:
+            (target / name).write_bytes((source / name).read_bytes())
+
+
+def remove_tree(folder: Location) -> None:
+    if isinstance(folder, Path):
+        shutil.rmtree(folder)
+    else:
+        folder.rmtree()
+
+
+@contextlib.contextmanager
+def staged(folder: Location) -> Iterator[Path]:
+    """Yields a local path for a library to fill: `folder` itself, or one that is then copied to the bucket."""
+    if isinstance(folder, Path):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        yield Path(scratch, folder.name)
+        copy_tree(Path(scratch, folder.name), folder)
 
 
 def remove_drafts(folder: Location) -> None:
