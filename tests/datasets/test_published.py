@@ -136,6 +136,12 @@ def test_scenes_are_labelled_by_folder_and_split_by_class(tmp_path, folders, tra
     assert len({*images[:, 0, 0], *test_images[:, 0, 0]}) == 60 and names[3] == "scene03"
 
 
+def test_spambase_gets_a_header(tmp_path):
+    (tmp_path / "spambase.data").write_text(f"{'0.64,' * 56}278,1\r\n{'0,' * 56}15841,0\r\n")
+    table = pd.read_csv(*prepare("spam", tmp_path, tmp_path))
+    assert table.iloc[:, -2:].to_dict("list") == {"x56": [278, 15841], "Outcome": [1, 0]}
+
+
 @pytest.fixture
 def thyroid(tmp_path):
     with zipfile.ZipFile(tmp_path / "thyroid+disease.zip", "w") as archive:

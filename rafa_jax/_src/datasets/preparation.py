@@ -16,6 +16,7 @@ from rafa_jax._src.support.errors import InputError, suggestion
 _SCENE_SIDE = 64
 _SCENE_CLASSES = 15
 _SCENES_TRAINED = 100
+_SPAM_FEATURES = 57
 _THYROID_QUESTIONS = (
     "age",
     "sex",
@@ -115,14 +116,20 @@ def _thyroid(source: Path) -> dict[str, bytes]:
     return tables | {"costs.csv": _csv(pd.DataFrame(prices), "%.2f")}
 
 
-_CONVERTERS = {"ilsvrc65": _ilsvrc65, "scenes15": _scenes15, "thyroid": _thyroid}
+def _spam(source: Path) -> dict[str, bytes]:
+    columns = [*(f"x{i}" for i in range(_SPAM_FEATURES)), "Outcome"]
+    rows = np.loadtxt(_member(source, "spambase.data"), delimiter=",")
+    return {"spam.csv": _csv(pd.DataFrame(rows, columns=columns), "%.10g")}
+
+
+_CONVERTERS = {"ilsvrc65": _ilsvrc65, "scenes15": _scenes15, "spam": _spam, "thyroid": _thyroid}
 
 
 def prepare(name: str, source: files.PathLike, data_dir: files.PathLike) -> list[Path]:
     """Converts a publisher's download, and returns the files written. No file with other content is overwritten.
 
     Args:
-      name: `ilsvrc65`, `scenes15` or `thyroid`.
+      name: `ilsvrc65`, `scenes15`, `spam` or `thyroid`.
       source: The download, or a folder into which it was unpacked.
       data_dir: The files go into its subfolder `name`.
     """

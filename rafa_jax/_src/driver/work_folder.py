@@ -76,7 +76,9 @@ class WorkFolder:
             if jax.distributed.is_initialized():
                 stack.enter_context(hosts.holding_sigterm())
             if not hosts.same_on_all(self._record):
-                raise InputError("The hosts differ in their settings or data; give all the same command and files.")
+                raise InputError(
+                    "The hosts differ in their settings or data; give all the same command, files and shared --workdir."
+                )
             with hosts.together():
                 if jax.process_index() == 0:
                     self._claim(stack)
