@@ -36,3 +36,17 @@ def test_an_install_runs_the_experiment_and_the_command(python, source, tmp_path
     results = json.loads((tmp_path / "runs/afa-digits/results.json").read_text())
     assert results["policies"]["robust"]["accuracy"][-1] > 0.6
     shutil.rmtree(tmp_path / "env")
+
+
+def test_the_lowest_versions_of_the_dependencies_pass_the_quick_tests_that_use_them(tmp_path):
+    python = tmp_path / "env/bin/python"
+    install = [UV, "pip", "install", "--quiet", f"--python={python}"]
+    subprocess.run([UV, "venv", "--quiet", f"--python={sys.executable}", tmp_path / "env"], check=True)
+    lowest = ["--resolution=lowest-direct", "--requirements", CHECKOUT / "pyproject.toml", "--extra=scenes"]
+    # A newer Python has no wheels of the oldest releases, and takes the oldest that has one. `promise` has none.
+    subprocess.run([*install, *lowest, "--only-binary=:all:", "--no-binary=promise"], check=True)
+    subprocess.run([*install, "pytest", "polars"], check=True)
+    suites = ["datasets", "driver", "evaluation", "released", "tables", "surrogates/test_flow.py", "training"]
+    command = [python, "-m", "pytest", "-q", "-p", "no:cacheprovider", *(f"tests/{suite}" for suite in suites)]
+    subprocess.run(command, cwd=CHECKOUT, check=True)
+    shutil.rmtree(tmp_path / "env")
