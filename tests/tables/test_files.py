@@ -1,65 +1,111 @@
+import zipfile
+
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 
 import rafa_jax as rafa
 from rafa_jax._src.tables import files as table_files
-from rafa_jax._src.tables.cells import read_number
 from rafa_jax._src.tables.files import read_table
-from rafa_jax._src.tables.price_list import Item, read_price_list
+from rafa_jax._src.tables.schema import fit_schema
+from tests.tables.reading import prepared, saved, table_of, values
 
 CLEAN = pd.DataFrame(
     {"dose": [0.125, 1.375, np.nan, -2.0], "town": ["Malmö", "a, b", "Nice", "Nice"], "n": [1.0, 2, 3, 4]}
 )
+SCHEMA = fit_schema(pd.concat([CLEAN, CLEAN]), None, None)[0]
 TEXT = CLEAN.to_csv(index=False)
 SAVED = {
-    "plain": TEXT.encode(),
-    "decimal commas": CLEAN.to_csv(index=False, sep=";", decimal=",").encode(),
-    "quoted decimal commas": CLEAN.to_csv(index=False, decimal=",").encode(),
+    "plain": TEXT,
+    "decimal commas": CLEAN.to_csv(index=False, sep=";", decimal=","),
+    "quoted decimal commas": CLEAN.to_csv(index=False, decimal=","),
+    "bars": CLEAN.to_csv(index=False, sep="|"),
     "tabs in UTF-16": CLEAN.to_csv(index=False, sep="\t").encode("utf-16"),
-    "UTF-16 without a mark": TEXT.encode("utf-16-be"),
+    **{name: TEXT.encode(name) for name in ("utf-16-be", "utf-16-le", "utf-32", "cp1252")},
     "BOM and CRLF": TEXT.replace("\n", "\r\n").encode("utf-8-sig"),
-    "CR": TEXT.replace("\n", "\r").encode(),
-    "Windows-1252": TEXT.encode("cp1252"),
-    "title": f"Clinic export\n\n{TEXT}".encode(),
-    "title with a comma": f"Export, May\n{TEXT}".encode(),
-    "padded title": f"Clinic export,,\n,,\n{TEXT}".encode(),
-    "empty rows": TEXT.replace("\n", "\n,,\n\n").encode(),
-    "trailing delimiters": TEXT.replace("\n", ",\n").encode(),
-    "spaces": TEXT.replace("dose,town", " dose , town").replace("-2.0", " -2.0 ").encode(),
-    **{blank: CLEAN.to_csv(index=False, na_rep=blank).encode() for blank in ("NA", "n/a", "?")},
+    "CR": TEXT.replace("\n", "\r"),
+    "no last line end": TEXT.strip(),
+    "title": f"Clinic export\n\n{TEXT}",
+    "title with a comma": f"Export, May\n{TEXT}",
+    "title with a comma over semicolons": "Export, May\n" + CLEAN.to_csv(index=False, sep=";", decimal=","),
+    "padded title": f"Clinic export,,\n,,\n{TEXT}",
+    "titles in pairs": f"Site,west wing\nPrinted,2031-05-06\nRows,4\n\n{TEXT}",
+    "padded titles in pairs": f"Site,west wing,\nPrinted,2031-05-06,\n{TEXT}",
+    "title of two lines": f'"Clinic\nexport"\n{TEXT}',
+    "empty rows": TEXT.replace("\n", "\n,,\n\n \n"),
+    "trailing delimiters": TEXT.replace("\n", ",\n"),
+    "trailing delimiters below the header": TEXT.replace("\n", ",\n").replace("n,\n", "n\n", 1),
+    "one trailing delimiter": TEXT.replace("2.0\n", "2.0,,\n"),
+    "spaces": TEXT.replace("dose,town", " dose , town").replace("-2.0", " -2.0 ").replace(',"', ', "'),
+    **{blank: CLEAN.to_csv(index=False, na_rep=blank) for blank in ("NA", "n/a", "?")},
 }
 
 
-def assert_clean(table):
-    assert list(table) == list(CLEAN) and table.town.tolist() == CLEAN.town.tolist()
-    np.testing.assert_array_equal(table[["dose", "n"]].to_numpy(float), CLEAN[["dose", "n"]])
+def assert_clean(path):
+    assert list(read_table(path)) == list(CLEAN)
+    pd.testing.assert_frame_equal(values(SCHEMA, path), CLEAN, atol=1e-5)
 
 
 @pytest.mark.parametrize("how", SAVED)
 def test_text_as_people_save_it(tmp_path, how):
-    (tmp_path / "t.csv").write_bytes(SAVED[how])
-    assert_clean(read_table(tmp_path / "t.csv"))
+    assert_clean(saved(tmp_path, SAVED[how]))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("word", ["é", "°C", "µg", "€", "½ ± ¼", "ÅÄÖ", "–"])
+def test_the_shortest_files_keep_their_letters(tmp_path, encoding, word):
+    for rest in ("1", "12"):  # An even number of bytes could be UTF-16.
+        assert read_table(saved(tmp_path, f"a,b\n{word},{rest}\n".encode(encoding))).a.tolist() == [word]
 
 
 def test_xlsx_and_parquet(tmp_path):
     CLEAN.to_excel(tmp_path / "t.xlsx", index=False, startrow=2, startcol=1)
     CLEAN.to_parquet(tmp_path / "t.parquet")
-    assert_clean(read_table(tmp_path / "t.xlsx"))
-    assert_clean(read_table(tmp_path / "t.parquet"))
+    assert_clean(tmp_path / "t.xlsx")
+    assert_clean(tmp_path / "t.parquet")
 
 
-def test_clear_columns_settle_a_doubtful_one(tmp_path):
-    for text, expected in (('a,b\n"1,234",0.5\n', 1234), ("a;b\n1.234;0,5\n", 1234), ("a;b\n1,234;7\n", 1.234)):
-        (tmp_path / "t.csv").write_text(text)
-        assert read_table(tmp_path / "t.csv").a.iloc[0] == expected
-    assert [read_number(cell) for cell in ("1,5", "1.234", "1,234.5", "1,234", "1.2.3")] == [
-        1.5,
-        1.234,
-        1234.5,
-        np.inf,
-        np.inf,
-    ]
+def test_a_workbook_keeps_its_numbers_and_padded_codes_and_needs_the_values_of_the_formulas_in_use(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["dose", "text", "code", "double", "y"])
+    for i in range(30):
+        book.active.append([1.125, f"{i},5", 7 + i % 2, f"=2*A{i + 2}", i % 2])
+        book.active.cell(i + 2, 3).number_format = "000"
+    book.save(path := tmp_path / "t.xlsx")
+    with pytest.raises(rafa.InputError, match="row 2, column 'double' holds a formula with no saved value"):
+        prepared(path)
+    first = values(prepared(path, ignore="double").schema, path).iloc[0]
+    assert (first.dose, round(first.text, 4), first.code) == (1.125, 0.5, "007")
+    with zipfile.ZipFile(path) as old, zipfile.ZipFile(tmp_path / "valued.xlsx", "w") as new:
+        for name in old.namelist():
+            new.writestr(name, old.read(name).replace(b"<v />", b"<v>2.25</v>").replace(b"<v></v>", b"<v>2.25</v>"))
+    assert read_table(tmp_path / "valued.xlsx").double.tolist() == [2.25] * 30
+
+
+def test_a_note_may_span_lines(tmp_path):
+    table = read_table(saved(tmp_path, 'a,note,b\n1,"cough, fever\nrash, mild, old",2\n3,5\'11" tall,4\n'))
+    assert table.note.tolist() == ["cough, fever\nrash, mild, old", "5'11\" tall"]
+
+
+def test_empty_rows_among_the_data_get_a_notice(tmp_path, caplog):
+    table = read_table(saved(tmp_path, "a,b\n1,2\n,\n3,4\n\n5,6\n\n"))
+    assert table.index.tolist() == [2, 4, 6] and "skipped the empty rows 3, 5." in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("last", "rows", "said"),
+    [
+        ("Total,60,6.6", 3, "holds the totals"),
+        (",60,6.6", 3, "holds the totals"),
+        ("Average,20,2.2", 4, "looks like a row of totals"),
+        (",60,1.5", 4, ""),
+        ("Summer,25,1.5", 4, ""),
+    ],
+)
+def test_a_last_row_of_totals(tmp_path, caplog, last, rows, said):
+    table = read_table(saved(tmp_path, f"who,a,b\nAl,10,1.1\nBo,20,2.2\nCy,30,3.3\n{last}\n"))
+    assert len(table) == rows and said in caplog.text and bool(said) == bool(caplog.text)
 
 
 @pytest.mark.parametrize(
@@ -67,73 +113,43 @@ def test_clear_columns_settle_a_doubtful_one(tmp_path):
     [
         (b"", "empty"),
         (b"a,b\n", "no rows"),
+        (b"a,b\n\n,\n", "no rows"),
         (b"a,b, A\n1,2,3\n", "duplicate columns"),
         (b"a,b,c\n1,2,3\n4,5,6\n7,8", "row 4 has 2 cells"),
         (b"a,b\n1,2\n1,5,3\n2,2\n", "row 3 has 3 cells"),
-        (b'a,b\n"1,234",2\n', "decimals or thousands"),
+        (b"a,b,c\n1,2,3\n4,5,6,\n7,8,9,\n1,2,3,4\n", "row 5 has 4 cells"),
+        (b'a,b\n1,x\n2,"y\n3,z\n', "row 3: a quote that is not closed"),
+        (b'a,b,c\n1,"x,2\n3,y,4\n', "row 2.*quote"),
+        (b'a,b,c\n1,"x,2\n3,y,4\n5,z",6\n7,w,8\n', "row 2: a quote that is not closed"),
+        (b'a,b,c\n1,2,"x\n3,4,"y"\n5,6,z\n', "row 2: a quote that is not closed"),
+        (b"a,b\n" + b"1,x\n" * 99 + b'2,"y\n' + b"3,z\n" * 600_000, "row 101.*quote that is not closed"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\x81", "not text"),
         (b"PK\x03\x04 cut off", "xlsx"),
         (b"PAR1 cut off", "Parquet"),
         (b",".join(b"c%d" % i for i in range(20_001)), "above the limit"),
     ],
-    ids=range(10),
+    ids=range(16),
 )
 def test_a_file_that_cannot_be_read_is_refused_with_its_cause(tmp_path, content, message):
-    (tmp_path / "t.csv").write_bytes(content)
     with pytest.raises(rafa.InputError, match=f"t.csv.*{message}"):
-        read_table(tmp_path / "t.csv")
+        read_table(saved(tmp_path, content))
 
 
 def test_a_file_over_the_limit_is_refused_unread(tmp_path):
     with (tmp_path / "t.csv").open("wb") as sparse:
         sparse.truncate(table_files.MOST_BYTES + 1)
-    with pytest.raises(rafa.InputError, match="limit of 2 GiB"):
+    with pytest.raises(rafa.InputError, match="above the limit of . GiB"):
         read_table(tmp_path / "t.csv")
 
 
-COLUMNS = ["age", "T3", "ecg_1", "ecg_2", "notes"]
-ITEMS = [
-    Item("age", 1.0, ("age",)),
-    Item("T3", 9.31, ("T3",), ("age",), (("draw", 2.1),)),
-    Item("ECG", 1200.5, ("ecg_1", "ecg_2"), ("age", "T3")),
-]
+@pytest.mark.parametrize("shape", [(100, 700), (70_000, 2)])
+def test_wide_and_long_files_encode_as_their_numbers_do(tmp_path, shape):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=shape).round(3)).add_prefix("c")
+    schema = fit_schema(table, None, None)[0]
+    np.testing.assert_array_equal(schema.encode(saved(tmp_path, table, sep=";", decimal=",")), schema.encode(table))
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "feature,cost,fee_name,fee,requires,columns\nage,1\nT3,9.31,draw,2.10,age\nECG,1200.5,,,age & T3,ecg_*\n",
-        "Feature , COST,Fee name,Fee,Requires,Columns\n"
-        'ECG,"$1,200.50",,,AGE&t3,ecg_2 & ecg_1\n Age,$1.00,n/a,,,\nt3,$9.31,Draw,$2.10,age,\n',
-        "Prices\ncolumns;cost;feature;fee;fee_name;requires\n"
-        ";1 €;age;;;\n;9,31 €;T3;2,10 €;draw;age\necg*;1.200,50 €;ECG;;;age & T3\n",
-    ],
-)
-def test_price_lists_as_people_write_them(tmp_path, caplog, text):
-    (tmp_path / "costs.csv").write_text(text, encoding="utf-8")
-    assert read_price_list(tmp_path / "costs.csv", COLUMNS) == ITEMS
-    assert "does not mention them: notes" in caplog.text
-
-
-@pytest.mark.parametrize(
-    ("rows", "message"),
-    [
-        ("agee,1", "matches no feature column. Did you mean 'age'"),
-        ("age,-1", "0 or more"),
-        ("age,inf", "finite"),
-        ("age,", "no cost"),
-        ("age,cheap", "'cheap' in row 2"),
-        ("age,$1\nT3,€2", "currencies"),
-        ("age,1\nAge,2", "twice"),
-        ("age,1,,,T3\nT3,1,,,age", "cycle"),
-        ("age,1,,,T4", "not listed"),
-        ("age,1,draw,2\nT3,1,draw,3", "two amounts"),
-        ("age,1,,2", "no fee_name"),
-        ("age,1,draw", "no amount"),
-        ("age,1\nall,1,,,,*", "both 'age' and 'all'"),
-    ],
-)
-def test_bad_price_lists_are_refused(tmp_path, rows, message):
-    (tmp_path / "costs.csv").write_text(f"feature,cost,fee_name,fee,requires,columns\n{rows}\n", encoding="utf-8")
-    with pytest.raises(rafa.InputError, match=message):
-        read_price_list(tmp_path / "costs.csv", COLUMNS)
+def test_a_column_that_the_model_does_not_use_is_never_read(tmp_path):
+    schema = prepared(table_of(dose=[0.5, 1.5, 2000])).schema
+    for other in ('"3,4"', '"2,500"', "<5"):
+        assert values(schema, saved(tmp_path, f"dose,other\n1.125,{other}\n")).dose[0] == pytest.approx(1.125, abs=1e-3)

@@ -11,8 +11,9 @@ from rafa_jax._src.model.case import Case
 from rafa_jax._src.model.model import Model
 from rafa_jax._src.support import files
 from rafa_jax._src.support.errors import InputError
-from rafa_jax._src.tables.cells import is_blank, name_key
+from rafa_jax._src.tables.cells import name_key
 from rafa_jax._src.tables.columns import CategoryColumn, Column
+from rafa_jax._src.tables.schema import TableSchema
 
 _SHOWN_CLASSES = 5
 _FAR = 0.5  # Beyond the training range, in widths of that range.
@@ -51,30 +52,31 @@ def _standing(model: Model, case: Case) -> str:
     return f"Probabilities: {odds}. Bill: {case.spent:g}."
 
 
-def _doubt(column: Column, text: str) -> str | None:
+def _doubt(column: Column, encoded: float) -> str | None:
     """Why an answer that can be read deserves a second look."""
     if isinstance(column, CategoryColumn):
-        return "was not seen in training" if column.encode_cell(text) == len(column.categories) else None
-    return "is far outside the usual range" if abs(column.beyond(column.read(text))) > _FAR else None
+        return "was not seen in training" if encoded == len(column.categories) else None
+    return "is far outside the usual range" if abs(column.beyond(column.decode(np.array(encoded)))) > _FAR else None
 
 
-def _answer(column: Column) -> str | None:
+def _answer(schema: TableSchema, column: Column) -> str | None:
     """A value for one column, or None if it is unavailable."""
     doubted = None
     while True:
         text = _read(f"{column.name} ({column.describe()}): ")
         word, _, rest = text.partition(" ")
-        if isinstance(column, CategoryColumn) and column.encode_cell(text) < len(column.categories):
+        encoded = schema.encode_cell(column, text)
+        if isinstance(column, CategoryColumn) and encoded < len(column.categories):
             return text
         if word.lower() == "save" or text.lower() == "quit":
             raise _Leave(word.lower() == "save", rest.strip())
         if not text:
             _say("Type a value, or 'unavailable', 'save' or 'quit'.")
-        elif text.lower() in ("unavailable", "skip") or is_blank(text):
+        elif text.lower() in ("unavailable", "skip") or np.isnan(encoded):
             return None
-        elif np.isinf(column.encode_cell(text)):
-            _say(f"{text!r} is not a number like 1234.5; try again.")
-        elif (doubt := _doubt(column, text)) and name_key(text) != doubted:
+        elif np.isinf(encoded):
+            _say(f"{text!r} is not a number like 1234.5, or reads two ways; try again.")
+        elif (doubt := _doubt(column, encoded)) and name_key(text) != doubted:
             _say(f"{text!r} {doubt}. Type it again to confirm, or correct it.")
             doubted = name_key(text)
         else:
@@ -88,8 +90,9 @@ def _next(model: Model, case: Case) -> Case:
         for c in case.candidates()
     ]
     _say(f"Next: {offers[0]}." + (f" Alternatives: {', '.join(offers[1:])}." if offers[1:] else ""))
-    columns = table_schema(model).columns_of(model.features.index(case.next_feature))
-    values: dict[Any, str | None] = {column.name: _answer(column) for column in columns}
+    schema = table_schema(model)
+    columns = schema.columns_of(model.features.index(case.next_feature))
+    values: dict[Any, str | None] = {column.name: _answer(schema, column) for column in columns}
     return case.observe(case.next_feature, values if len(values) > 1 else values[columns[0].name])
 
 

@@ -21,7 +21,7 @@ from rafa_jax._src.model import storage
 from rafa_jax._src.model.model import load
 from rafa_jax._src.support import files, process
 from rafa_jax._src.support.errors import InputError, TrainingError
-from rafa_jax._src.tables.cells import read_number
+from rafa_jax._src.tables.numerals import read_number
 
 
 class _Parser(argparse.ArgumentParser):

@@ -10,27 +10,27 @@ import pandas as pd
 from rafa_jax._src.evaluation.assessment import table_schema
 from rafa_jax._src.model.model import Model
 from rafa_jax._src.support.errors import InputError
-from rafa_jax._src.tables.cells import is_blank, name_key
-from rafa_jax._src.tables.files import parse_numbers, read_table
-from rafa_jax._src.tables.schema import find_column
+from rafa_jax._src.tables.files import read_table
+from rafa_jax._src.tables.frames import check_formulas, find_columns, split_names
 
 _NUMBER = re.compile(r"[+-]?[0-9]*[.,]?[0-9]+([eE][+-]?[0-9]+)?")
 
 
 def inert(cell: Any) -> Any:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    risky = isinstance(cell, str) and (cell.lstrip().startswith(("=", "+", "-", "@")) or cell.startswith(("\t", "\r")))
-    return f"'{cell}" if risky and not _NUMBER.fullmatch(cell) else cell
+    """Text loses its outer spaces, and gets a leading apostrophe if a spreadsheet would run it as a formula."""
+    if not isinstance(cell, str):
+        return cell
+    text = cell.strip()
+    return f"'{text}" if text.startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text) else text
 
 
 def predictions_csv(model: Model, path: str, keep: Sequence[str], rules: dict[str, Any]) -> str:
     """Kept columns come out as they were written, leading zeros included."""
     table_schema(model)
-    table = read_table(path, as_written=True)
-    present = set(map(name_key, table.columns))
-    names = [part for item in keep for part in ([item] if name_key(item) in present else item.split(","))]
-    kept = table[list(dict.fromkeys(find_column(table, name) for name in names))].reset_index(drop=True)
-    parse_numbers(table, list(table))
+    table = read_table(path)
+    names = list(dict.fromkeys(find_columns(table, split_names(table, keep))))
+    check_formulas(table, names)
+    kept = table[names].astype(object).reset_index(drop=True)
     result = model.acquire(table, **rules)
     answers = (result.prediction[:, None] == np.array(model.classes, object)).argmax(1)
     features = list(map(str, model.features))
@@ -46,5 +46,7 @@ def predictions_csv(model: Model, path: str, keep: Sequence[str], rules: dict[st
     )
     if clashes := [name for name in kept if name in output]:
         raise InputError(f"--keep {clashes[0]} would clash with the output column of that name; rename it in {path}.")
-    kept = kept.map(lambda cell: cell.strip() if isinstance(cell, str) else None if is_blank(cell) else cell)
-    return pd.concat([kept, output], axis=1).map(inert).rename(columns=inert).to_csv(index=False, lineterminator="\n")
+    output = pd.concat([kept, output], axis=1).astype(object).rename(columns=inert)
+    # `DataFrame.map` would turn whole numbers beside a blank into floats.
+    output[:] = np.frompyfunc(inert, 1, 1)(output.to_numpy())
+    return output.to_csv(index=False, lineterminator="\n")

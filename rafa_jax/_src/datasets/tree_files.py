@@ -6,12 +6,15 @@ from typing import Any
 from rafa_jax._src.support import files
 from rafa_jax._src.support.errors import InputError
 from rafa_jax._src.tables.cells import is_blank, name_key
-from rafa_jax._src.tables.files import read_table
+from rafa_jax._src.tables.files import read_list
+from rafa_jax._src.tables.frames import check_columns
 
 
 def read_parents(path: files.PathLike, classes: Sequence[Any]) -> dict[Any, Any]:
     """Leaves come back as the labels in `classes`, and inner nodes under their `name` where that is unique."""
-    table = read_table(path, as_written=True, ragged=True).rename(columns=name_key)
+    table = read_list(path)
+    check_columns(table)
+    table = table.rename(columns=name_key)
     if "node" not in table or "parent" not in table:
         raise InputError(f"{path} needs the columns 'node' and 'parent', with a blank parent for the root.")
     keys = table["node"].map(name_key)

@@ -11,10 +11,11 @@ import pandas as pd
 from rafa_jax._src.core import money
 from rafa_jax._src.core.episode import Agent
 from rafa_jax._src.schemas.base import Label, Record
-from rafa_jax._src.support import files
 from rafa_jax._src.support.errors import InputError
-from rafa_jax._src.tables.cells import name_key
-from rafa_jax._src.tables.files import read_table
+from rafa_jax._src.tables.amounts import read_amounts
+from rafa_jax._src.tables.files import read_list
+from rafa_jax._src.tables.frames import as_pandas
+from rafa_jax._src.tables.spellings import Vocabulary
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,13 +45,14 @@ class Rules(Record):
 
 def _error_matrix(error_cost: Any, classes: Sequence[Label]) -> tuple[tuple[float, ...], ...]:
     if isinstance(error_cost, str) or hasattr(error_cost, "__fspath__"):
-        error_cost = _read_error_table(error_cost)
+        table = read_list(error_cost)
+        error_cost = table.set_index(table.columns[0])
     if isinstance(error_cost, Mapping):
         if not all(isinstance(row, Mapping) for row in error_cost.values()):
             raise InputError("error_cost as a mapping is {true class: {predicted class: cost}}.")
         error_cost = pd.DataFrame.from_dict(dict(error_cost), orient="index")
-    if isinstance(error_cost, pd.DataFrame):
-        error_cost = _by_label(error_cost, classes)
+    if isinstance(table := as_pandas(error_cost), pd.DataFrame):
+        error_cost = _by_label(table, classes, has_index=table is error_cost)
     matrix = np.array(error_cost, dtype=object)
     if matrix.ndim == 0:
         matrix = money.checked_amount(matrix.item(), "error_cost") * (1 - np.eye(len(classes)))
@@ -65,25 +67,26 @@ def _error_matrix(error_cost: Any, classes: Sequence[Label]) -> tuple[tuple[floa
     )
 
 
-def _read_error_table(path: files.PathLike) -> pd.DataFrame:
-    from rafa_jax._src.tables.price_list import amounts
-
-    table = read_table(path, as_written=True)
-    table = table.set_index(table.columns[0])
-    return pd.DataFrame({name: amounts(table[name], f"{path}, column {name!r}") for name in table}, table.index)
-
-
-def _by_label(table: pd.DataFrame, classes: Sequence[Label]) -> np.ndarray:
+def _by_label(table: pd.DataFrame, classes: Sequence[Label], has_index: bool) -> np.ndarray:
+    """The rows are named by the index or by a first column that is no class; with neither, as the columns are."""
+    source = table.attrs.get("source", "The error_cost table")
+    known = Vocabulary(classes)
+    if (
+        isinstance(table.index, pd.RangeIndex)
+        and len(table.columns) > len(table)
+        and known.find(table.columns[0]) is None
+    ):
+        table = table.set_index(table.columns[0])
+    elif not has_index and len(table.columns) == len(table):
+        table = table.set_axis(table.columns)
     positions = []
     for axis, labels in (("row", table.index), ("column", table.columns)):
-        keys = {name_key(label): i for i, label in enumerate(labels)}
-        if len(keys) < len(labels):
-            raise InputError(f"The error_cost table names a class in more than one {axis}; keep one.")
-        missing = [label for label in classes if name_key(label) not in keys]
-        if missing:
-            raise InputError(
-                f"The error_cost table has no {axis} for class {missing[0]!r}; it needs all of {list(classes)}."
-            )
-        positions.append([keys[name_key(label)] for label in classes])
-    matrix = table.to_numpy(object)[np.ix_(*positions)]
-    return np.where(pd.isna(matrix) & np.eye(len(classes), dtype=bool), 0.0, matrix)
+        found = [known.find(label) for label in labels.tolist()]
+        for k, label in enumerate(classes):
+            if found.count(k) > 1:
+                raise InputError(f"{source} names the class {label!r} in more than one {axis}; keep one.")
+            if k not in found:
+                raise InputError(f"{source} has no {axis} for class {label!r}; it needs all of {list(classes)}.")
+        positions.append([found.index(k) for k in range(len(classes))])
+    matrix = read_amounts(table.iloc[positions[0], positions[1]], source)
+    return np.where(np.isnan(matrix) & np.eye(len(classes), dtype=bool), 0.0, matrix)

@@ -1,26 +1,38 @@
 """The target column: its classes, and the split that holds out validation rows."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
 
 from rafa_jax._src.schemas.base import Label
-from rafa_jax._src.support.errors import InputError
-from rafa_jax._src.tables.cells import as_text, is_blank, name_key, plain
-from rafa_jax._src.tables.columns import spellings
+from rafa_jax._src.support.errors import InputError, notice
+from rafa_jax._src.tables.cells import PADDED, plain
+from rafa_jax._src.tables.frames import is_numeric, listed
+from rafa_jax._src.tables.numerals import read_number
+from rafa_jax._src.tables.spellings import Vocabulary, case_matters, exact_key, filled_values, merged
 
 MOST_CLASSES = 500
 _LEAST_ROWS = 20
 _MOST_VALIDATION_ROWS = 4000
 
 
-def find_classes(labels: pd.Series, what: str) -> list[Label]:
-    """The sorted classes. Labels that differ only in case or spacing are one class."""
-    numeric = labels.dtype.kind in "iuf"
-    if numeric and np.isinf(labels.to_numpy(float, na_value=np.nan)).any():
-        raise InputError(f"{what} holds an infinite value; replace it with a class.")
-    classes = labels.dropna().unique().tolist() if numeric else [plain(label) for label, _ in spellings(labels)]
+def find_classes(labels: pd.Series, what: str, blanks: Collection[str] = (), declared: bool = False) -> list[Label]:
+    """The sorted classes. Spellings are merged as in a category, and a `declared` one stays as it was written."""
+    values = filled_values(labels, blanks, declared)
+    # A file has no types, so its numerals are numbers unless they are codes, like `007`.
+    numeric = is_numeric(labels) or (
+        "source" in labels.attrs
+        and not declared
+        and labels.dtype.kind != "b"
+        and all(np.isfinite(read_number(label)) and not PADDED.match(exact_key(label)) for label, _ in values)
+    )
+    if numeric:
+        classes = list({read_number(label) if isinstance(label, str) else label for label, _ in values})
+        if np.isinf(np.array(classes, float)).any():
+            raise InputError(f"{what} holds an infinite value; replace it with a class.")
+    else:
+        classes = [plain(label) for label, _ in merged(values, what, declared or case_matters(values))]
     fractional = any(isinstance(label, float) and not label.is_integer() for label in classes)
     rarely_repeats = len(classes) > max(20, labels.count() / 4)
     if numeric and ((fractional and len(classes) > 20) or rarely_repeats or len(classes) > MOST_CLASSES):
@@ -40,16 +52,18 @@ def find_classes(labels: pd.Series, what: str) -> list[Label]:
     return sorted(classes, key=lambda label: (isinstance(label, str), label))
 
 
-def encode_labels(labels: pd.Series, classes: Sequence[Label], what: str) -> np.ndarray:
+def encode_labels(labels: pd.Series, classes: Sequence[Label], what: str, blanks: Collection[str] = ()) -> np.ndarray:
     """Class indices, with -1 for a blank."""
-    codes, distinct = pd.factorize(labels)
-    known = {name_key(label): i for i, label in enumerate(classes)}
-    for label in distinct:
-        if not is_blank(label) and name_key(as_text(label)) not in known:
-            raise InputError(
-                f"{what} holds the class {plain(label)!r}, which training did not have; remove those rows."
-            )
-    return np.array([*(known.get(name_key(as_text(label)), -1) for label in distinct), -1], np.int32)[codes]
+    codes = Vocabulary(classes).codes(labels, blanks, np.inf)
+    if np.isinf(codes).any():
+        label = plain(labels.iloc[np.isinf(codes).argmax()])
+        raise InputError(f"{what} holds the class {label!r}, which training did not have; remove those rows.")
+    return np.nan_to_num(codes, nan=-1).astype(np.int32)
+
+
+def notice_lone_classes(y: np.ndarray, classes: Sequence[Label], what: str) -> None:
+    if lone := [repr(classes[k]) for k in np.flatnonzero(np.bincount(y) == 1).tolist()]:
+        notice(f"{what} has only one row of the class {listed(lone)}, too few to learn from; check for a typo.")
 
 
 def check_enough(y: np.ndarray, what: str) -> None:

@@ -4,19 +4,22 @@ import dataclasses
 import graphlib
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from rafa_jax._src.core import money
+from rafa_jax._src.core.prices import Prices, make_prices
 from rafa_jax._src.support.errors import InputError, notice, suggestion
-from rafa_jax._src.tables.cells import is_blank, name_key, plain, tidy
-from rafa_jax._src.tables.files import check_columns, parse_numbers, read_table
+from rafa_jax._src.tables.amounts import read_amounts
+from rafa_jax._src.tables.cells import is_blank, name_key, plain
+from rafa_jax._src.tables.declarations import NOTHING_DECLARED, Declarations
+from rafa_jax._src.tables.files import read_list
+from rafa_jax._src.tables.frames import as_pandas, check_columns, check_formulas, listed
 
 _FIELDS = ("feature", "cost", "fee_name", "fee", "requires", "columns")
-_CURRENCY = re.compile(r"[A-Z]{0,2}[$£¥€₹₩₽₺₪¢]|(?<![A-Za-z])(?!INF)[A-Z]{3}(?![A-Za-z])|kr\.?|zł")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,40 +33,17 @@ class Item:
     fees: tuple[tuple[str, float], ...] = ()
 
 
-def amounts(cells: pd.Series, where: str) -> np.ndarray:
-    """Sums of money in one currency, with or without its sign; NaN for a blank."""
-    return _amount_table(cells.to_frame("amount"), where, {})["amount"].to_numpy(float)
-
-
-def _amount_table(cells: pd.DataFrame, where: str, attrs: dict[Any, Any]) -> pd.DataFrame:
-    written = cells.map(lambda cell: "" if is_blank(cell) else str(cell))
-    signs = {sign for cell in written.to_numpy().ravel() for sign in _CURRENCY.findall(cell) if re.search(r"\d", cell)}
-    if len(signs) > 1:
-        raise InputError(f"{where} mixes the currencies {sorted(signs)}; convert the amounts to one.")
-    table = written.map(lambda cell: _CURRENCY.sub("", cell) if re.search(r"\d", cell) else cell).astype("string")
-    table.attrs = attrs | {"source": where}
-    parse_numbers(table, list(table))
-    for name in table:
-        if table[name].dtype != float:
-            text = tidy(table[name]).dropna()
-            odd = text[~text.str.fullmatch(r"[+-]?[0-9.,]+")]
-            cause = (
-                f"{odd.iloc[0]!r} in row {odd.index[0]} is not an amount" if len(odd) else "the decimal marks differ"
-            )
-            raise InputError(f"{where}: {cause}; write each {name} like 12.50.")
-    return table
-
-
-def read_price_list(costs: Any, columns: Sequence[Any]) -> list[Item]:
+def read_price_list(costs: Any, columns: Sequence[Any], declared: Declarations = NOTHING_DECLARED) -> list[Item]:
     """The purchases in the order of their first columns, so that the order of the list's rows changes nothing.
 
     Args:
       costs: A file, a DataFrame, a mapping from column to price, or one price for each column.
       columns: The names of the table's columns, without the target.
+      declared: An ignored column needs no price, and is left out even if it has one.
     """
-    table = _as_table(costs, columns)
+    table = _as_table(costs, columns, declared.ignore)
     source = table.attrs.get("source", "The price list")
-    prices = _amount_table(table[["cost", "fee"]], source, table.attrs)
+    prices, fee_amounts = read_amounts(table[["cost", "fee"]], source, declared.decimal).T
     by_key = {name_key(column): column for column in columns}
     names: dict[str, Any] = {}
     for row, cell in table["feature"].items():
@@ -72,9 +52,9 @@ def read_price_list(costs: Any, columns: Sequence[Any]) -> list[Item]:
         if name_key(cell) in names:
             raise InputError(f"{source} lists {str(cell).strip()!r} twice; keep one row.")
         names[name_key(cell)] = by_key.get(name_key(cell), cell.strip() if isinstance(cell, str) else plain(cell))
-    fees = _fees(table, prices["fee"], source)
+    fees = _fees(table, fee_amounts, source)
     items = []
-    for name, cost, (_, row) in zip(names.values(), prices["cost"], table.iterrows(), strict=True):
+    for name, cost, (_, row) in zip(names.values(), prices, table.iterrows(), strict=True):
         if np.isnan(cost):
             raise InputError(f"{source} has no cost for {name!r}; write 0 if it is free.")
         needed = _split(row["requires"], names)
@@ -92,23 +72,51 @@ def read_price_list(costs: Any, columns: Sequence[Any]) -> list[Item]:
                 tuple((name_key(fee), fees[name_key(fee)]) for fee in _split(row["fee_name"], fees)),
             )
         )
-    _check_items(items, columns, source)
+    _check_items(items, source)
+    used = set(columns) - declared.ignore
+    priced = {column for item in items for column in item.columns}
+    if unpriced := [column for column in columns if column in used and column not in priced]:
+        notice(f"Left out, because the price list does not mention them: {listed(unpriced, 100)}.")
     position = {column: i for i, column in enumerate(columns)}
-    return sorted(items, key=lambda item: position[item.columns[0]])
+    return sorted(restricted(items, used), key=lambda item: position[item.columns[0]])
 
 
-def _as_table(costs: Any, columns: Sequence[Any]) -> pd.DataFrame:
+def restricted(items: Sequence[Item], columns: Collection[Any]) -> list[Item]:
+    """The purchases with only these columns, less those that are left with none."""
+    cut = [dataclasses.replace(item, columns=tuple(c for c in item.columns if c in columns)) for item in items]
+    gone = {item.name for item in cut if not item.columns}
+    for item in cut:
+        if item.columns and (needed := gone.intersection(item.requires)):
+            raise InputError(f"{item.name!r} requires {needed.pop()!r}, which is ignored; drop one of the two rules.")
+    return [item for item in cut if item.columns]
+
+
+def prices_of(items: Sequence[Item], positions: Sequence[tuple[int, ...]]) -> Prices:
+    """`positions` are those of each item's columns in an encoded row."""
+    index = {item.name: i for i, item in enumerate(items)}
+    fees = sorted({fee for item in items for fee in item.fees})
+    return make_prices(
+        [item.cost for item in items],
+        columns=positions,
+        fees=[(fee[1], [i for i, item in enumerate(items) if fee in item.fees]) for fee in fees],
+        requires=[sorted({index[name] for name in item.requires}) for item in items],
+    )
+
+
+def _as_table(costs: Any, columns: Sequence[Any], ignored: Collection[Any]) -> pd.DataFrame:
+    used = [column for column in columns if column not in ignored]
     if isinstance(costs, str | os.PathLike):
-        table = read_table(costs, as_written=True, ragged=True)
-    elif isinstance(costs, pd.DataFrame):
-        check_columns(table := costs)
+        check_columns(table := read_list(costs))
+    elif isinstance(table := as_pandas(costs), pd.DataFrame):
+        check_columns(table)
     elif isinstance(costs, Mapping | pd.Series):
         table = pd.DataFrame(list(costs.items()), columns=["feature", "cost"], dtype=object)
-    elif np.shape(costs) == (len(columns),):
-        table = pd.DataFrame({"feature": list(columns), "cost": costs})
+    elif np.shape(costs) in ((len(columns),), (len(used),)):
+        table = pd.DataFrame({"feature": used if len(costs) == len(used) else columns, "cost": costs})
     else:
         raise InputError(f"costs must be a price list, a mapping, or {len(columns)} prices: one for each column.")
     source = table.attrs.get("source", "The price list")
+    check_formulas(table, [name for name in table if name_key(name).replace(" ", "_") in _FIELDS])
     table = table.rename(columns=lambda name: name_key(name).replace(" ", "_"))
     for name in ("feature", "cost"):
         if name not in table:
@@ -117,7 +125,7 @@ def _as_table(costs: Any, columns: Sequence[Any]) -> pd.DataFrame:
         notice(f"{source}: ignoring the column {name!r}; the known ones are {', '.join(_FIELDS)}.")
     if table.empty:
         raise InputError(f"{source} has no rows; list at least one feature.")
-    return table.astype(object).reindex(columns=_FIELDS)
+    return table.reindex(columns=_FIELDS).astype({"feature": object})
 
 
 def _split(cell: Any, whole: Mapping[str, Any]) -> list[Any]:
@@ -129,7 +137,7 @@ def _split(cell: Any, whole: Mapping[str, Any]) -> list[Any]:
     return [cell] if name_key(cell) in whole else [part.strip() for part in str(cell).split("&") if part.strip()]
 
 
-def _fees(table: pd.DataFrame, amounts: pd.Series, source: str) -> dict[str, float]:
+def _fees(table: pd.DataFrame, amounts: np.ndarray, source: str) -> dict[str, float]:
     fees: dict[str, float] = {}
     for feature, name, amount in zip(table["feature"], table["fee_name"], amounts, strict=True):
         if is_blank(name):
@@ -166,7 +174,7 @@ def _matching(patterns: list[Any], by_key: Mapping[str, Any], source: str) -> tu
     )
 
 
-def _check_items(items: list[Item], columns: Sequence[Any], source: str) -> None:
+def _check_items(items: list[Item], source: str) -> None:
     owners: dict[Any, Any] = {}
     for item in items:
         for column in item.columns:
@@ -179,5 +187,3 @@ def _check_items(items: list[Item], columns: Sequence[Any], source: str) -> None
     except graphlib.CycleError as error:
         cycle = " requires ".join(map(repr, reversed(error.args[1])))
         raise InputError(f"{source} has a cycle of prerequisites: {cycle}; remove one link.") from None
-    if unpriced := [column for column in columns if column not in owners]:
-        notice(f"Left out, because the price list does not mention them: {', '.join(map(str, unpriced))}.")

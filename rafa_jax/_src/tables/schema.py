@@ -1,74 +1,47 @@
 """A table's encoding, and the prices of its features."""
 
+import collections
 import dataclasses
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from rafa_jax._src.core.prices import Prices, make_prices
-from rafa_jax._src.core.types import Layout
+from rafa_jax._src.core.prices import Prices
+from rafa_jax._src.core.types import Layout, later
 from rafa_jax._src.schemas.base import Label, Schema
-from rafa_jax._src.support.errors import InputError, notice, suggestion
-from rafa_jax._src.tables.cells import is_blank, name_key, plain
-from rafa_jax._src.tables.columns import CategoryColumn, Column, fit_column, looks_like_identifier, unreadable_cell
-from rafa_jax._src.tables.files import check_columns, read_table
-from rafa_jax._src.tables.price_list import Item, read_price_list
-
-
-def as_table(rows: Any, names: Sequence[Label] | None = None) -> pd.DataFrame:
-    """A DataFrame from one, a file, records, a mapping of columns, or an array whose columns are `names`."""
-    if isinstance(rows, str | os.PathLike):
-        return read_table(rows)
-    try:
-        if isinstance(rows, pd.Series) or (isinstance(rows, Mapping) and all(np.ndim(v) == 0 for v in rows.values())):
-            rows = pd.DataFrame([dict(rows)])
-        elif isinstance(rows, Mapping) or (isinstance(rows, list) and rows and isinstance(rows[0], Mapping)):
-            rows = pd.DataFrame(rows)
-        elif not isinstance(rows, pd.DataFrame):
-            rows = (
-                rows.toarray()
-                if hasattr(rows, "toarray")
-                else np.asarray(rows, object if isinstance(rows, list) else None)
-            )
-    except ValueError as error:
-        raise InputError(f"The rows do not form a table ({error}); give columns of equal length.") from error
-    if isinstance(rows, np.ndarray):
-        if rows.ndim < 2:
-            raise InputError(f"Expected a table with one row for each case; got an array of shape {rows.shape}.")
-        flat = rows.reshape(len(rows), int(np.prod(rows.shape[1:])))
-        if names is not None and flat.shape[1] != len(names):
-            raise InputError(f"The array has {flat.shape[1]} columns; the model was fitted on {len(names)}.")
-        rows = pd.DataFrame(flat, columns=names).infer_objects()
-    check_columns(rows)
-    return rows
-
-
-def find_column(table: pd.DataFrame, name: Label, role: str = "column") -> Label:
-    for column in table.columns:
-        if name_key(column) == name_key(name):
-            return column
-    raise InputError(
-        f"{table.attrs.get('source', 'The table')} has no {role} {name!r}. {suggestion(name, table.columns)}"
-    )
+from rafa_jax._src.support.errors import InputError, notice
+from rafa_jax._src.tables.cells import YES_NO, is_blank, name_key, plain
+from rafa_jax._src.tables.columns import CategoryColumn, Column, NumberColumn
+from rafa_jax._src.tables.declarations import NOTHING_DECLARED, Declarations
+from rafa_jax._src.tables.frames import check_formulas, find_columns, place
+from rafa_jax._src.tables.inputs import as_table, is_unnamed
+from rafa_jax._src.tables.kinds import fit_columns
+from rafa_jax._src.tables.numerals import Reading, read_cells, read_columns, read_number, unreadable
+from rafa_jax._src.tables.price_list import Item, prices_of, read_price_list, restricted
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class TableSchema(Schema):
-    """Columns are matched by name, whatever their order, letter case or spacing.
+    """Columns are matched by name, whatever their order, letter case or spacing. No other column is parsed.
 
     Attributes:
       purchases: Each feature's name and the positions of its columns.
       inputs: All the columns that were offered, which is what an array without names must hold.
       target: The name of the label's column, if it had one.
+      blanks: The name keys of what the user declared blank.
+      decimal: The decimal mark of the training table, if it was written with one.
+      delimiter: That of the training file. A file with the same one is likely to have the same decimal mark.
     """
 
     columns: tuple[Column, ...]
     purchases: tuple[tuple[Label, tuple[int, ...]], ...]
     inputs: tuple[Label, ...]
     target: Label | None = None
+    blanks: tuple[str, ...] | None = later(None)
+    decimal: str | None = later(None)
+    delimiter: str | None = later(None)
 
     @property
     def features(self) -> tuple[Label, ...]:
@@ -84,20 +57,71 @@ class TableSchema(Schema):
 
     def encode(self, rows: Any) -> np.ndarray:
         table = as_table(rows, self.inputs)
-        names = {name_key(name): name for name in table.columns}
+        names = find_columns(table, [column.name for column in self.columns])
+        check_formulas(table, names)
         encoded = np.empty((len(table), len(self.columns)), np.float32)
-        for i, column in enumerate(self.columns):
-            key = name_key(column.name)
-            encoded[:, i] = column.encode(table[names[key] if key in names else find_column(table, column.name)])
+        numbers = []
+        for i, (column, name) in enumerate(zip(self.columns, names, strict=True)):
+            cells = table[name]
+            if isinstance(column, CategoryColumn):
+                encoded[:, i] = column.vocabulary.codes(cells, self.blanks or (), len(column.categories))
+            else:
+                numbers.append((i, column, cells))
+        delimiter = table.attrs.get("delimiter")
+        for position, reading, shown in read_columns([cells for *_, cells in numbers], self.blanks or ()):
+            i, column, cells = numbers[position]
+            encoded[:, i] = column.encode(self._numbers(column, cells.array, reading, "".join(shown), delimiter))
         return encoded
+
+    def encode_cell(self, column: Column, cell: Any) -> float:
+        if isinstance(column, CategoryColumn):
+            return column.vocabulary.code(cell, self.blanks or (), len(column.categories))
+        return column.encode(self._numbers(column, [cell], read_cells([cell], self.blanks or ()), "", None)).item()
+
+    def _numbers(
+        self, column: NumberColumn, cells: Any, reading: Reading, shown: str, delimiter: str | None
+    ) -> np.ndarray:
+        """`shown` holds the decimal marks of the table's other number columns."""
+        numbers = self._settled(column, reading, shown, delimiter) if reading.two_way.any() else reading.values
+        if column.is_flag and (words := np.flatnonzero(np.isinf(numbers))).size:
+            numbers = numbers.copy()
+            numbers[words] = [float(YES_NO.get(name_key(cells[row]), "inf")) for row in words]
+        return numbers
+
+    def _settled(self, column: NumberColumn, reading: Reading, shown: str, delimiter: str | None) -> np.ndarray:
+        """Reads cells like `1.200` by the table's marks and by the training range, or else leaves them unreadable."""
+        marks = reading.marks or shown
+        mark = marks if len(marks) == 1 else None
+        usual = mark or ("." if self.decimal != "," and delimiter != ";" else None)
+        doubtful = reading.two_way > reading.needing(usual) if usual else reading.two_way
+        if not doubtful.any():
+            return reading.values
+        by_mark = reading.read(mark or (self.decimal if delimiter == self.delimiter else None))
+        smaller_fits = column.is_plausible(reading.values)
+        by_size = np.where(smaller_fits, reading.values, reading.larger)
+        overruled = doubtful & (smaller_fits != column.is_plausible(reading.larger)) & (by_size != by_mark)
+        if mark and reading.marks:
+            by_size[:] = np.inf  # The column's own cells say one thing and the training range another.
+        elif overruled.any():
+            notice(
+                f"Numbers in the column {column.name!r} read two ways; "
+                f"took those that fit the training range, such as {by_size[overruled][0]:g}."
+            )
+        return np.where(overruled, by_size, np.where(doubtful, by_mark, reading.values))
 
     def decode(self, x: Any) -> np.ndarray | pd.DataFrame:
         """Encoded rows in the user's units, with a column for each of `inputs`; the unused ones are blank."""
         x = np.asarray(x, float)
         decoded = {column.name: column.decode(x[:, i]) for i, column in enumerate(self.columns)}
-        table = pd.DataFrame(decoded).reindex(columns=list(self.inputs))
-        unnamed = self.inputs == tuple(range(len(self.inputs)))
-        return table.to_numpy(float) if unnamed and not self.layout.categories else table
+        table = pd.DataFrame(decoded, dtype=object if self._is_numeric_array else None)
+        table = table.reindex(columns=list(self.inputs))
+        return table.to_numpy(float, na_value=np.nan) if self._is_numeric_array else table
+
+    @property
+    def _is_numeric_array(self) -> bool:
+        categories = [column for column in self.columns if isinstance(column, CategoryColumn)]
+        texts = any(c.exact or not np.isfinite(list(map(read_number, c.categories))).all() for c in categories)
+        return is_unnamed(self.inputs) and not texts
 
     def encode_feature(self, feature: int, value: Any) -> np.ndarray:
         name = self.purchases[feature][0]
@@ -109,54 +133,58 @@ class TableSchema(Schema):
                 raise InputError(
                     f"{name!r} takes exactly the columns {wanted}, with None for a blank; got {list(value.keys())}."
                 )
-            cells = [given[name_key(column)] for column in wanted]
-        elif np.ndim(value) == 0 and (len(columns) == 1 or is_blank(value)):
+            cells = [plain(given[name_key(column)]) for column in wanted]
+        elif np.ndim(value) == 0 and (len(columns) == 1 or is_blank(value, self.blanks or ())):
             cells = [plain(value)] * len(columns)
         else:
             raise InputError(
                 f"{name!r} takes {'one value' if len(columns) == 1 else f'a mapping with the columns {wanted}'}."
             )
-        encoded = np.array([column.encode_cell(cell) for column, cell in zip(columns, cells, strict=True)], np.float32)
+        encoded = np.array(list(map(self.encode_cell, columns, cells)), np.float32)
         if np.isinf(encoded).any():
             bad = int(np.isinf(encoded).argmax())
-            raise InputError(f"{wanted[bad]!r} takes a finite number such as 1234.5, not {cells[bad]!r}.")
+            raise InputError(f"{wanted[bad]!r} takes a finite number, and got {unreadable(cells[bad])}.")
         return encoded
 
     def complaint(self, rows: Any, row: int, column: int) -> str:
         table = as_table(rows, self.inputs)
-        return unreadable_cell(table, row, find_column(table, self.columns[column].name))
+        cells = table[find_columns(table, [self.columns[column].name])[0]]
+        return f"{place(cells, row)} holds {unreadable(cells.iloc[row])}."
+
+
+def fit_encoding(
+    table: pd.DataFrame, costs: Any, target: Label | None, declared: Declarations
+) -> tuple[TableSchema, Prices, np.ndarray]:
+    """The schema and prices for a table without its target, and its encoded rows."""
+    inputs = table.columns.tolist()
+    if costs is None:
+        items = [Item(name, 1.0, (name,)) for name in inputs if name not in declared.ignore]
+        wanted = set()
+    else:
+        items = read_price_list(costs, inputs, declared)
+        required = {name for item in items for name in item.requires}
+        wanted = {name for item in items for name in item.columns if len(item.columns) == 1 or item.name in required}
+    fitted = fit_columns(table, [name for item in items for name in item.columns], wanted, declared)
+    if not fitted:
+        raise InputError("The table has no usable feature column beside the target; add at least one.")
+    items = restricted(items, fitted)
+    position = {name: i for i, name in enumerate(fitted)}
+    positions = [tuple(position[name] for name in item.columns) for item in items]
+    columns, encoded, marks = zip(*fitted.values(), strict=True)
+    counts = collections.Counter(filter(None, marks))
+    decimal = declared.decimal or max(counts, key=counts.__getitem__, default=None)
+    schema = TableSchema(
+        columns,
+        tuple((plain(item.name), where) for item, where in zip(items, positions, strict=True)),
+        tuple(map(plain, inputs)),
+        plain(target),
+        declared.blanks or None,
+        decimal,
+        table.attrs.get("delimiter") if decimal else None,
+    )
+    return schema, prices_of(items, positions), np.stack(encoded).T
 
 
 def fit_schema(table: pd.DataFrame, costs: Any, target: Label | None) -> tuple[TableSchema, Prices]:
     """`table` holds the feature columns only."""
-    inputs = list(table.columns)
-    items = [Item(name, 1.0, (name,)) for name in inputs] if costs is None else read_price_list(costs, inputs)
-    items = _without_identifiers(table, items)
-    if not items:
-        raise InputError("The table has no usable feature column beside the target; add at least one.")
-    columns = tuple(fit_column(table, name) for item in items for name in item.columns)
-    columns = tuple(dataclasses.replace(column, name=plain(column.name)) for column in columns)
-    ends = np.cumsum([len(item.columns) for item in items]).tolist()
-    positions = [tuple(range(end - len(item.columns), end)) for item, end in zip(items, ends, strict=True)]
-    index = {item.name: i for i, item in enumerate(items)}
-    fees = sorted({fee for item in items for fee in item.fees})
-    prices = make_prices(
-        [item.cost for item in items],
-        columns=positions,
-        fees=[(fee[1], [i for i, item in enumerate(items) if fee in item.fees]) for fee in fees],
-        requires=[sorted({index[name] for name in item.requires}) for item in items],
-    )
-    purchases = tuple((plain(item.name), where) for item, where in zip(items, positions, strict=True))
-    return TableSchema(columns, purchases, tuple(map(plain, inputs)), plain(target)), prices
-
-
-def _without_identifiers(table: pd.DataFrame, items: list[Item]) -> list[Item]:
-    required = {name for item in items for name in item.requires}
-    kept = []
-    for item in items:
-        dropped = [] if item.name in required else [c for c in item.columns if looks_like_identifier(c, table[c])]
-        for name in dropped:
-            notice(f"Left out the column {name!r}: it looks like an identifier.")
-        if len(dropped) < len(item.columns):
-            kept.append(dataclasses.replace(item, columns=tuple(c for c in item.columns if c not in dropped)))
-    return kept
+    return fit_encoding(table, costs, target, NOTHING_DECLARED)[:2]

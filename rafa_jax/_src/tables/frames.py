@@ -1,0 +1,106 @@
+"""Helpers for a table in memory. One that came from a file has its `source` and `delimiter` in `attrs`."""
+
+import collections
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow
+
+from rafa_jax._src.schemas.base import Label
+from rafa_jax._src.support.errors import InputError, suggestion
+from rafa_jax._src.tables.cells import name_key
+
+MOST_COLUMNS = 20_000
+MOST_CELLS = 200_000_000
+
+
+def as_pandas(data: Any) -> Any:
+    """Another library's data frame or series, or a record array, with its names. Anything else is left as it is."""
+    if hasattr(data, "collect_schema") and hasattr(data, "collect"):  # A lazy Polars frame.
+        data = data.collect()
+    if isinstance(data, pd.DataFrame | pd.Series):
+        return data
+    if hasattr(data, "to_pandas"):
+        return data.to_pandas()
+    if hasattr(data, "__arrow_c_stream__"):
+        return pyarrow.table(data).to_pandas()
+    return pd.DataFrame(data) if isinstance(data, np.ndarray) and data.dtype.names else data
+
+
+def source_of(table: pd.DataFrame | pd.Series) -> str:
+    return table.attrs.get("source", "The table")
+
+
+def place(cells: pd.Series, row: int) -> str:
+    """Where a cell is, in the user's terms."""
+    start = f"{cells.attrs['source']}, row" if "source" in cells.attrs else "Row"
+    return f"{start} {cells.index[row]}, column {cells.name!r}"
+
+
+def listed(items: Sequence[Any], most: int = 20) -> str:
+    return ", ".join(map(str, items[:most])) + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
+def check_shape(source: object, rows: int, columns: int) -> None:
+    if columns > MOST_COLUMNS:
+        raise InputError(f"{source} has {columns:,} columns, above the limit of {MOST_COLUMNS:,}; keep fewer.")
+    if rows * columns > MOST_CELLS:
+        raise InputError(f"{source} has more than the limit of {MOST_CELLS:,} cells; use a sample of its rows.")
+
+
+def check_columns(table: pd.DataFrame) -> None:
+    keys = list(map(name_key, table.columns.tolist()))
+    for key, count in collections.Counter(keys).items():
+        if count > 1:
+            name = table.columns[keys.index(key)]
+            raise InputError(f"{source_of(table)} has duplicate columns named {name!r}; rename or remove one.")
+
+
+def find_columns(table: pd.DataFrame, names: Sequence[Label], role: str = "column") -> list[Label]:
+    """The table's own spelling of each name."""
+    own = {name_key(name): name for name in table.columns.tolist()}
+    found = []
+    for name in names:
+        if (key := name_key(name)) not in own:
+            raise InputError(f"{source_of(table)} has no {role} {name!r}. {suggestion(name, own.values())}")
+        found.append(own[key])
+    return found
+
+
+def split_names(table: pd.DataFrame, names: Sequence[Label]) -> list[Label]:
+    """Takes `a,b` for two names, unless the table has such a column."""
+    present = set(map(name_key, table.columns)) if len(names) else set()
+    return [part for name in names for part in ([name] if name_key(name) in present else str(name).split(","))]
+
+
+def check_formulas(table: pd.DataFrame, names: Sequence[Label]) -> None:
+    """Columns that are going to be used must hold their values."""
+    rows = table.attrs.get("formula_rows", {})
+    for name in names:
+        if name in rows:
+            raise InputError(
+                f"{source_of(table)}, row {rows[name]}, column {name!r} holds a formula with no saved value; "
+                "open the workbook in a spreadsheet program and save it again."
+            )
+
+
+def is_numeric(cells: pd.Series) -> bool:
+    return cells.dtype.kind in "iuf"
+
+
+def factorized(cells: pd.Series) -> tuple[np.ndarray, list[Any]]:
+    """Each cell's position among the distinct values, or -1 if it is empty, and those values."""
+    try:
+        codes, distinct = pd.factorize(cells)
+    except (TypeError, NotImplementedError) as error:
+        raise InputError(f"Column {cells.name!r} holds lists or mappings; give one value in each cell.") from error
+    return codes, distinct.tolist()
+
+
+def counted(cells: pd.Series) -> list[tuple[Any, int]]:
+    """Each distinct value with its count, the commonest first."""
+    codes, distinct = factorized(cells)
+    counts = np.bincount(codes[codes >= 0], minlength=len(distinct)).tolist()
+    return sorted(zip(distinct, counts, strict=True), key=lambda pair: -pair[1])

@@ -1,0 +1,94 @@
+"""Which spellings of a category or a class mean the same."""
+
+import collections
+import re
+import unicodedata
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rafa_jax._src.support.errors import notice
+from rafa_jax._src.tables.cells import PADDED, YES_NO, as_text, is_blank, name_key
+from rafa_jax._src.tables.frames import counted, factorized, listed
+
+_GENOTYPE = re.compile(r"(?:([a-z])/?\1)+")
+
+
+def exact_key(value: Any) -> str:
+    return unicodedata.normalize("NFC", as_text(value)).strip()
+
+
+def loose_key(value: Any) -> str:
+    """Ignores case, spacing and how a number is written, except that a code keeps its leading zeros."""
+    text = exact_key(value)
+    return text.casefold() if PADDED.match(text) else name_key(text)
+
+
+def filled_values(cells: pd.Series, blanks: Collection[str], declared: bool = False) -> list[tuple[Any, int]]:
+    """Each value that is not blank, with its count. In a declared category, `NA` is a value like any other."""
+    return [
+        (value, count)
+        for value, count in counted(cells)
+        if not is_blank(value, blanks) or (declared and exact_key(value) and name_key(value) not in blanks)
+    ]
+
+
+def case_matters(values: Sequence[tuple[Any, int]]) -> bool:
+    """Whether letter case is all that tells values apart, as in the genotypes `AA`, `Aa` and `aa`."""
+    texts = {exact_key(value) for value, _ in values}
+    folded = collections.Counter(text.casefold() for text in texts)
+    return any(count > 1 and (len(folded) == 1 or _GENOTYPE.fullmatch(text)) for text, count in folded.items())
+
+
+def merged(values: Sequence[tuple[Any, int]], what: str, exact: bool, yes_no: bool = False) -> list[tuple[Any, int]]:
+    """Each meaning in its commonest spelling, with its count; the commonest first. A merger gets a notice."""
+    keys = [(exact_key if exact else loose_key)(value) for value, _ in values]
+    aliases = YES_NO if yes_no and not exact and all(key in YES_NO for key in keys) else {}
+    spellings: dict[str, list[Any]] = {}
+    counts: collections.Counter[str] = collections.Counter()
+    for key, (value, count) in zip(keys, values, strict=True):
+        spellings.setdefault(aliases.get(key, key), []).append(value.strip() if isinstance(value, str) else value)
+        counts[aliases.get(key, key)] += count
+    distinct = (list(dict.fromkeys(map(exact_key, group))) for group in spellings.values())
+    if mergers := [" = ".join(map(repr, group)) for group in distinct if len(group) > 1]:
+        notice(f"{what}: merged the spellings {listed(mergers, 5)}; declare it categorical to keep them apart.")
+    return [(spellings[key][0], counts[key]) for key in sorted(counts, key=lambda key: (-counts[key], key))]
+
+
+class Vocabulary:
+    """Finds a value among known ones: as written, or else by its loose key if that leaves no doubt.
+
+    An `exact` one matches text only as written. A value that is not text has no spelling, so 7 finds `007`.
+    """
+
+    def __init__(self, known: Sequence[Any], exact: bool = False, yes_no: bool = False) -> None:
+        self._written = {exact_key(value): i for i, value in enumerate(known)}
+        self._loose = {} if exact else _unique(list(map(loose_key, known)))
+        self._typed = _unique(list(map(name_key, known)))
+        self._numbers = {name_key(value): i for i, value in enumerate(known) if not isinstance(value, str)}
+        if yes_no and all(key in YES_NO for key in self._loose):
+            meanings = {YES_NO[key]: i for key, i in self._loose.items()}
+            self._loose = {word: meanings[to] for word, to in YES_NO.items() if to in meanings} | self._loose
+
+    def find(self, value: Any) -> int | None:
+        if not isinstance(value, str) and is_blank(value):
+            return None
+        text = exact_key(int(value) if isinstance(value, float) and value.is_integer() else value)
+        by_number = (self._numbers if isinstance(value, str) else self._typed).get(name_key(text))
+        return self._written.get(text, self._loose.get(loose_key(text), by_number))
+
+    def code(self, value: Any, blanks: Collection[str], unknown: float) -> float:
+        """The value's position, NaN for a blank, or `unknown`."""
+        found = self.find(value)
+        return found if found is not None else np.nan if is_blank(value, blanks) else unknown
+
+    def codes(self, cells: pd.Series, blanks: Collection[str], unknown: float) -> np.ndarray:
+        positions, distinct = factorized(cells)
+        return np.array([*(self.code(value, blanks, unknown) for value in distinct), np.nan], float)[positions]
+
+
+def _unique(keys: list[str]) -> dict[str, int]:
+    counts = collections.Counter(keys)
+    return {key: i for i, key in enumerate(keys) if counts[key] == 1}
