@@ -2,51 +2,50 @@
 
 import dataclasses
 import functools
+import warnings
 from pathlib import Path
 from typing import Any, Literal
 
-import jax.numpy as jnp
 import numpy as np
 import scipy.stats
+from sklearn.cluster import SpectralClustering
+from sklearn.covariance import graphical_lasso
 
-from experiments import _ablation_report, _afa, _afa_networks, _afa_report, _fully_observed
-from experiments._afa_configs import ActorConfig, AfaConfig
-from experiments._afa_training import Pipeline
+import rafa_jax as rafa
+from experiments import _ablation_report, _afa, _afa_report, _fully_observed, _released_paths
+from experiments._afa_recipes import MNIST, Recipe
 from experiments._fully_observed import FullyObservedConfig
-from experiments._runner import Experiment, Findings
-from experiments._tasks import DataConfig, Task
-from rafa_jax._src.core.batch import run_episodes
-from rafa_jax._src.core.episode import Agent
-from rafa_jax._src.detector.fit import DetectorConfig, unscaled_detector
-from rafa_jax._src.driver.descent import Schedule
-from rafa_jax._src.driver.driver import Driver
-from rafa_jax._src.evaluation.curves import Curve
-from rafa_jax._src.policies import grouping
-from rafa_jax._src.policies.baselines import RandomOrder
-from rafa_jax._src.policies.wolpertinger import Wolpertinger
-from rafa_jax._src.support.errors import InputError
-from rafa_jax._src.surrogates.fit_mixture import MixtureConfig
-from rafa_jax._src.training.ddpg import DdpgConfig, fit_ddpg
-from rafa_jax._src.training.ppo import PpoConfig
-from rafa_jax._src.training.rewards import RewardConfig
+from experiments._runner import Curve, Experiment, Findings
+from experiments._tasks import DataSettings, Task
+from rafa_jax import InputError, methods
+from rafa_jax.methods import Schedule
+from rafa_jax.training import (
+    Count,
+    Driver,
+    Problem,
+    Settings,
+)
 
 _GRAPH_ROWS = 5000
 _SIGNS = {"positive": 1.0, "zero": 0.0, "negative": -1.0}
 
-_RECIPE = AfaConfig(
-    DataConfig("mnist", validation=1000, calibration=1000, side=16),
+_RECIPE = MNIST.but(
+    data=DataSettings("mnist", validation=1000, calibration=1000, side=16),
     budgets=(2, 4, 6, 8, 10, 12),
-    surrogate="mixture",
-    mixture=MixtureConfig(components=30, steps=30, temper=0.25, prior=3.0),
-    actor=ActorConfig((96, 96), groups=16, warm_start=False),
-    ppo=PpoConfig(Schedule(300, 256, 3e-3), gae_lambda=0.5, entropy_bonus=0.02),
-    reward=RewardConfig(beta=0.03),
-    detector=DetectorConfig(Schedule(1500, 64, 5e-3), Schedule(400, 64, 5e-3), width=48, rollouts=3000),
+    mixture=methods.MixtureSettings(components=30, steps=30, temper=0.25, prior=3.0),
+    surrogate=methods.MixtureOnly(),
+    augment=methods.Augment(),
+    actor=methods.ActorSettings((96, 96), groups=16),
+    warm_start=methods.WarmStartSettings(enabled=False),
+    ppo=methods.PpoSettings(Schedule(300, 256, 3e-3), gae_lambda=0.5, entropy_bonus=0.02),
+    detector=methods.DetectorSettings(Schedule(1500, 64, 5e-3), Schedule(400, 64, 5e-3), width=48, rollouts=3000),
+    beta=0.03,
+    spare_flow=None,
 )
 
 
 @dataclasses.dataclass(frozen=True)
-class AblationConfig:
+class AblationConfig(Settings):
     """The first of `arms` is the paper's own. A grouping's name is PPO over those groups, and `flat` over none."""
 
     arms: tuple[
@@ -56,12 +55,12 @@ class AblationConfig:
         ...,
     ]
     figure: str
-    seeds: int = 3
-    recipe: AfaConfig = _RECIPE
-    ddpg: DdpgConfig = DdpgConfig()
+    seeds: Count = 3
+    recipe: Recipe = _RECIPE
+    ddpg: methods.DdpgSettings = methods.DdpgSettings()
 
-    def __post_init__(self) -> None:
-        if not self.arms or self.recipe.actor.warm_start:
+    def check(self) -> None:
+        if not self.arms or self.recipe.method.warm_start.enabled:
             raise InputError("An ablation needs an arm, and trains from scratch: a warm start would hide the effect.")
 
 
@@ -78,77 +77,66 @@ CONFIGS = {
 }
 
 
-class _Study:
-    def __init__(self, config: AblationConfig, task: Task, driver: Driver) -> None:
-        self._config = config
-        self._task = task
-        self._driver = driver
-        self._pipeline = pipeline = Pipeline(config.recipe, task, driver)
-        self.random = pipeline.teacher().replace(policy=RandomOrder())
-        self._information = pipeline.groups(self.random)
-        self._base = self.random.replace(surrogate=pipeline.surrogate([self.random]))
-        self._scores = pipeline.score_model([self.random]) if task.ood or set(config.arms) & set(_SIGNS) else None
+def graph_ranks(x: np.ndarray, groups: int, seed: int, penalty: float = 0.2) -> np.ndarray:
+    """Each column's place in a line that keeps spectral clusters of the graphical lasso's graph together.
 
-    @functools.cached_property
-    def _rewarding(self) -> Any:
-        assert self._scores is not None
-        msma = self._pipeline.msma("explorer", self.random, self._scores)
-        return unscaled_detector(self._config.recipe.detector.weights, msma)
+    Cutting that line into equal groups splits the large clusters and joins the small ones.
+    """
+    # Constant columns have no correlation.
+    jittered = x + np.random.default_rng(seed).normal(0, 0.1 * x.std(), x.shape)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # A rough graph is enough, converged or not.
+        links = np.abs(graphical_lasso(np.corrcoef(jittered.T), penalty, max_iter=10)[1])
+        np.fill_diagonal(links, 0)
+        clusters = SpectralClustering(groups, affinity="precomputed", random_state=seed).fit_predict(links + 1e-3)
+    return np.argsort(np.argsort(clusters, kind="stable"))
 
-    def members(self, arm: str, seed: int) -> np.ndarray:
-        features = self._task.prices.features
-        groups = self._config.recipe.actor.groups
-        if arm in ("flat", "rows"):
-            return grouping.group_by_score(np.zeros(features), 1 if arm == "flat" else self._task.shape[0])
-        if arm == "random_groups":
-            return grouping.group_by_score(self._driver.rng(arm, seed).random(features), groups)
-        if arm == "graph":
-            x = self._task.train[0][:_GRAPH_ROWS]
-            pixels = x.reshape(len(x), features, -1).mean(-1)
-            ranks = self._driver.cached(
-                "graph", lambda: grouping.graph_ranks(pixels, groups, self._driver.seed).tolist()
-            )
-            return grouping.group_by_score(-np.array(ranks), groups)
-        return self._information
 
-    def trained(self, arm: str, seed: int) -> Agent:
-        recipe = self._config.recipe
-        name = f"{arm}_{seed}"
-        if arm == "wolpertinger":
-            return self._wolpertinger(name)
-        actor = _afa_networks.actor(self._driver.key(name), recipe, self._task, self.members(arm, seed))
-        beta = _SIGNS.get(arm, 0.0) * recipe.reward.beta
-        student = self._base.replace(
-            policy=actor.with_side_information(recipe.actor.senses), detector=self._rewarding if beta else None
+def _grouping(arm: str, seed: int, config: AblationConfig, problem: Problem, driver: Driver) -> dict[str, Any]:
+    """The settings that give an arm its groups."""
+    features = problem.prices.features
+    if arm in ("flat", "rows"):
+        return {"actor.groups": 1 if arm == "flat" else problem.image_shape[0], "actor.group_scores": [0] * features}
+    if arm == "random_groups":
+        return {"actor.group_scores": driver.rng(arm, seed).random(features).tolist()}
+    if arm == "graph":
+        pixels = problem.train.x[:_GRAPH_ROWS].reshape(-1, features, problem.image_shape[2]).mean(-1)
+        ranks = driver.cached(
+            "graph", lambda: graph_ranks(pixels, config.recipe.method.actor.groups, driver.seed).tolist()
         )
-        return self._pipeline.improved(name, student, beta)[0]
+        return {"actor.group_scores": [-rank for rank in ranks]}
+    return {}
 
-    def _wolpertinger(self, name: str) -> Agent:
-        config = self._config
-        task = self._task
-        height, width, _ = self._task.shape
-        points = jnp.asarray(
-            2 * np.indices((height, width)).reshape(2, -1).T / (height - 1, width - 1) - 1, jnp.float32
-        )
-        policy = Wolpertinger.init(
-            self._driver.key(name), task.layout, points, config.recipe.actor.widths, config.ddpg.neighbours
-        )
-        episodes = self._pipeline.episodes(self._base.replace(policy=policy))
-        reward = self._pipeline.reward(policy, 0.0)
-        return self._base.replace(
-            policy=fit_ddpg(self._driver, name, config.ddpg, reward, episodes, task.train, task.validation)
-        )
 
-    def curve(self, name: str, agent: Agent) -> Curve:
-        if self._scores is not None:
-            agent = self._pipeline.with_detector(name, agent, self._scores)
-        return _afa.scored(name, agent, self._config.recipe, self._task, self._driver)
+def _trained(arm: str, seed: int, config: AblationConfig, task: Task, driver: Driver) -> rafa.Model:
+    """Stages that keep their names, like the mixture's, are trained once and then read from their checkpoints."""
+    base = config.recipe.method.updated({"baselines": ()})
+    if not task.ood and arm not in _SIGNS:
+        base = base.updated({"detector.scores.steps": 0, "detector.weights": (0, 0, 0)})
+    shared: dict[str, Any] = {name: getattr(base, name) for name in ("mixture", "surrogate", "augment", "detector")}
+    method: rafa.Method
+    if arm == "random":
+        shared["surrogate"] = methods.MixtureOnly()
+        return methods.Random(**shared).fit(task.problem, driver)
+    if arm == "wolpertinger":
+        method = methods.Wolpertinger(
+            **shared, widths=base.actor.widths, ddpg=config.ddpg, information=base.information, alpha=base.alpha
+        )
+    else:
+        method = base.updated(
+            {"beta": _SIGNS.get(arm, 0.0) * base.beta} | _grouping(arm, seed, config, task.problem, driver)
+        )
+    own = f"{arm}_{seed}"
+    names = {f"{stage}_{method.name}": f"{stage}_{own}" for stage in ("ppo", "returns", "density")}
+    return method.fit(task.problem, driver.scoped(names=names | {"actor": own, "wolpertinger": own}))
 
-    def group_shares(self, agent: Agent, members: np.ndarray) -> list[list[float]]:
-        """`(groups, steps)`: the share of validation rows that buy from each group at each step."""
-        units = self._task.prices.units(self._config.recipe.budgets[-1])
-        (outcome,) = run_episodes(self._driver.devices, agent, self._task.validation[0], [units], detect=False)
-        return [np.isin(outcome.order, group[group >= 0]).mean(0).tolist() for group in members]
+
+def _groups(model: rafa.Model, task: Task, driver: Driver) -> dict[str, Any]:
+    """The features in each group, and the share of validation rows that buy from it at each step."""
+    members = np.asarray(model.agent.policy.members)  # type: ignore[attr-defined]
+    (result,) = rafa.evaluate(model, task.problem.validation, budgets=[model.budget], driver=driver).results
+    shares = [np.isin(result.order, group[group >= 0]).mean(0).tolist() for group in members]
+    return {"members": members.tolist(), "share_by_step": shares}
 
 
 def _over_seeds(runs: list[Curve]) -> Curve:
@@ -167,28 +155,32 @@ def _load(config: Any, data_dir: Path, seed: int) -> Any:
     if isinstance(config, FullyObservedConfig):
         return _fully_observed.load(config, data_dir, seed)
     task = _afa.load(config.recipe, data_dir, seed)
-    _ = task.shape  # Refuses a table before any training.
+    _ = task.problem.image_shape  # Refuses a table before any training.
     return task
 
 
 def _run(config: Any, task: Any, driver: Driver) -> Findings:
     if isinstance(config, FullyObservedConfig):
         return _fully_observed.run(config, task, driver)
-    with driver.timed("surrogate"):
-        study = _Study(config, task, driver)
     curves = {}
     groups = {}
     for arm in config.arms:
         with driver.timed(arm):
-            agents = [study.trained(arm, seed) for seed in range(config.seeds)]
-        curves[arm] = _over_seeds([study.curve(f"{arm}_{seed}", agent) for seed, agent in enumerate(agents)])
+            models = [_trained(arm, seed, config, task, driver) for seed in range(config.seeds)]
+        curves[arm] = _over_seeds([_afa.scored(f"{arm}_{i}", model, task, driver) for i, model in enumerate(models)])
         if arm in ("information", "random_groups", "rows", "graph"):
-            members = study.members(arm, 0)
-            groups[arm] = {"members": members.tolist(), "share_by_step": study.group_shares(agents[0], members)}
-    curves["random"] = study.curve("random", study.random)
+            groups[arm] = _groups(models[0], task, driver)
+    curves["random"] = _afa.scored("random", _trained("random", 0, config, task, driver), task, driver)
     results = {"policies": curves, "groups": groups}
-    report = functools.partial(_ablation_report.report, config.recipe, task, results, config.figure, config.seeds)
+    report = functools.partial(_ablation_report.sections, config.recipe, task, results, config.figure, config.seeds)
     return Findings(results, _afa_report.table(curves, config.recipe.budgets), report)
 
 
-EXPERIMENT = Experiment("ablation", "The ablations and Table 1 of the robust-acquisition paper.", CONFIGS, _load, _run)
+EXPERIMENT = Experiment(
+    "ablation",
+    "The ablations and Table 1 of the robust-acquisition paper.",
+    CONFIGS,
+    _load,
+    _run,
+    _released_paths.nested_afa,
+)

@@ -5,20 +5,20 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from experiments import _afa_report
-from experiments._afa_configs import AfaConfig
+from experiments import _afa_report, _pictures
+from experiments._afa_recipes import Recipe
 from experiments._tasks import Task
-from rafa_jax._src.evaluation import figures, page
+from rafa_jax import report
 
 _SHOWN_GROUPS = 6
 
 
 def _group_pictures(groups: dict[str, Any], shape: tuple[int, ...]) -> Figure:
-    drawing, axes = figures.panels(_SHOWN_GROUPS, len(groups), size=(1.4, 1.5))
+    drawing, axes = report.panels(_SHOWN_GROUPS, len(groups), size=(1.4, 1.5))
     for row, (name, found) in zip(np.reshape(np.array(axes), (len(groups), -1)), groups.items(), strict=True):
         shown = np.linspace(0, len(found["members"]) - 1, _SHOWN_GROUPS).round().astype(int)
         for axis, index in zip(row, shown, strict=True):
-            figures.draw_image(
+            _pictures.draw_image(
                 axis, np.isin(np.arange(shape[0] * shape[1]), found["members"][index]).reshape(shape[:2])
             )
             axis.set_title(f"{name} {index + 1}", fontsize=8)
@@ -26,7 +26,7 @@ def _group_pictures(groups: dict[str, Any], shape: tuple[int, ...]) -> Figure:
 
 
 def _shares(groups: dict[str, Any]) -> Figure:
-    drawing, axes = figures.panels(len(groups), size=(2.4, 3.2))
+    drawing, axes = report.panels(len(groups), size=(2.4, 3.2))
     for axis, (name, found) in zip(axes, groups.items(), strict=True):
         shares = np.array(found["share_by_step"])
         image = axis.pcolormesh(
@@ -38,22 +38,27 @@ def _shares(groups: dict[str, Any]) -> Figure:
     return drawing
 
 
-def report(recipe: AfaConfig, task: Task, results: dict[str, Any], number: str, seeds: int) -> list[str]:
+def sections(recipe: Recipe, task: Task, results: dict[str, Any], number: str, seeds: int) -> list[str]:
     curves = results["policies"]
-    height, width, _ = task.shape
+    height, width, _ = task.problem.image_shape
     measures = {"accuracy": "accuracy"} | ({"auroc_msma": "AUROC, PO-MSMA alone"} if task.ood else {})
     parts = [
-        page.paragraph(
-            f"{len(task.test[1]):,} {recipe.data.report_on} rows of {recipe.data.name} at {height} × {width}. "
-            f"Every arm is trained from scratch with {seeds} seeds, and predicts with the {recipe.surrogate}. "
+        report.paragraph(
+            f"{len(task.test.y):,} {recipe.data.report_on} rows of {recipe.data.name} at {height} × {width}. "
+            f"Every arm is trained from scratch with {seeds} seeds, "
+            f"and predicts with the {recipe.method.surrogate.kind}. "
             "Bars are 95 % intervals over the seeds; for random, over the rows."
         ),
-        page.figure(figures.curve_figure(curves, measures, "pixels bought"), f"Each arm by budget (Figure {number})."),
-        page.table(_afa_report.table(curves, recipe.budgets)),
+        report.figure(report.curve_figure(curves, measures, "pixels bought"), f"Each arm by budget (Figure {number})."),
+        report.table(_afa_report.table(curves, recipe.budgets)),
     ]
     if groups := results["groups"]:
         parts += [
-            page.figure(_group_pictures(groups, task.shape), "Some groups of each kind, in white (Figure A.4)."),
-            page.figure(_shares(groups), "How often each group is bought from at each step, first seed (Figure A.3)."),
+            report.figure(
+                _group_pictures(groups, task.problem.image_shape), "Some groups of each kind, in white (Figure A.4)."
+            ),
+            report.figure(
+                _shares(groups), "How often each group is bought from at each step, first seed (Figure A.3)."
+            ),
         ]
     return parts

@@ -2,70 +2,45 @@
 
 import functools
 from pathlib import Path
+from typing import Any
 
-from experiments import _afa_report
-from experiments._afa_configs import CONFIGS, AfaConfig
-from experiments._afa_training import Pipeline
-from experiments._runner import Experiment, Findings
+import rafa_jax as rafa
+from experiments import _afa_report, _released_paths
+from experiments._afa_recipes import RECIPES, Recipe
+from experiments._runner import Curve, Experiment, Findings
 from experiments._tasks import Task, load_task
-from rafa_jax._src.core.episode import Agent
-from rafa_jax._src.detector.combined import PARTS
-from rafa_jax._src.driver.driver import Driver
-from rafa_jax._src.evaluation.curves import Curve, Trial, evaluate
-from rafa_jax._src.model.model import Model
-from rafa_jax._src.model.rules import Rules
-
-_RANDOM_REPEATS = 5
+from rafa_jax.training import Driver
 
 
-def load(config: AfaConfig, data_dir: Path, seed: int) -> Task:
-    task = load_task(config.data, data_dir, seed)
-    if config.convolutional or config.knots or config.surrogate.startswith("resnet"):
-        _ = task.shape  # Refuses a table before any training.
+def load(recipe: Recipe, data_dir: Path, seed: int, labelled: bool = True) -> Task:
+    task = load_task(recipe.data, data_dir, seed, labelled).posed(
+        budgets=recipe.budgets, false_alarm_rate=recipe.false_alarm_rate
+    )
+    recipe.method.sized_for(task.problem)  # Refuses what does not suit the data before anything is written.
     return task
 
 
-def scored(name: str, agent: Agent, config: AfaConfig, task: Task, driver: Driver) -> Curve:
-    trial = Trial(*task.test, task.ood, task.calibration, config.detector.false_alarm_rate)
-    seeds = range(driver.seed, driver.seed + (_RANDOM_REPEATS if agent.policy.samples else 1))
+def scored(name: str, model: rafa.Model, task: Task, driver: Driver) -> Curve:
+    options: dict[str, Any] = {"budgets": task.problem.budgets, "ood": task.ood, "repeats": 5, "driver": driver}
     with driver.timed("evaluation"):
-        score = functools.partial(evaluate, driver.devices, agent, trial, config.budgets, seeds)
-        return driver.cached(f"evaluation_{name}", score)
+        return driver.cached(f"evaluation_{name}", lambda: rafa.evaluate(model, task.test, **options).curve)
 
 
-def findings(pipeline: Pipeline) -> Findings:
-    config = pipeline.config
-    task = pipeline.task
-    agents, progress = pipeline.train()
-    curves = {name: scored(name, agent, config, task, pipeline.driver) for name, agent in agents.items()}
+def run(recipe: Recipe, task: Task, driver: Driver) -> Findings:
+    model = recipe.method.fit(task.problem, driver)
+    curves = {name: scored(name, each, task, driver) for name, each in ({"robust": model} | model.baselines).items()}
     results = {
         "policies": curves,
-        "ppo": progress,
-        "detector_weights": dict(zip(PARTS, config.detector.weights, strict=True)),
+        "ppo": model.info["ppo"],
+        "detector_weights": dict(zip(("msma", "likelihood", "doubt"), recipe.method.detector.weights, strict=True)),
         "ood_sets": list(task.ood),
         "not_run": list(task.not_run),
         "notes": list(task.notes),
     }
-    model = Model(
-        agents["robust"],
-        task.schema,
-        task.classes,
-        Rules(float(config.budgets[-1])),
-        calibration=task.calibration,
-        false_alarm_rate=config.detector.false_alarm_rate,
-        info={
-            "surrogate": config.surrogate,
-            "policy": "ppo" if progress else "distilled" if config.actor.plays else "greedy",
-        },
-    )
-    report = functools.partial(_afa_report.report, config, task, agents["robust"], results)
-    return Findings(results, _afa_report.table(curves, config.budgets), report, model)
-
-
-def _run(config: AfaConfig, task: Task, driver: Driver) -> Findings:
-    return findings(Pipeline(config, task, driver))
+    report = functools.partial(_afa_report.sections, recipe, task, model, results)
+    return Findings(results, _afa_report.table(curves, recipe.budgets), report, model)
 
 
 EXPERIMENT = Experiment(
-    "afa", "Classify from a few bought features, and detect unfamiliar inputs.", CONFIGS, load, _run
+    "afa", "Classify from a few bought features, and detect unfamiliar inputs.", RECIPES, load, run, _released_paths.afa
 )

@@ -2,21 +2,26 @@
 
 import dataclasses
 import functools
+import logging
 from pathlib import Path
 
 import numpy as np
 
 from experiments._runner import Findings
-from experiments._tasks import DataConfig, Task, load_task
-from rafa_jax._src.detector.whole_images import WholeImageConfig, fit_whole_image_msma, whole_image_scores
-from rafa_jax._src.driver.descent import Schedule
-from rafa_jax._src.driver.driver import Driver
-from rafa_jax._src.evaluation import figures, metrics, page
-from rafa_jax._src.support.errors import InputError, notice
+from experiments._tasks import DataSettings, Task, load_task
+from rafa_jax import InputError, report
+from rafa_jax.methods import Schedule
+from rafa_jax.training import (
+    Driver,
+    Settings,
+    Share,
+    WholeImageSettings,
+    fit_whole_image_msma,
+)
 
 
 @dataclasses.dataclass(frozen=True)
-class FullyObservedConfig:
+class FullyObservedConfig(Settings):
     """Each pair is a training set and an OOD set, joined by a dash.
 
     Attributes:
@@ -29,11 +34,11 @@ class FullyObservedConfig:
 
     pairs: tuple[str, ...] = ("mnist-omniglot", "fashion_mnist-mnist")
     optional_pairs: tuple[str, ...] = ("svhn-cifar10", "cifar10-svhn")
-    whole_share: float = 0.5
-    detector: WholeImageConfig = WholeImageConfig()
+    whole_share: Share = 0.5
+    detector: WholeImageSettings = WholeImageSettings()
     stroke_sets: tuple[str, ...] = ("mnist",)
-    stroke_detector: WholeImageConfig = WholeImageConfig(Schedule(1500, 30, 6e-3), spikes=False, logarithmic=False)
-    data: DataConfig = DataConfig("", validation=1000, calibration=1)
+    stroke_detector: WholeImageSettings = WholeImageSettings(Schedule(1500, 30, 6e-3), spikes=False, logarithmic=False)
+    data: DataSettings = DataSettings("", validation=1000, calibration=1)
 
 
 def load(config: FullyObservedConfig, data_dir: Path, seed: int) -> dict[str, Task]:
@@ -42,25 +47,25 @@ def load(config: FullyObservedConfig, data_dir: Path, seed: int) -> dict[str, Ta
         usual, _, unusual = pair.partition("-")
         try:
             tasks[pair] = load_task(dataclasses.replace(config.data, name=usual, ood=(unusual,)), data_dir, seed)
-            _ = tasks[pair].shape  # Refuses a table before any training.
+            _ = tasks[pair].problem.image_shape  # Refuses a table before any training.
         except InputError as error:
             if pair in config.pairs:
                 raise
-            notice(f"{pair} is not run. {error}")
+            logging.getLogger(__name__).warning(f"{pair} is not run. {error}")
     return tasks
 
 
 def _auroc(
-    detector: WholeImageConfig, task: Task, driver: Driver, name: str, share: float
-) -> tuple[float, metrics.Interval]:
-    msma = fit_whole_image_msma(driver, name, detector, task.train[0], task.shape, share)
-    return metrics.auroc(*(whole_image_scores(driver.devices, msma, x) for x in (task.test[0], *task.ood.values())))
+    detector: WholeImageSettings, task: Task, driver: Driver, name: str, share: float
+) -> tuple[float, tuple[float, float]]:
+    scores = fit_whole_image_msma(driver, name, detector, task.problem.train.x, task.problem.image_shape, share)
+    return report.auroc(*(scores(rows.x) for rows in (task.test, *task.ood.values())))
 
 
 def run(config: FullyObservedConfig, tasks: dict[str, Task], driver: Driver) -> Findings:
     methods = {"msma": 1.0, "po_msma": config.whole_share}
     areas: dict[str, dict[str, float]] = {pair: {} for pair in tasks}
-    intervals: dict[str, dict[str, metrics.Interval]] = {pair: {} for pair in tasks}
+    intervals: dict[str, dict[str, tuple[float, float]]] = {pair: {} for pair in tasks}
     for pair, task in tasks.items():
         usual = pair.partition("-")[0]
         detector = config.stroke_detector if usual in config.stroke_sets else config.detector
@@ -79,18 +84,18 @@ def run(config: FullyObservedConfig, tasks: dict[str, Task], driver: Driver) -> 
     ]
     notes = [note for task in tasks.values() for note in task.notes]
 
-    def report() -> list[str]:
-        drawing, (axis,) = figures.panels(1, size=(6, 3.5))
+    def sections() -> list[str]:
+        drawing, (axis,) = report.panels(1, size=(6, 3.5))
         for i, method in enumerate(methods):
             values = [areas[pair][method] for pair in tasks]
             bars = np.abs(np.reshape([intervals[pair][method] for pair in tasks], (-1, 2)).T - values)
             axis.errorbar(
-                np.arange(len(tasks)) + 0.2 * i - 0.1, values, bars, fmt="o", color=figures.COLOURS[i], label=method
+                np.arange(len(tasks)) + 0.2 * i - 0.1, values, bars, fmt="o", color=report.COLOURS[i], label=method
             )
-        axis.set_xticks(range(len(tasks)), list(map(figures.literal, tasks)))
+        axis.set_xticks(range(len(tasks)), list(map(report.literal, tasks)))
         axis.set(ylabel="AUROC", xlim=(-0.5, len(tasks) - 0.5))
         drawing.legend(loc="outside upper center", ncols=2, frameon=False)
         caption = "Whole images, one seed, with 95 % intervals over the images (Table 1)."
-        return [page.table(table), *map(page.paragraph, notes), page.figure(drawing, caption)]
+        return [report.table(table), *map(report.paragraph, notes), report.figure(drawing, caption)]
 
-    return Findings({"auroc": areas, "auroc_interval": intervals, "not_run": not_run, "notes": notes}, table, report)
+    return Findings({"auroc": areas, "auroc_interval": intervals, "not_run": not_run, "notes": notes}, table, sections)

@@ -1,71 +1,48 @@
 """Looks at a recipe's training updates without running them."""
 
-import dataclasses
 import math
 import re
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from experiments._afa_configs import AfaConfig
-from experiments._afa_training import Pipeline
-from experiments._tasks import Task
-from rafa_jax._src.core.episode import Agent
-from rafa_jax._src.core.prices import make_prices
-from rafa_jax._src.core.types import Layout, Tree
-from rafa_jax._src.detector.fit import unscaled_detector
-from rafa_jax._src.driver.driver import Driver, Stage
-from rafa_jax._src.policies import grouping
-from rafa_jax._src.schemas.base import ImageSchema
-from rafa_jax._src.training.ppo import ppo_stage
+import rafa_jax as rafa
+from rafa_jax.training import Driver, ImageSchema, Problem, Rows, Stage
 
 _COLLECTIVE = re.compile(r"= (.*?) (?:all-reduce|all-gather|all-to-all|reduce-scatter|collective-permute)(?:-done)?\(")
 _ARRAY = re.compile(r"[a-z]+(\d*)\[([\d,]*)\]")
 
 
 class Recorder(Driver):
-    """Keeps each stage with its inputs, and hands back the state untrained."""
+    """Keeps one stage of each kind with its inputs, and hands back every state untrained."""
 
     def __init__(self) -> None:
         super().__init__(0)
-        self.stages: dict[str, tuple[Stage, Tree, Tree, Tree]] = {}
+        self.stages: dict[str, tuple[Stage, Any, Any, Any]] = {}
 
-    def run(self, stage: Stage, state: Tree, shared: Tree, data: Tree) -> Tree:
-        if not stage.name.startswith("priming"):  # Distillation again.
-            self.stages[stage.name] = (stage, state, shared, data)
+    def run(self, stage: Stage, state: Any, shared: Any, data: Any) -> Any:
+        if not stage.name.startswith(("priming", "second")):  # Distillation and the classifier again.
+            self.stages.setdefault(stage.name.partition("_")[0], (stage, state, shared, data))
         return jax.tree.map(jnp.asarray, state)
 
-
-def random_task(side: int, rows: int, stretch: int = 1) -> Task:
-    rng = np.random.default_rng(0)
-    pixels = side * side * stretch
-    data = rng.integers(256, size=(rows, pixels), dtype=np.uint8), (np.arange(rows) % 10).astype(np.int32)
-    schema = ImageSchema((side, side * stretch, 1))
-    prices = make_prices([1] * pixels)
-    return Task(schema, Layout(pixels, pixels=True), prices, list(range(10)), data, data, data[0], data, {})
+    def cached(self, name: str, compute: Callable[[], Any]) -> Any:
+        return {} if name.startswith("returns") else compute()
 
 
-def untrained_agents(recipe: AfaConfig, task: Task, recorder: Recorder | None = None) -> dict[str, Agent]:
-    """Agents of the recipe's sizes. On the way, `recorder` sees one stage of each kind."""
-    recorder = recorder or Recorder()
-    pipeline = Pipeline(
-        dataclasses.replace(recipe, detector=dataclasses.replace(recipe.detector, rollouts=256)), task, recorder
-    )
-    teacher = pipeline.teacher()
-    members = grouping.group_by_score(np.zeros(task.prices.features), recipe.actor.groups)
-    actor = pipeline.actors(teacher, members)["robust"]
-    explorer = teacher.replace(policy=actor)
-    student = teacher.replace(
-        surrogate=pipeline.surrogate([explorer]), policy=actor.with_side_information(recipe.actor.senses)
-    )
-    msma = pipeline.msma("norms", explorer, pipeline.score_model([explorer]))
-    student = student.replace(detector=unscaled_detector(recipe.detector.weights, msma))
-    recorder.run(
-        *ppo_stage("ppo", recorder.key("ppo"), recipe.ppo, recipe.reward, pipeline.episodes(student)), task.train
-    )
-    return {"robust": student, "explorer": explorer, "greedy": teacher}
+def random_problem(shape: tuple[int, int], rows: int, budgets: tuple[int, ...], classes: int = 10) -> Problem:
+    schema = ImageSchema((*shape, 1))
+    x = np.random.default_rng(0).integers(256, size=(rows, math.prod(shape)), dtype=np.uint8)
+    data = Rows(x, (np.arange(rows) % classes).astype(np.int32))
+    return Problem(schema, schema.prices(), list(range(classes)), data, data, budgets)
+
+
+def untrained(method: rafa.methods.Robust, problem: Problem, recorder: Recorder | None = None) -> rafa.Model:
+    """A model of the method's sizes. On the way, `recorder` sees its stages."""
+    cheap = {"baselines": (), "detector.rollouts": 256, "actor.group_scores": [0] * problem.prices.features}
+    return method.updated(cheap).fit(problem, recorder or Recorder())
 
 
 def bytes_exchanged(program: str) -> int:
@@ -74,10 +51,10 @@ def bytes_exchanged(program: str) -> int:
     return sum(int(bits or 8) // 8 * math.prod(int(n) for n in shape.split(",") if n) for bits, shape in arrays)
 
 
-def read_updates(recipe: AfaConfig, task: Task) -> dict[str, dict[str, Any]]:
+def read_updates(method: rafa.methods.Robust, problem: Problem) -> dict[str, dict[str, Any]]:
     recorder = Recorder()
     found = {}
-    untrained_agents(recipe, task, recorder)
+    untrained(method, problem, recorder)
     for name, (stage, state, shared, data) in recorder.stages.items():
         key, step, batch = recorder.feed(stage, 0, data)
         program = (

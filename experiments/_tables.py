@@ -6,24 +6,28 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 import sklearn.datasets
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedKFold, cross_val_score, train_test_split
 
+import rafa_jax as rafa
 from experiments._runner import Experiment, Findings
-from experiments._tasks import Rows
-from rafa_jax._src.driver.driver import Driver
-from rafa_jax._src.evaluation import page
-from rafa_jax._src.fit import fit
-from rafa_jax._src.support.errors import InputError
-from rafa_jax._src.tables.preparation import split_target
+from rafa_jax import InputError, report
+from rafa_jax.training import (
+    Count,
+    Driver,
+    Rows,
+    Settings,
+    Share,
+)
 
 _SELECTION_ROWS = 1500
 
 
 @dataclasses.dataclass(frozen=True)
-class TablesConfig:
+class TablesConfig(Settings):
     """Every column costs 1. For each share of `blanks`, each of `splits` tests on `test_share` of the rows.
 
     `more_budgets` are scored on the same splits, each with its own fit. With `validation_share`, that many rows are
@@ -31,15 +35,15 @@ class TablesConfig:
     """
 
     data: Literal["iris", "wine", "breast_cancer", "digits", "spam"]
-    budget: int
-    splits: int = 3
-    blanks: tuple[float, ...] = (0.0, 0.3)
+    budget: Count
+    splits: Count = 3
+    blanks: tuple[Share, ...] = (0.0, 0.3)
     measure: Literal["accuracy", "auroc"] = "accuracy"
-    more_budgets: tuple[int, ...] = ()
-    test_share: float = 0.3
-    validation_share: float = 0.0
+    more_budgets: tuple[Count, ...] = ()
+    test_share: Share = 0.3
+    validation_share: Share = 0.0
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
         if not self.blanks or max(self.blanks) >= 1:
             raise InputError(f"blanks is {self.blanks}; give one or more shares below 1.")
         if not 0 < self.test_share < 1 - self.validation_share:
@@ -58,10 +62,12 @@ CONFIGS = {
 
 def _load(config: TablesConfig, data_dir: Path, seed: int) -> Rows:
     if config.data != "spam":
-        return getattr(sklearn.datasets, f"load_{config.data}")(return_X_y=True)
-    table, labels, _ = split_target(data_dir / "spam/spam.csv", "Outcome")
-    assert labels is not None
-    return table.to_numpy(float), labels.to_numpy(int)
+        return Rows(*getattr(sklearn.datasets, f"load_{config.data}")(return_X_y=True))
+    try:
+        table = pd.read_csv(path := data_dir / "spam/spam.csv")
+        return Rows(table.drop(columns="Outcome").to_numpy(float), table["Outcome"].to_numpy(int))
+    except (OSError, ValueError, KeyError) as error:
+        raise InputError(f"Cannot read {path} as numbers with a column Outcome ({error}); see --data_dir.") from error
 
 
 def best_panel(x: np.ndarray, y: np.ndarray, size: int) -> list[int]:
@@ -96,7 +102,9 @@ def _pairs(config: TablesConfig, data: Rows, blanks: float, seed: int) -> list[l
         return float(roc_auc_score(np.eye(probabilities.shape[1])[test_y], probabilities))
 
     def pair(budget: int) -> list[float]:
-        ours = fit(x[held:], y[held:], budget=budget, seed=seed, validation=validation).acquire(test_x, detect=False)
+        ours = rafa.fit(x[held:], y[held:], budget=budget, seed=seed, validation=validation).acquire(
+            test_x, detect=False
+        )
         theirs = HistGradientBoostingClassifier(random_state=seed).fit(x[:, order[:budget]], y)
         return [score(ours.probabilities), score(theirs.predict_proba(test_x[:, order[:budget]]))]
 
@@ -116,7 +124,9 @@ def _run(config: TablesConfig, data: Rows, driver: Driver) -> Findings:
             ours, theirs = 100 * pairs.mean(0)
             table.append([budget, f"{100 * blanks:g}", f"{ours:.1f}", f"{theirs:.1f}", f"{ours - theirs:+.1f}"])
     results = {f"{config.measure}_by_blanks": by_budget[str(config.budget)], f"{config.measure}_by_budget": by_budget}
-    return Findings(results, table, lambda: [page.paragraph(f"The measure is {config.measure}."), page.table(table)])
+    return Findings(
+        results, table, lambda: [report.paragraph(f"The measure is {config.measure}."), report.table(table)]
+    )
 
 
 EXPERIMENT = Experiment("tables", "rafa.fit beside boosting on the best fixed panel.", CONFIGS, _load, _run)

@@ -1,25 +1,28 @@
 """Data sets as the experiments use them: encoded, split, and priced."""
 
 import dataclasses
+import logging
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from rafa_jax._src.core.prices import Prices, make_prices
-from rafa_jax._src.core.types import Layout
-from rafa_jax._src.datasets import images, synthetic
-from rafa_jax._src.schemas.base import ImageSchema, Label, Schema
-from rafa_jax._src.support.errors import InputError, notice
-from rafa_jax._src.tables.schema import fit_schema
+from rafa_jax import InputError, datasets
+from rafa_jax.training import (
+    Count,
+    ImageSchema,
+    Problem,
+    Rows,
+    Settings,
+    fit_table_schema,
+)
 
-Rows = tuple[np.ndarray, np.ndarray]
-_GENERATORS = {"cube": synthetic.cube, "cube_nm": synthetic.cube_nm}
+_GENERATORS = {"cube": datasets.cube, "cube_nm": datasets.cube_nm}
 
 
 @dataclasses.dataclass(frozen=True)
-class DataConfig:
+class DataSettings(Settings):
     """The data of one run.
 
     Attributes:
@@ -35,83 +38,71 @@ class DataConfig:
 
     name: str
     ood: tuple[str, ...] = ()
-    validation: int = 2000
-    calibration: int = 3000
-    train: int | None = None
-    test: int | None = None
-    side: int | None = None
+    validation: Count = 2000
+    calibration: Count = 3000
+    train: Count | None = None
+    test: Count | None = None
+    side: Count | None = None
     report_on: Literal["test", "validation"] = "test"
-    held_out_classes: int | None = None
+    held_out_classes: Count | None = None
 
 
 @dataclasses.dataclass(frozen=True)
 class Task:
-    """Encoded rows, and what a model needs to speak the user's terms."""
+    """What to train on and what to score on, all encoded. The OOD rows' labels mean nothing."""
 
-    schema: Schema
-    layout: Layout
-    prices: Prices
-    classes: list[Label]
-    train: Rows
-    validation: Rows
-    calibration: np.ndarray
+    problem: Problem
     test: Rows
-    ood: dict[str, np.ndarray]
+    ood: dict[str, Rows] = dataclasses.field(default_factory=dict)
     not_run: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        if not isinstance(self.schema, ImageSchema):
-            raise InputError("This needs images, and the data are a table; choose an image set.")
-        return self.schema.shape
-
-    def unlabelled(self) -> "Task":
-        train, validation, test = ((x, np.zeros(len(x), np.int32)) for x, _ in (self.train, self.validation, self.test))
-        return dataclasses.replace(self, classes=[None], train=train, validation=validation, test=test)
-
-    @property
-    def log_prior(self) -> np.ndarray:
-        counts = np.bincount(self.train[1], minlength=len(self.classes))
-        return np.log((counts + 1e-9) / counts.sum()).astype(np.float32)
+    def posed(self, **changes: Any) -> "Task":
+        return dataclasses.replace(self, problem=dataclasses.replace(self.problem, **changes))
 
 
-def load_task(config: DataConfig, data_dir: Path, seed: int) -> Task:
+def take(rows: Rows, which: Any) -> Rows:
+    return Rows(rows.x[which], rows.y[which])
+
+
+def unlabelled(x: np.ndarray) -> Rows:
+    return Rows(x, np.zeros(len(x), np.int32))
+
+
+def load_task(config: DataSettings, data_dir: Path, seed: int, labelled: bool = True) -> Task:
+    """Its problem has no budget yet."""
     task = _generated(config, seed) if config.name in _GENERATORS else _image_task(config, data_dir)
-    x, y = task.train
+    rows = task.problem.train if labelled else unlabelled(task.problem.train.x)
     held = config.validation + config.calibration
-    if held >= len(y):
-        raise InputError(f"data.validation and data.calibration hold out {held} of {len(y)} rows; lower them.")
-    validation, calibration, train = np.split(
-        np.random.default_rng(seed).permutation(len(y)), [config.validation, held]
-    )
-    train = train[: config.train]
-    test = (x[validation], y[validation]) if config.report_on == "validation" else task.test
-    return dataclasses.replace(
-        task,
-        train=(x[train], y[train]),
-        validation=(x[validation], y[validation]),
-        calibration=x[calibration],
-        test=(test[0][: config.test], test[1][: config.test]),
+    if held >= len(rows.y):
+        raise InputError(f"data.validation and data.calibration hold out {held} of {len(rows.y)} rows; lower them.")
+    order = np.random.default_rng(seed).permutation(len(rows.y))
+    validation, calibration, train = np.split(order, [config.validation, held])
+    test = take(rows, validation) if config.report_on == "validation" else task.test
+    return dataclasses.replace(task, test=take(test if labelled else unlabelled(test.x), slice(config.test))).posed(
+        classes=task.problem.classes if labelled else [None],
+        train=take(rows, train[: config.train]),
+        validation=take(rows, validation),
+        calibration=rows.x[calibration],
     )
 
 
-def _ood_images(config: DataConfig, data_dir: Path, source: images.ImageSet) -> dict[str, np.ndarray]:
+def _ood_images(config: DataSettings, data_dir: Path, source: datasets.ImageSet) -> dict[str, np.ndarray]:
     """The OOD sets that can be had, in the form of `source`."""
     found = {}
     for name in config.ood:
         try:
-            other = images.load_images(name, data_dir, source.test.shape[1])
+            other = datasets.load_images(name, data_dir, source.test.shape[1])
         except InputError as error:
             if name == config.ood[0] and not config.held_out_classes:
                 raise
-            notice(f"Detection of {name} is not run. {error}")
+            logging.getLogger(__name__).warning(f"Detection of {name} is not run. {error}")
             continue
-        found[name] = images.converted(name, other.test[: config.test], other.white, source)
+        found[name] = datasets.converted(name, other.test[: config.test], other.white, source)
     return found
 
 
-def _without_last_classes(source: images.ImageSet, count: int) -> tuple[images.ImageSet, np.ndarray]:
+def _without_last_classes(source: datasets.ImageSet, count: int) -> tuple[datasets.ImageSet, np.ndarray]:
     """The other classes, and every image of the last `count`."""
     assert source.train is not None and source.train_labels is not None and source.test_labels is not None
     first = int(source.train_labels.max()) + 1 - count
@@ -122,11 +113,11 @@ def _without_last_classes(source: images.ImageSet, count: int) -> tuple[images.I
     note = f"The OOD set is the classes from {first} on, held out of training, so {first} classes are told apart."
     kept = (source.test[test], source.test_labels[test], source.train[train], source.train_labels[train])
     others = np.concatenate([source.test[~test], source.train[~train]])
-    return images.ImageSet(*kept, source.white, f"{source.note} {note}".strip()), others
+    return datasets.ImageSet(*kept, source.white, f"{source.note} {note}".strip()), others
 
 
-def _image_task(config: DataConfig, data_dir: Path) -> Task:
-    source = images.load_images(config.name, data_dir, config.side)
+def _image_task(config: DataSettings, data_dir: Path) -> Task:
+    source = datasets.load_images(config.name, data_dir, config.side)
     if source.train is None:
         raise InputError(f"{config.name} has no labelled training set, so it can only be an OOD set.")
     shape = (config.side, config.side, source.train.shape[3]) if config.side else source.train.shape[1:]
@@ -139,30 +130,16 @@ def _image_task(config: DataConfig, data_dir: Path) -> Task:
     assert source.train is not None and source.train_labels is not None and source.test_labels is not None
 
     def encoded(pixels: np.ndarray) -> np.ndarray:
-        return schema.encode(images.resized(pixels, config.side) if config.side else pixels)
+        return schema.encode(datasets.resized(pixels, config.side) if config.side else pixels)
 
-    ood = {name: encoded(pixels) for name, pixels in others.items()}
-    pixels = shape[0] * shape[1]
-    prices = make_prices([1] * pixels, columns=np.arange(pixels * shape[2]).reshape(pixels, -1).tolist())
-    train = encoded(source.train), source.train_labels.astype(np.int32)
-    test = encoded(source.test), source.test_labels
-    classes = list(range(int(source.train_labels.max()) + 1))
-    return Task(
-        schema,
-        Layout(pixels * shape[2], pixels=True),
-        prices,
-        classes,
-        train,
-        train,
-        train[0],
-        test,
-        ood,
-        tuple(not_run),
-        (source.note,) if source.note else (),
-    )
+    ood = {name: unlabelled(encoded(pixels)) for name, pixels in others.items()}
+    train = Rows(encoded(source.train), source.train_labels.astype(np.int32))
+    problem = Problem(schema, schema.prices(), list(range(train.y.max() + 1)), train, train, budgets=())
+    test = Rows(encoded(source.test), source.test_labels)
+    return Task(problem, test, ood, tuple(not_run), (source.note,) if source.note else ())
 
 
-def as_priced_table(data: synthetic.Priced) -> tuple[pd.DataFrame, pd.DataFrame]:
+def as_priced_table(data: datasets.Priced) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The rows with named columns, and their price list."""
     columns = [
         [name] if n == 1 else [f"{name}_{i}" for i in range(n)] for name, n in zip(data.names, data.widths, strict=True)
@@ -171,26 +148,15 @@ def as_priced_table(data: synthetic.Priced) -> tuple[pd.DataFrame, pd.DataFrame]
     return table, pd.DataFrame({"feature": data.names, "cost": data.costs, "columns": columns})
 
 
-def _generated(config: DataConfig, seed: int) -> Task:
+def _generated(config: DataSettings, seed: int) -> Task:
     """The OOD set is uniform noise over each column's range."""
     rng = np.random.default_rng([seed, 1])
     tested = config.test or 4000
     data = _GENERATORS[config.name](rng, (config.train or 20_000) + config.validation + config.calibration + tested)
     table, costs = as_priced_table(data)
-    schema, prices = fit_schema(table[tested:], costs, None)
-    x = schema.encode(table)
-    y = data.y.astype(np.int32)
+    schema, prices = fit_table_schema(table[tested:], costs)
+    rows = Rows(schema.encode(table), data.y.astype(np.int32))
     noise = schema.encode(rng.uniform(data.x.min(0), data.x.max(0), (tested, data.x.shape[1])))
-    train = x[tested:], y[tested:]
-    classes = list(range(int(y.max()) + 1))
-    return Task(
-        schema,
-        schema.layout,
-        prices,
-        classes,
-        train,
-        train,
-        train[0],
-        (x[:tested], y[:tested]),
-        {"uniform_noise": noise},
-    )
+    train = take(rows, slice(tested, None))
+    problem = Problem(schema, prices, list(range(rows.y.max() + 1)), train, train, budgets=())
+    return Task(problem, take(rows, slice(tested)), {"uniform_noise": unlabelled(noise)})

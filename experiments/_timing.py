@@ -7,8 +7,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from rafa_jax._src.core.types import Tree
-from rafa_jax._src.driver.driver import Driver, Stage
+from rafa_jax.training import (
+    Driver,
+    Stage,
+)
 
 
 def _seconds(call: Callable[[], Any]) -> float:
@@ -29,12 +31,12 @@ def in_turn(calls: dict[str, Callable[[], Any]], repeats: int) -> dict[str, floa
     return dict(zip(calls, np.median(rounds[1:], 0).tolist(), strict=True))
 
 
-def updater(driver: Driver, stage: Stage, state: Tree, shared: Tree, data: Tree) -> Callable[[], Tree]:
+def updater(driver: Driver, stage: Stage, state: Any, shared: Any, data: Any) -> Callable[[], Any]:
     """A function that makes one more update of a stage."""
     update = driver.compile(stage)
     shared, state = driver.devices.replicate((shared, state))
 
-    def once() -> Tree:
+    def once() -> Any:
         nonlocal state
         key, step, batch = driver.feed(stage, 0, data)
         state, metrics = update(key, step, state, shared, batch)

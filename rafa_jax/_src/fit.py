@@ -1,36 +1,31 @@
-"""`rafa.fit`: checks a table and its price list, then trains a model."""
+"""`rafa.fit`: checks the user's data and options, and hands the problem to a method."""
 
+import dataclasses
+import hashlib
 import numbers
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from rafa_jax._src.core import money
-from rafa_jax._src.core.batch import run_episodes
-from rafa_jax._src.core.episode import Agent
 from rafa_jax._src.core.sharding import Devices
-from rafa_jax._src.core.types import Cells
-from rafa_jax._src.detector import fit as detection
-from rafa_jax._src.detector.combined import Bounds, Detector
 from rafa_jax._src.driver.driver import Driver
-from rafa_jax._src.methods.auto import POLICIES, SURROGATES, Selection
-from rafa_jax._src.methods.predictors import Predictors
+from rafa_jax._src.driver.work_folder import WorkFolder
+from rafa_jax._src.methods.auto import Auto
+from rafa_jax._src.methods.base import Method
+from rafa_jax._src.methods.greedy import Greedy
+from rafa_jax._src.methods.registry import METHODS
 from rafa_jax._src.model.model import Model
-from rafa_jax._src.model.rules import Rules
-from rafa_jax._src.policies.actor import Actor
-from rafa_jax._src.policies.greedy import Greedy
+from rafa_jax._src.stages.image_input import are_images, image_problem
+from rafa_jax._src.stages.problem import Problem
+from rafa_jax._src.support import files, process
 from rafa_jax._src.support.errors import InputError, notice
-from rafa_jax._src.surrogates.guided import Guided
-from rafa_jax._src.tables.columns import NumberColumn
 from rafa_jax._src.tables.preparation import prepare_table
-from rafa_jax._src.tables.schema import TableSchema
 
-LEAST_ROWS = 20
-_MOST_TRAINING_ROWS = 100_000
-_MOST_TRAINING_CELLS = 20_000_000
-_MOST_CALIBRATION_ROWS = 2000
+_TRAINED_BUDGETS = 6
+_LONG_EPISODE = 100
 
 
 def fit(
@@ -41,95 +36,147 @@ def fit(
     budget: float | None = None,
     error_cost: Any = None,
     confidence: float | None = None,
+    method: str | Method = "auto",
     seed: int = 0,
     policy: str = "auto",
     surrogate: str = "auto",
     validation: Any = None,
+    groups: Any = None,
+    categorical: Sequence[Any] = (),
+    numeric: Sequence[Any] = (),
+    ignore: Sequence[Any] = (),
+    blanks: Sequence[str] = (),
+    decimal: str | None = None,
     false_alarm_rate: float = 0.05,
+    workdir: files.PathLike | None = None,
     progress: bool = False,
 ) -> Model:
     """Trains a model that buys one feature at a time.
 
     Args:
-      data: A DataFrame, an array, or a CSV, xlsx or Parquet file.
-      target: The name of the label's column, or the labels themselves.
-      costs: A price list (a file or a DataFrame), a mapping from column to price, or one price for each column.
-        By default every column costs 1.
+      data: A data frame, an array, or a CSV, xlsx or Parquet file. An array `(rows, height, width)`, with or without
+        a last axis of channels, holds images if its values lie from 0 to 255; `auto` reads it as a table.
+      target: The name of the label's column, or the labels themselves. With None, the model reconstructs each row.
+      costs: A price list (a file or a DataFrame), a mapping from column to price, or one price for each column or
+        pixel. By default each costs 1.
       budget: A hard cap on each case's bill; by default the price of everything.
       error_cost: What a wrong answer costs: one number, or a table of true class by predicted class.
       confidence: Stop once a class is this likely.
+      method: `auto`, `robust`, `gsmrl`, `lspi`, `greedy`, `static` or `random`; or a `Method` with its settings.
       seed: The same seed, versions and devices give the same model.
-      policy: `greedy`, `anchored`, `static`, `tree` or `ppo`; `auto` picks on the validation rows.
-      surrogate: `mixture`, `forest`, `mlp`, `boosting` or `tree`; `auto` weighs them on the validation rows.
+      policy: For `auto`: `greedy`, `anchored`, `static`, `tree` or `ppo`, in place of its own choice.
+      surrogate: For `auto`: `mixture`, `forest`, `mlp`, `boosting` or `tree`, in place of a weighted average.
       validation: Rows like `data`, or `(x, y)`; by default a fifth of `data` is held out.
+      groups: A column, or a value for each row, such as the patient. A group stays on one side of every split.
+      categorical: Columns that are categories, kept exactly as written.
+      numeric: Columns that are numbers.
+      ignore: Columns to leave out.
+      blanks: More texts that mean a blank, such as `ND`.
+      decimal: The decimal mark, `.` or `,`, where the data do not settle it.
       false_alarm_rate: How often `is_ood` may be true for ordinary rows.
+      workdir: A folder for checkpoints. With one, the same call resumes, and training uses every device.
       progress: Whether to show progress bars on stderr.
 
     Raises:
       InputError: Before any training, if the input cannot be used.
+
+    >>> model = rafa.fit(x, y, budget=2, method="lspi")
+    >>> model
+    Model(4 features, 3 classes, budget=2)
+    >>> bool((model.acquire(x).prediction == y).mean() > 0.9)
+    True
     """
-    _check_options(seed, policy, surrogate, false_alarm_rate)
+    process.require_unforked()
+    _check_options(seed, false_alarm_rate)
+    method = _method(method, policy, surrogate, reconstructs=target is None)
     driver = Driver(seed, devices=Devices.local(), progress=progress)
-    prepared = prepare_table(driver.rng("split"), data, target, costs, validation)
-    schema, prices, classes, train, held_out = vars(prepared).values()
-    y = np.concatenate([train.y, held_out.y])
-    budget = money.one_in_currency(prices.total, prices.unit) if budget is None else budget
-    rules = Rules.of(classes, budget, error_cost, confidence)
-    if len(held_out[1]) + 1 < 1 / false_alarm_rate:
-        notice(
-            f"{len(held_out[1])} validation rows are too few for a false alarm rate of {false_alarm_rate:g}, "
-            "so is_ood is never true."
+    reading = {"categorical": categorical, "numeric": numeric, "ignore": ignore, "blanks": blanks}
+    if are_images(data) and not isinstance(method, Auto):
+        if decimal or any(map(len, reading.values())):
+            raise InputError(f"{', '.join(reading)} and decimal describe a table; leave them out for images.")
+        problem = image_problem(driver.rng("split"), data, target, costs, validation, groups)
+    else:
+        table = prepare_table(
+            driver.rng("split"), data, target, costs, validation, groups=groups, decimal=decimal, **reading
         )
-
-    predictors = Predictors(driver, schema.layout, len(classes))
-    units = prices.units(rules.budget)
-    guide = Guided(predictors.forest(*train), predictors.mixture(*train), likelihood_only=True)
-    log_prior = jnp.log(jnp.asarray(np.bincount(y) / len(y), jnp.float32))
-    # Finding a blank takes a step of `rollout`'s scan, so the horizon leaves room for many.
-    horizon = min(prices.features, 4 * prices.most_purchases(units) + 32)
-    base = rules.applied_to(Agent(prices, guide, Greedy(), log_prior, horizon))
-    selection = Selection(predictors, base, units, train, held_out, surrogate)
-    agent, info = selection.choose(policy)
-    agent = agent.replace(detector=_detector(driver, base.replace(policy=agent.policy), schema, units, train[0]))
-    weights = ", ".join(f"{member} {weight:.2f}" for member, weight in info["surrogate"].items())
-    notice(
-        f"Using the {info['policy']} policy, predicting with {weights}; "
-        f"checked on {len(held_out[1]):,} validation rows."
-    )
-    calibration = held_out[0][:_MOST_CALIBRATION_ROWS]
-    return Model(
-        agent,
-        schema,
-        classes,
-        rules,
-        calibration=calibration,
+        problem = Problem(
+            table.schema, table.prices, table.classes, table.train, table.validation, (), groups=table.groups
+        )
+    labelled = np.concatenate([problem.train.y, problem.validation.y]) if validation is None else problem.train.y
+    problem = dataclasses.replace(
+        _with_budget(problem, budget),
+        error_cost=error_cost,
+        confidence=confidence,
         false_alarm_rate=false_alarm_rate,
-        info=info,
-        baselines=selection.baselines(agent),
+        class_counts=np.bincount(labelled, minlength=len(problem.classes)),
     )
+    _review(problem, method)
+    if workdir is None:
+        return method.fit(problem, driver)
+    folder = WorkFolder(workdir, {"method": method.name, "seed": int(seed)} | _identity(problem))
+    sized = method.sized_for(problem)
+    method = folder.resumed(sized, _chosen(method, sized.fields()))
+    with folder.claimed():
+        return method.fit(problem, Driver(seed, folder.path, progress=progress))
 
 
-def _check_options(seed: Any, policy: Any, surrogate: Any, false_alarm_rate: Any) -> None:
+def _check_options(seed: Any, false_alarm_rate: Any) -> None:
     if not isinstance(seed, numbers.Integral) or seed < 0:
         raise InputError(f"seed is {seed!r}; give a whole number of 0 or more.")
-    for option, value, known in (("policy", policy, POLICIES), ("surrogate", surrogate, SURROGATES)):
-        if value not in ("auto", *known):
-            raise InputError(f"There is no {option} {value!r}; choose from auto, {', '.join(known)}.")
     if not 0 < money.checked_amount(false_alarm_rate, "false_alarm_rate") < 1:
         raise InputError(f"false_alarm_rate is {false_alarm_rate}; give a share between 0 and 1.")
 
 
-def _detector(driver: Driver, agent: Agent, schema: TableSchema, units: int, x: np.ndarray) -> Detector:
-    """The mixture's likelihood, plus a penalty for a number out of range or a new category."""
-    limits = [
-        (c.scores[0], c.scores[-1], 5.0)
-        if isinstance(c, NumberColumn)
-        else (0, len(c.categories) - 1, 0.0 if c.open_ended else 10.0)
-        for c in schema.columns
-    ]
-    detector = detection.unscaled_detector((0.0, 1.0, 0.0)).replace(bounds=Bounds(*jnp.asarray(limits, jnp.float32).T))
-    if isinstance(agent.policy, Actor):
-        agent = agent.replace(policy=Greedy())
-    (outcome,) = run_episodes(driver.devices, agent, x[:1024], [units], detect=False)
-    trails = jax.vmap(Cells.of)(jnp.asarray(x[:1024]), jnp.asarray(agent.prices.columns_of(outcome.order)))
-    return detection.scale_detector(driver.devices, agent, detector, jax.tree.map(np.asarray, trails))
+def _method(method: Any, policy: str, surrogate: str, reconstructs: bool) -> Method:
+    if isinstance(method, str) and method in METHODS:
+        method = METHODS[method]()
+    if not isinstance(method, Method):
+        raise InputError(f"There is no method {method!r}; choose from {', '.join(METHODS)}, or give a Method object.")
+    choices = {name: value for name, value in {"policy": policy, "surrogate": surrogate}.items() if value != "auto"}
+    if choices and (reconstructs or not isinstance(method, Auto)):
+        raise InputError("policy and surrogate belong to the method auto, with a target; leave them out.")
+    if reconstructs and isinstance(method, Auto):
+        return Greedy(detector=method.detector)
+    return method.updated(choices)
+
+
+def _with_budget(problem: Problem, budget: Any) -> Problem:
+    """Lower budgets are trained for too, since a user may lower it later."""
+    prices = problem.prices
+    total = money.one_in_currency(prices.total, prices.unit)
+    budget = money.checked_amount(total if budget is None else budget, "The budget")
+    shares = np.arange(1, _TRAINED_BUDGETS) * min(prices.units(budget), prices.total) // _TRAINED_BUDGETS
+    lower = money.in_currency(np.unique(shares[shares > 0]), prices.unit).tolist()
+    # Finding a blank takes a step of `rollout`'s scan, so a table's horizon leaves room for many.
+    roomy = min(prices.features, 4 * prices.most_purchases(prices.units(budget)) + 32)
+    whole = problem.layout.pixels and not np.isnan(problem.sample).any()
+    return dataclasses.replace(problem, budgets=(*lower, budget), horizon=None if whole else roomy)
+
+
+def _review(problem: Problem, method: Method) -> None:
+    if problem.reconstructs and (problem.error_cost is not None or problem.confidence is not None):
+        raise InputError("A reconstruction model stops at its budget; leave out error_cost and confidence.")
+    _ = problem.rules  # Checks them.
+    held = len(problem.validation.y)
+    if held + 1 < 1 / problem.false_alarm_rate:
+        notice(
+            f"{held} validation rows are too few for a false alarm rate of {problem.false_alarm_rate:g}, "
+            "so is_ood is never true."
+        )
+    if problem.steps > _LONG_EPISODE and not isinstance(method, Auto):
+        notice(f"Training on episodes of {problem.steps} purchases is slow; a lower budget makes it faster.")
+
+
+def _identity(problem: Problem) -> dict[str, Any]:
+    """What must be the same for a run to resume."""
+    digest = hashlib.sha256()
+    for array in jax.tree.leaves((problem.train, problem.validation, problem.prices)):
+        # Half precision, so that another machine's rounding of the encoded values rarely matters.
+        digest.update(np.asarray(array, np.float16 if array.dtype.kind == "f" else None).tobytes())
+    return {"data": digest.hexdigest()[:16]} | dataclasses.asdict(problem.rules)
+
+
+def _chosen(method: Method, paths: Mapping[str, Any]) -> list[str]:
+    """The paths of the settings that the user gave."""
+    given = {field.name for field in dataclasses.fields(method) if np.any(getattr(method, field.name) != field.default)}
+    return [path for path in paths if path.partition(".")[0] in given]

@@ -14,7 +14,7 @@ from rafa_jax._src.model.rules import Rules
 from rafa_jax._src.networks.flow import FlowNetwork
 from rafa_jax._src.policies.greedy import MostUncertain
 from rafa_jax._src.schemas.base import ImageSchema
-from rafa_jax._src.surrogates.fit_generative import FlowConfig, fit_flow
+from rafa_jax._src.surrogates.fit_generative import FlowSettings, fit_flow
 from rafa_jax._src.surrogates.reconstructor import Reconstructor
 from rafa_jax._src.training import rewards
 from tests.helpers import driver
@@ -30,7 +30,7 @@ def model():
     x, columns = IMAGES.reshape(-1, 4), RNG.permuted(np.tile(np.arange(4), (2000, 1)), axis=1)
     columns[:200] = -1
     flow = rafa.Flow.init(jax.random.key(0), FlowNetwork(4, 1, 16, 2), jnp.zeros(1), pixels=True)
-    flow = fit_flow(driver(), "flow", FlowConfig(Schedule(500, 64, 1e-2)), flow, Recorded(), (x, columns))
+    flow = fit_flow(driver(), "flow", FlowSettings(Schedule(500, 64, 1e-2)), flow, Recorded(), (x, columns))
     policy = MostUncertain(jnp.zeros((4, 4)), jnp.zeros(4))
     agent = rafa.Agent(rafa.make_prices([1] * 4), Reconstructor(flow, rafa.Surrogate()), policy, jnp.zeros(1), 2)
     return rafa.Model(agent, ImageSchema((2, 2, 1)), [None], Rules(2.0), calibration=x[:50])

@@ -11,7 +11,6 @@ import pytest
 import rafa_jax as rafa
 from rafa_jax._src.detector.fit import unscaled_detector
 from rafa_jax._src.evaluation.curves import Trial, evaluate
-from rafa_jax._src.methods.predictors import Predictors
 from rafa_jax._src.model.rules import Rules
 from rafa_jax._src.networks.flow import FlowNetwork
 from rafa_jax._src.networks.heads import SetNetwork
@@ -19,6 +18,7 @@ from rafa_jax._src.policies.actor import Actor, SideInformation
 from rafa_jax._src.policies.baselines import FixedOrder
 from rafa_jax._src.policies.fit_tree import fit_tree
 from rafa_jax._src.policies.linear import LinearPolicy
+from rafa_jax._src.stages.table_predictors import Predictors
 from rafa_jax._src.surrogates import fit_classic as classic
 from rafa_jax._src.surrogates.masked import MaskedMlp
 from rafa_jax._src.tables.schema import fit_schema

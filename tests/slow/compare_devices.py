@@ -5,16 +5,16 @@ import json
 import jax
 import jax.numpy as jnp
 import numpy as np
+from experiments._afa_training import Pipeline
 
 from experiments import _afa, _air, _budget, _scaling
-from experiments._afa_training import Pipeline
 from rafa_jax._src.core.sharding import Devices, to_host
-from rafa_jax._src.detector.whole_images import WholeImageConfig, fit_whole_image_msma
+from rafa_jax._src.detector.whole_images import WholeImageSettings, fit_whole_image_msma
 from rafa_jax._src.driver.descent import Schedule
 from rafa_jax._src.driver.driver import Driver
 from rafa_jax._src.policies.baselines import RandomOrder
 from rafa_jax._src.policies.wolpertinger import Wolpertinger
-from rafa_jax._src.training.ddpg import DdpgConfig, fit_ddpg
+from rafa_jax._src.training.ddpg import DdpgSettings, fit_ddpg
 from tests.helpers import jittered
 
 
@@ -37,8 +37,8 @@ def record_stages():
     points = jnp.asarray(np.indices((8, 8)).reshape(2, -1).T / 3.5 - 1)
     policy = Wolpertinger.init(jax.random.key(0), task.layout, points, (16, 16), 4)
     episodes = pipeline.episodes(explorer.replace(policy=policy))
-    fit_ddpg(recorder, "ddpg", DdpgConfig(buffer=2), config.reward, episodes, task.train, None)
-    small = WholeImageConfig(Schedule(10, 16), width=8, blocks=1, rows=8)
+    fit_ddpg(recorder, "ddpg", DdpgSettings(buffer=2), config.reward, episodes, task.train, None)
+    small = WholeImageSettings(Schedule(10, 16), width=8, blocks=1, rows=8)
     fit_whole_image_msma(recorder, "whole", small, task.train[0], task.shape, 0.5)
     del recorder.stages["density_whole"]
     _scaling.untrained_agents(digits("digits", ["augment.share=0.5", "warps_mixture=true"]), task, recorder)

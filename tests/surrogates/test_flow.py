@@ -7,7 +7,7 @@ import rafa_jax as rafa
 from rafa_jax._src.driver.descent import Schedule
 from rafa_jax._src.driver.sources import Recorded
 from rafa_jax._src.networks.flow import FlowNetwork
-from rafa_jax._src.surrogates.fit_generative import FlowConfig, fit_flow
+from rafa_jax._src.surrogates.fit_generative import FlowSettings, fit_flow
 from tests.helpers import driver, jittered
 
 
@@ -82,7 +82,7 @@ def test_training_finds_the_bayes_posterior_and_a_known_conditional():
     first = rng.normal(y - 0.5)
     x = np.stack([first, 0.8 * first + 0.6 * rng.normal(size=len(y))], 1).astype("f")
     flow = rafa.Flow.init(jax.random.key(0), FlowNetwork(2, 2, 16, 2), jnp.log(jnp.array([0.3, 0.7])))
-    config = FlowConfig(Schedule(500, 128, 1e-2), density_stride=1, cross_entropy=1.0, prefixes=1)
+    config = FlowSettings(Schedule(500, 128, 1e-2), density_stride=1, cross_entropy=1.0, prefixes=1)
     flow = fit_flow(driver(), "flow", config, flow, Recorded(0.0, 1.0), (x, y, np.zeros((len(y), 2), np.int32)))
     evidence = rafa.Evidence.of(cells([0], [1.0]), 2)
     log_probs, (mean, spread) = jax.jit(lambda e: (flow.log_probs((), e), flow.impute((), e)))(evidence)

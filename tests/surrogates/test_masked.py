@@ -13,7 +13,7 @@ from rafa_jax._src.driver.descent import Schedule
 from rafa_jax._src.driver.sources import Recorded
 from rafa_jax._src.networks.encoder import dense
 from rafa_jax._src.networks.heads import SetNetwork
-from rafa_jax._src.surrogates.fit_masked import ClassifierConfig, fit_classifier, sketcher
+from rafa_jax._src.surrogates.fit_masked import MlpSettings, fit_classifier, principal_axes
 from rafa_jax._src.surrogates.masked import MaskedMlp
 from tests.helpers import driver
 
@@ -49,20 +49,20 @@ def test_smoothed_steps_equal_adam_on_a_table_written_as_two():
 
 
 def test_the_sketch_is_the_principal_components_and_survives_blanks():
-    mean, axes = sketcher(X)
+    mean, axes = principal_axes(X)
     expected = PCA(32).fit_transform(X)
     np.testing.assert_allclose(np.abs((X - mean) @ axes)[:, :8], np.abs(expected[:, :8]) / expected.std(), atol=0.01)
     blanked = np.where((np.arange(64) == 3) | (np.random.default_rng(0).random(X.shape) < 0.2), np.nan, X)
-    assert all(np.isfinite(part).all() for part in sketcher(blanked))
+    assert all(np.isfinite(part).all() for part in principal_axes(blanked))
 
 
 def test_the_side_task_is_learned_and_leaves_nothing_in_the_model(tmp_path):
     model = MaskedMlp.init(jax.random.key(0), SetNetwork(Layout(64, pixels=True), (48, 48), 10))
-    config = ClassifierConfig(Schedule(200, 64, 8e-3), prefixes=2, sketching=4.0)
+    config = MlpSettings(Schedule(200, 64, 8e-3), prefixes=2, pca_weight=4.0)
     columns = np.tile(np.arange(10, 54, dtype=np.int32), (len(X), 1))
     fitted = fit_classifier(driver(workdir=tmp_path), "mlp", config, model, Recorded(), (X, Y.astype("i"), columns))
     last = json.loads((tmp_path / "curves.jsonl").read_text().splitlines()[-1])
-    assert last["sketch_error"] < 0.7 and last["accuracy"] > 0.6  # The mean alone has an error of 1.
+    assert last["pca_error"] < 0.7 and last["accuracy"] > 0.6  # The mean alone has an error of 1.
     assert jax.tree.structure(fitted) == jax.tree.structure(model)
 
 

@@ -12,7 +12,7 @@ from rafa_jax._src.core.sharding import Devices
 from rafa_jax._src.policies import grouping
 from rafa_jax._src.policies.greedy import Anchored, EntropyPenalised
 from rafa_jax._src.surrogates.fit_forest import fit_forest
-from rafa_jax._src.surrogates.fit_mixture import MixtureConfig, fit_mixture
+from rafa_jax._src.surrogates.fit_mixture import MixtureSettings, fit_mixture
 from rafa_jax._src.surrogates.fit_weights import pool
 from rafa_jax._src.surrogates.levels import Levels, pixel_levels
 from rafa_jax._src.surrogates.mixture import Mixture
@@ -102,9 +102,9 @@ def test_a_fit_finds_components_that_no_single_column_shows(method, blanks):
     x, y = np.repeat(bits, 3, 1).astype("f"), bits[:, 0] ^ bits[:, 1]
     x[RNG.random(x.shape) < blanks] = np.nan
     if method == "em":
-        mixture = fit_mixture(driver(), MixtureConfig(6, steps=20, temper=1.0), pixel_levels(6, 2, 2), x, y, 2)
+        mixture = fit_mixture(driver(), MixtureSettings(6, steps=20, temper=1.0), pixel_levels(6, 2, 2), x, y, 2)
     else:
-        mixture = fit_forest(MixtureConfig(60, restarts=8), pixel_levels(6, 2, 2), x, y, 2, seed=0)
+        mixture = fit_forest(MixtureSettings(60, restarts=8), pixel_levels(6, 2, 2), x, y, 2, seed=0)
     for row, columns, expected in (([1, 0], [0, 4], 1.0), ([1, 1], [2, 3], 0.0), ([1, 1], [0, -1], 0.5)):
         arguments = mixture.absorb(rafa.Cells.holding(jnp.array(columns), jnp.array(row, "f")), 6)
         assert np.exp(mixture.log_probs(*arguments)[1]) == pytest.approx(expected, abs=0.05)
@@ -115,7 +115,7 @@ def test_a_forest_counts_each_row_once_a_tree_even_with_more_leaves_than_compone
     y, *levels = np.unravel_index(RNG.choice(JOINT.size, 2000, p=JOINT.ravel()), JOINT.shape)
     x = np.transpose(levels).astype("f") / 2
     x[:, 3] = np.nan
-    forest = fit_forest(MixtureConfig(3, restarts=5, prior=1e-4), pixel_levels(4, 3, 3), x, y, 3, seed=0)
+    forest = fit_forest(MixtureSettings(3, restarts=5, prior=1e-4), pixel_levels(4, 3, 3), x, y, 3, seed=0)
     found = np.einsum("km,dlkm->dkl", np.exp(forest.log_weights), np.exp(forest.log_emissions))
     expected = [np.histogram2d(y, column, 3)[0] / len(y) for column in levels[:3]]
     np.testing.assert_allclose(found[:3], expected, atol=1e-4)

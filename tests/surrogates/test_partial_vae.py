@@ -7,7 +7,7 @@ from rafa_jax._src.core.types import Layout
 from rafa_jax._src.driver.descent import Schedule
 from rafa_jax._src.driver.sources import Recorded
 from rafa_jax._src.networks.partial_vae import PartialVaeNetwork
-from rafa_jax._src.surrogates.fit_generative import VaeConfig, fit_vae
+from rafa_jax._src.surrogates.fit_generative import VaeSettings, fit_vae
 from rafa_jax._src.surrogates.partial_vae import PartialVae
 from tests.helpers import driver
 
@@ -16,7 +16,7 @@ def test_it_learns_the_bayes_posterior_and_eddi_ranks_columns_by_their_informati
     rng, separation = np.random.default_rng(0), np.array([0.0, 1.5, 0.6])
     y = rng.integers(2, size=4000).astype(np.int32)
     x = (rng.normal(size=(4000, 3)) + separation * (2 * y[:, None] - 1)).astype("f")
-    columns, config = rng.permuted(np.tile(np.arange(3), (4000, 1)), axis=1), VaeConfig(Schedule(600, 128, 1e-2))
+    columns, config = rng.permuted(np.tile(np.arange(3), (4000, 1)), axis=1), VaeSettings(Schedule(600, 128, 1e-2))
     vae = PartialVae.init(jax.random.key(0), PartialVaeNetwork(Layout(3), 2, 16, 2), 200)
     vae = fit_vae(driver(), "vae", config, vae, Recorded(), (x, y, columns))
 

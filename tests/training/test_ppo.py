@@ -14,9 +14,9 @@ from rafa_jax._src.policies.actor import Actor, SideInformation
 from rafa_jax._src.policies.baselines import FixedOrder
 from rafa_jax._src.surrogates import fit_classic as classic
 from rafa_jax._src.surrogates.classic import ImputedProbabilities
-from rafa_jax._src.training.distillation import DistillationConfig, distil
-from rafa_jax._src.training.ppo import PpoConfig, fit_ppo
-from rafa_jax._src.training.rewards import RewardConfig, acquisition_rewards, area_rewards
+from rafa_jax._src.training.distillation import DistillationSettings, distil
+from rafa_jax._src.training.ppo import PpoSettings, fit_ppo
+from rafa_jax._src.training.rewards import Reward, acquisition_rewards, area_rewards
 from tests.helpers import driver
 
 RNG = np.random.default_rng(0)
@@ -53,7 +53,7 @@ def agent_for(costs, surrogate=None, error_cost=None):
 
 
 def trained(agent, units, reward, x=X, y=Y, steps=120):
-    config = PpoConfig(Schedule(steps, 128, 5e-3), entropy_bonus=0.03)
+    config = PpoSettings(Schedule(steps, 128, 5e-3), entropy_bonus=0.03)
     actor = fit_ppo(driver(), "ppo", config, reward, Episodes(agent, jnp.array([units]), min(units, 4)), (x, y), None)
     return run_episodes(Devices.local(), agent.replace(policy=actor), x[:512], [units])[0]
 
@@ -78,9 +78,7 @@ def test_rewards_add_up_to_the_papers_objectives():
     trajectory = rafa.rollout(jax.random.key(0), agent, X[0], 6)
     entropies = scipy.stats.entropy(np.exp(trajectory.log_probs), axis=1)
     expected = entropies[0] - entropies[-1] - 0.1 * 6 / 2.5 + float(trajectory.log_probs[-1, Y[0]])
-    assert acquisition_rewards(RewardConfig(alpha=0.1), agent, trajectory, Y[0]).sum() == pytest.approx(
-        expected, abs=1e-5
-    )
+    assert acquisition_rewards(Reward(alpha=0.1), agent, trajectory, Y[0]).sum() == pytest.approx(expected, abs=1e-5)
     above_curve = 1 - np.trapezoid([*entropies / np.log(2), entropies[-1] / np.log(2)], [*trajectory.spent, 8]) / 8
     assert area_rewards(trajectory.log_probs, trajectory.spent, 8).sum() == pytest.approx(above_curve, abs=1e-5)
 
@@ -88,21 +86,21 @@ def test_rewards_add_up_to_the_papers_objectives():
     trajectory = rafa.rollout(jax.random.key(0), agent, X[0], 10)
     for label in (0, 1):
         cost = float(trajectory.spent[-1] + agent.error_cost[label, trajectory.prediction])
-        assert acquisition_rewards(RewardConfig(), agent, trajectory, label).sum() == pytest.approx(
+        assert acquisition_rewards(Reward(), agent, trajectory, label).sum() == pytest.approx(
             np.log(2) - cost / 100, abs=1e-5
         )
 
 
 def test_from_scratch_it_buys_the_uninformative_feature_that_the_optimum_needs():
-    outcome = trained(agent_for([1] * 4), 2, RewardConfig())
+    outcome = trained(agent_for([1] * 4), 2, Reward())
     assert (outcome.order[:, 0] == 0).all() and (outcome.prediction == Y[:512]).all()
 
 
 def test_the_stop_action_learns_that_a_test_is_not_worth_its_price():
     """The optimum is two purchases for no mistakes; stopping at once costs 10, and column 3 is useless at 6."""
-    outcome = trained(agent_for([1, 1, 1, 6], error_cost=20 * (1 - jnp.eye(2))), 9, RewardConfig(information=0.0))
+    outcome = trained(agent_for([1, 1, 1, 6], error_cost=20 * (1 - jnp.eye(2))), 9, Reward(information=0.0))
     assert (outcome.spent == 2).all() and (outcome.prediction == Y[:512]).all()
-    outcome = trained(agent_for([7, 7, 7, 6], error_cost=20 * (1 - jnp.eye(2))), 9, RewardConfig(information=0.0))
+    outcome = trained(agent_for([7, 7, 7, 6], error_cost=20 * (1 - jnp.eye(2))), 9, Reward(information=0.0))
     assert (outcome.spent == 0).all() and (outcome.stop_reason == rafa.StopReason.NOT_WORTH_IT).all()
 
 
@@ -121,7 +119,7 @@ def test_it_finds_the_one_useful_feature_with_the_budget_papers_classifiers(kind
         jax.random.key(0), Layout(4), np.arange(4)[None], 4, widths=(8,), side_information=SideInformation()
     )
     agent = rafa.Agent(rafa.make_prices([1] * 4), surrogate, actor, jnp.log(jnp.full(4, 0.25)), 1)
-    assert (trained(agent, 1, RewardConfig(information=0.0), x, y, steps=30).order == 2).all()
+    assert (trained(agent, 1, Reward(information=0.0), x, y, steps=30).order == 2).all()
 
 
 def test_distillation_copies_a_teacher():
@@ -131,7 +129,7 @@ def test_distillation_copies_a_teacher():
     )
     episodes = Episodes(teacher, jnp.array([3]), 3)
     actor = distil(
-        driver(), "distil", DistillationConfig(Schedule(150, 32, 2e-2), states=3), actor, episodes, teacher, (X, Y)
+        driver(), "distil", DistillationSettings(Schedule(150, 32, 2e-2), states=3), actor, episodes, teacher, (X, Y)
     )
     student = teacher.replace(policy=actor.with_side_information(SideInformation(posterior=True)))
     assert (run_episodes(Devices.local(), student, X[:64], [3])[0].order == [2, 0, 3, -1]).all()

@@ -8,7 +8,7 @@ import rafa_jax as rafa
 from rafa_jax._src.core.batch import run_episodes
 from rafa_jax._src.core.sharding import Devices
 from rafa_jax._src.policies.linear import LinearPolicy
-from rafa_jax._src.training.policy_iteration import IterationConfig, iterate_policy
+from rafa_jax._src.training.policy_iteration import IterationSettings, iterate_policy
 from rafa_jax._src.training.ridge import NormalEquations
 from tests.helpers import driver
 from tests.training.test_ppo import Counting, X, Y
@@ -42,7 +42,7 @@ def test_a_dynamic_policy_reads_values_and_a_static_one_cannot():
     prices, accuracy = rafa.make_prices([1, 10, 10, 30]), {}
     for dynamic in (False, True):
         agent = rafa.Agent(prices, Counting(), LinearPolicy.zeros(4, 4, 12, dynamic), jnp.log(jnp.full(2, 0.5)), 2)
-        agent = iterate_policy(driver(), "iterate", IterationConfig(8), agent, (X[:1000], Y[:1000]), discount=1.0)
+        agent = iterate_policy(driver(), "iterate", IterationSettings(8), agent, (X[:1000], Y[:1000]), discount=1.0)
         accuracy[dynamic] = (run_episodes(Devices.local(), agent, X[1000:], [12])[0].prediction == Y[1000:]).mean()
     assert accuracy[True] == 1 and accuracy[False] < 0.8
     assert jax.tree.map(np.shape, agent.policy).weights == (4, 10)

@@ -2,7 +2,6 @@
 
 import argparse
 import io
-import json
 import math
 import os
 import sys
@@ -10,16 +9,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+from rafa_jax._src.cli import evaluate
 from rafa_jax._src.cli.ask import ask
 from rafa_jax._src.cli.predict import predictions_csv
-from rafa_jax._src.evaluation import page
-from rafa_jax._src.evaluation.assessment import assess
-from rafa_jax._src.evaluation.report import assessment_page, baseline_table, summary_table
 from rafa_jax._src.fit import fit
 from rafa_jax._src.methods.auto import POLICIES, SURROGATES
 from rafa_jax._src.model import storage
 from rafa_jax._src.model.model import load
-from rafa_jax._src.support import files, process
+from rafa_jax._src.support import process
 from rafa_jax._src.support.errors import InputError, TrainingError
 from rafa_jax._src.tables.numerals import read_number
 
@@ -77,7 +74,7 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--false_alarm_rate", type=_number, default=0.05, help="of is_ood; default %(default)s")
     sub.add_argument("--seed", type=int, default=0)
 
-    sub = command("evaluate", _evaluate, "quality against money spent, beside the baselines", "model", "table")
+    sub = command("evaluate", evaluate.run, "quality against money spent, beside the baselines", "model", "table")
     sub.add_argument("--json", action="store_true", help="print JSON in place of tables")
     sub.add_argument("--report", type=Path, help="the HTML page to write; default <model>-report.html")
     sub.add_argument("--target", help="the label's column, if it is not named as in training")
@@ -107,16 +104,6 @@ def _fit(options: argparse.Namespace) -> None:
         f"Saved {options.out}: {len(model.features)} features, {len(model.classes)} classes, "
         f"the {model.info['policy']} policy."
     )
-
-
-def _evaluate(options: argparse.Namespace) -> None:
-    found = assess(load(options.model), options.table, options.target)
-    folder = Path(options.model).resolve()
-    report = options.report or folder.with_name(f"{folder.name}-report.html")
-    tables = "\n\n".join(page.text_table(table(found)) for table in (summary_table, baseline_table))
-    print(json.dumps(found, indent=1) if options.json else tables)
-    files.write_text(report, assessment_page(f"{folder.name} on {Path(options.table).name}", found))
-    print(f"Wrote {report}", file=sys.stderr)
 
 
 def _predict(options: argparse.Namespace) -> None:

@@ -11,8 +11,9 @@ from flax import struct
 
 from rafa_jax._src.core import episode
 from rafa_jax._src.core.episode import Agent, State
+from rafa_jax._src.core.precision import full_precision
 from rafa_jax._src.core.sharding import Devices
-from rafa_jax._src.core.types import Array, Tree
+from rafa_jax._src.core.types import Array, Batch, Tree
 
 _CHUNK = 256
 
@@ -32,6 +33,7 @@ class Outcome(struct.PyTreeNode):
     reconstruction: Tree = None
 
 
+@full_precision
 def conclude(agent: Agent, state: State, detect: bool) -> Outcome:
     observation = state.observation
     log_probs = episode.look(agent, state).log_probs
@@ -66,7 +68,7 @@ class Sweep:
     detect: bool
     extend: bool
 
-    def __call__(self, shared: Tree, chunk: Tree) -> Outcome:
+    def __call__(self, shared: Tree, chunk: Batch) -> Outcome:
         agent, budgets, seed = shared
         x, row_ids = chunk
         keys = jax.vmap(functools.partial(jax.random.fold_in, jax.random.key(seed)))(row_ids)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from flax import struct
 
 from rafa_jax._src.core.masks import MASKED, first_max, mask_logits
+from rafa_jax._src.core.precision import full_precision
 from rafa_jax._src.core.types import STOP, Array
 
 _WIDE = 128
@@ -87,6 +88,7 @@ class Grouped(struct.PyTreeNode):
         joint = jnp.where(chosen, mask_logits(first[:-1, None] + second, self.legal), 0.0).sum()
         return jnp.where(action == STOP, first[-1], joint)
 
+    @full_precision
     def entropy(self) -> Array:
         """Of the joint distribution: `H(group) + Σ p(group) H(slot | group)`."""
         first, second = self.log_tables()

@@ -1,6 +1,5 @@
 """The one episode: look, choose a legal feature, pay, update the belief."""
 
-import math
 from typing import TYPE_CHECKING
 
 import jax
@@ -10,14 +9,17 @@ from flax import struct
 
 from rafa_jax._src.core import money
 from rafa_jax._src.core.policy import Policy, View
+from rafa_jax._src.core.precision import full_precision
 from rafa_jax._src.core.prices import Prices, quote
 from rafa_jax._src.core.surrogate import Surrogate
 from rafa_jax._src.core.types import (
     STOP,
     Array,
+    Belief,
     Cells,
     Component,
     Evidence,
+    Memory,
     Observation,
     StopReason,
     Tree,
@@ -61,8 +63,8 @@ class State(struct.PyTreeNode):
     observation: Observation
     offered: Array
     fees_paid: Array
-    belief: Tree
-    memory: Tree
+    belief: Belief
+    memory: Memory
     order: Array
     stop_reason: Array
 
@@ -151,21 +153,22 @@ def _requoted(agent: Agent, state: State) -> State:
     return state.replace(observation=seen.replace(price=price, legal=legal), offered=offered)
 
 
+@full_precision
 def look(agent: Agent, state: State) -> View:
     observation = state.observation
     log_probs = jnp.where(observation.count > 0, agent.surrogate.log_probs(state.belief, observation), agent.log_prior)
     return View(observation, log_probs, agent.prices, agent.error_cost, agent.surrogate, state.belief)
 
 
+@full_precision
 def answer(agent: Agent, log_probs: Array) -> Array:
     if agent.error_cost is None:
         return log_probs.argmax(-1)
     return (jnp.exp(log_probs) @ agent.error_cost).argmin(-1)
 
 
-def decide(key: Array, agent: Agent, state: State, sample: bool = False) -> tuple[State, Step]:
-    """Applies the stopping rules, and asks the policy for an action if none fires."""
-    view = look(agent, state)
+def stop_reason(agent: Agent, state: State, view: View) -> Array:
+    """The first stopping rule that fires, or 0."""
     observation = state.observation
     rules = [(state.stop_reason > 0, state.stop_reason)]
     if agent.confidence is not None:
@@ -180,12 +183,21 @@ def decide(key: Array, agent: Agent, state: State, sample: bool = False) -> tupl
     reason = jnp.zeros((), jnp.int32)
     for fires, why in reversed(rules):
         reason = jnp.where(fires, why, reason)
-    valid = reason == 0
+    return reason
 
+
+@full_precision
+def decide(key: Array, agent: Agent, state: State, sample: bool = False) -> tuple[State, Step]:
+    """Applies the stopping rules, and asks the policy for an action if none fires."""
+    view = look(agent, state)
+    observation = state.observation
+    reason = stop_reason(agent, state, view)
+    valid = reason == 0
     distribution = agent.policy.choose(state.memory, view)
     action = distribution.sample(key) if sample or agent.policy.samples else distribution.mode()
     # Legality is enforced here, so that it holds for a user's own policy too.
-    action = jnp.where(valid & (action >= 0) & observation.legal[action], action, STOP).astype(jnp.int32)
+    legal = (action >= 0) & (action < agent.prices.features) & observation.legal[action]
+    action = jnp.where(valid & legal, action, STOP).astype(jnp.int32)
     reason = jnp.where(valid & (action == STOP), jnp.int32(StopReason.NOT_WORTH_IT), reason)
     log_prob = jnp.where(valid, distribution.log_prob(action), 0.0)
     record = Step(
@@ -194,6 +206,7 @@ def decide(key: Array, agent: Agent, state: State, sample: bool = False) -> tupl
     return state.replace(stop_reason=reason), record
 
 
+@full_precision
 def reveal(agent: Agent, state: State, feature: Array, values: Array, free: Array | bool = False) -> State:
     """Takes in the `values` of a feature's columns. All NaN marks it unavailable; `STOP` changes nothing."""
     prices = agent.prices
@@ -261,6 +274,7 @@ def play(key: Array, agent: Agent, state: State, x: Array, steps: int, sample: b
     )
 
 
+@full_precision
 def revisit(agent: Agent, trajectory: Trajectory, index: Array) -> State:
     """The state before step `index` of a trajectory, as this agent would hold it: how a teacher sees a student's."""
     prices = agent.prices
@@ -292,6 +306,20 @@ def revisit(agent: Agent, trajectory: Trajectory, index: Array) -> State:
     return _requoted(agent, state)
 
 
+def checked_row(prices: Prices, x: Array) -> Array:
+    x = jnp.ravel(jnp.asarray(x))
+    if x.size != prices.column_count:
+        raise InputError(f"An episode takes one row of {prices.column_count} values, not {x.size}; batch it with vmap.")
+    return x
+
+
+def budget_units(prices: Prices, budget: Array | float) -> Array | int:
+    if not isinstance(budget, jax.core.Tracer):
+        return prices.units(np.asarray(budget)[()])
+    # The margin covers float32's rounding of an amount that is a whole number of units.
+    return jnp.clip(jnp.floor(budget / prices.unit * (1 + 3e-7)), 0, money.MOST_UNITS).astype(jnp.int32)
+
+
 def rollout(
     key: Array, agent: Agent, x: Array, budget: Array | float, *, steps: int | None = None, sample: bool = False
 ) -> Trajectory:
@@ -305,21 +333,18 @@ def rollout(
       steps: The static length of the scan; a blank takes a step too. By default `agent.horizon`, or more if a
         budget that is not traced pays for more.
       sample: Whether to draw actions, as in training, in place of taking the mode.
+
+    >>> play = jax.jit(jax.vmap(rafa.rollout, (None, None, 0, None)))
+    >>> trajectories = play(jax.random.key(0), model.agent, model.encode(x), 2.0)
+    >>> bool((trajectories.order[:, :2] == model.acquire(x).order).all())
+    True
     """
     prices = agent.prices
-    x = jnp.ravel(x)
-    if x.size != prices.column_count:
-        raise InputError(f"rollout takes one row of {prices.column_count} values, not {x.size}; batch it with vmap.")
+    x = checked_row(prices, x)
+    units = budget_units(prices, budget)
     needed = agent.horizon
-    units: Array | int
-    if isinstance(budget, jax.core.Tracer):
-        # The margin covers float32's rounding of an amount that is a whole number of units.
-        units = jnp.clip(jnp.floor(budget / prices.unit * (1 + 3e-7)), 0, money.MOST_UNITS).astype(jnp.int32)
-    else:
-        units = prices.units(np.asarray(budget)[()])
-        if not isinstance(prices.cost, jax.core.Tracer):
-            needed = max(needed, prices.most_purchases(units))
-        elif units > 0:
-            needed = max(needed, min(prices.features, math.ceil(units)))
+    if isinstance(units, int):
+        traced = isinstance(prices.cost, jax.core.Tracer)
+        needed = max(needed, min(prices.features, units) if traced else prices.most_purchases(units))
     steps = needed if steps is None else steps
     return play(key, agent, start(agent, units, steps), x, steps, sample)

@@ -5,9 +5,10 @@ from typing import Protocol
 import jax.numpy as jnp
 from flax import struct
 
+from rafa_jax._src.core.precision import full_precision
 from rafa_jax._src.core.prices import Prices
 from rafa_jax._src.core.surrogate import Surrogate
-from rafa_jax._src.core.types import Array, Cells, Component, Observation, Tree
+from rafa_jax._src.core.types import Array, Belief, Cells, Component, Memory, Observation, Tree
 
 
 class Distribution(Protocol):
@@ -29,13 +30,15 @@ class View(struct.PyTreeNode):
     prices: Prices
     error_cost: Array | None
     surrogate: Surrogate
-    belief: Tree
+    belief: Belief
 
+    @full_precision
     def risk(self) -> Array:
         """The expected cost of the best answer now."""
         assert self.error_cost is not None
         return (jnp.exp(self.log_probs) @ self.error_cost).min()
 
+    @full_precision
     def gains(self) -> Array:
         """The information in nats expected from each feature."""
         return self._by_feature(self.surrogate.gains(self.belief, self.observation))
@@ -44,6 +47,7 @@ class View(struct.PyTreeNode):
         gains = column_gains[self.prices.columns]
         return gains[:, 0] if gains.shape[1] == 1 else self.joint_gain(gains, self.prices.columns >= 0)
 
+    @full_precision
     def entropy(self) -> Array:
         """`H(y | x_o)`, which bounds every gain."""
         return jnp.maximum(self.surrogate.entropy(self.belief, self.observation), 1e-6)
@@ -70,14 +74,14 @@ class Policy(Component):
         """Whether it ignores the budget, so that at equal prices a longer episode extends a shorter one."""
         return False
 
-    def start(self) -> Tree:
+    def start(self) -> Memory:
         return ()
 
-    def update(self, memory: Tree, cells: Cells) -> Tree:
+    def update(self, memory: Memory, cells: Cells) -> Memory:
         """The memory after new cells. Absent cells must leave it as it is."""
         return memory
 
-    def choose(self, memory: Tree, view: View) -> Distribution:
+    def choose(self, memory: Memory, view: View) -> Distribution:
         raise NotImplementedError
 
     def notes(self, view: View) -> Tree:

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from rafa_jax._src.core.precision import full_precision
 from rafa_jax._src.core.types import Tree
 from rafa_jax._src.support.process import cores
 
@@ -80,4 +81,4 @@ def to_host(tree: Tree) -> Tree:
 
 @functools.lru_cache(maxsize=64)
 def _jitted(function: Callable[..., Tree], sharding: NamedSharding) -> Callable[..., Tree]:
-    return jax.jit(function, out_shardings=sharding)
+    return jax.jit(full_precision(function), out_shardings=sharding)

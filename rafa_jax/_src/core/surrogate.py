@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 
 from rafa_jax._src.core.masks import entropy
-from rafa_jax._src.core.types import Array, Cells, Component, Evidence, Tree
+from rafa_jax._src.core.types import Array, Belief, Cells, Component, Evidence
 
 
 class Surrogate(Component):
@@ -22,36 +22,36 @@ class Surrogate(Component):
                 setattr(cls, alias, vars(cls)[name])
         super().__init_subclass__(**options)
 
-    def start(self) -> Tree:
+    def start(self) -> Belief:
         """The belief before anything is seen."""
         return ()
 
-    def update(self, belief: Tree, cells: Cells) -> Tree:
+    def update(self, belief: Belief, cells: Cells) -> Belief:
         """The belief after any number of new cells. Absent cells must leave it as it is."""
         return belief
 
-    def log_probs(self, belief: Tree, evidence: Evidence) -> Array:
+    def log_probs(self, belief: Belief, evidence: Evidence) -> Array:
         """`log p(y | x_o)`, `(classes,)`."""
         raise NotImplementedError
 
-    def log_likelihood(self, belief: Tree, evidence: Evidence) -> Array:
+    def log_likelihood(self, belief: Belief, evidence: Evidence) -> Array:
         """`log p(x_o)`. A surrogate with no density finds all evidence equally likely."""
         return jnp.zeros(())
 
-    def gains(self, belief: Tree, evidence: Evidence) -> Array:
+    def gains(self, belief: Belief, evidence: Evidence) -> Array:
         """Eq. 4, `I(y; x_j | x_o)` in nats, `(columns,)`."""
         raise NotImplementedError(f"{type(self).__name__} gives no expected gains; wrap it in `Guided`.")
 
-    def entropy(self, belief: Tree, evidence: Evidence) -> Array:
+    def entropy(self, belief: Belief, evidence: Evidence) -> Array:
         """`H(y | x_o)` according to the model that `gains` come from, which bounds them."""
         return entropy(self.log_probs(belief, evidence))
 
     doubt = entropy
 
-    def impute(self, belief: Tree, evidence: Evidence) -> tuple[Array, Array]:
+    def impute(self, belief: Belief, evidence: Evidence) -> tuple[Array, Array]:
         """The mean and standard deviation of `p(x_j | x_o)`, each `(columns,)`."""
         raise NotImplementedError(f"{type(self).__name__} cannot impute; wrap it in `Guided`.")
 
-    def absorb(self, cells: Cells, columns: int) -> tuple[Tree, Evidence]:
+    def absorb(self, cells: Cells, columns: int) -> tuple[Belief, Evidence]:
         """The arguments of the methods above, for cells that arrive all at once."""
         return self.update(self.start(), cells), Evidence.of(cells, columns)

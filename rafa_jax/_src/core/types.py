@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -10,7 +11,11 @@ import numpy as np
 from flax import struct
 
 Array = jax.Array
-Tree = Any
+Tree = Any  # Any pytree, in plumbing that never looks inside it.
+Params = Any  # A network's weights, as Flax nests them.
+Belief = Any  # What a surrogate carries from step to step.
+Memory = Any  # What a policy carries from step to step.
+Batch = Sequence[Array]  # The same rows of several arrays, such as `(x, y)`.
 STOP = -1
 
 
@@ -132,6 +137,6 @@ class Observation(Evidence):
     budget: Array
 
 
-def as_values(x: Array) -> Array:
+def as_values(x: Any) -> Array:
     """Encoded rows as float32. Images stay `uint8` until here, to save memory."""
     return x / jnp.float32(255) if x.dtype == jnp.uint8 else x.astype(jnp.float32)

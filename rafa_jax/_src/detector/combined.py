@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from rafa_jax._src.core.surrogate import Surrogate
-from rafa_jax._src.core.types import Array, Component, Evidence, Tree
+from rafa_jax._src.core.types import Array, Belief, Component, Evidence
 from rafa_jax._src.detector.msma import Msma
 
 PARTS = ("msma", "likelihood", "doubt")
@@ -40,7 +40,7 @@ class Detector(Component):
     msma: Msma | None = None
     bounds: Bounds | None = None
 
-    def parts(self, surrogate: Surrogate, belief: Tree, evidence: Evidence) -> Array:
+    def parts(self, surrogate: Surrogate, belief: Belief, evidence: Evidence) -> Array:
         """Minus the log density of the norms, minus `log p(x_o)` a cell, and the log odds against the top class."""
         log_probs = surrogate.log_probs(belief, evidence)
         others = jnp.where(jnp.arange(len(log_probs)) == log_probs.argmax(), -30.0, log_probs)
@@ -56,7 +56,7 @@ class Detector(Component):
         row = jnp.minimum(count, len(self.centre) - 1)
         return jnp.where(count > 0, (parts - self.centre[row]) / self.scale[row], 0.0)
 
-    def score(self, surrogate: Surrogate, belief: Tree, evidence: Evidence) -> tuple[Array, Array]:
+    def score(self, surrogate: Surrogate, belief: Belief, evidence: Evidence) -> tuple[Array, Array]:
         """The score and its standardised parts."""
         parts = self.standardise(self.parts(surrogate, belief, evidence), evidence.count)
         return parts @ self.weights + (0.0 if self.bounds is None else self.bounds.excess(evidence)), parts

@@ -9,37 +9,51 @@ import numpy as np
 from rafa_jax._src.core.episode import Agent
 from rafa_jax._src.core.masks import masked_mean
 from rafa_jax._src.core.sharding import Devices
-from rafa_jax._src.core.types import Array, Cells, Tree
+from rafa_jax._src.core.types import Array, Batch, Cells, Tree
 from rafa_jax._src.detector.combined import PARTS, Detector
 from rafa_jax._src.detector.msma import Msma, ScoreModel, score_matching_loss, score_norms
 from rafa_jax._src.driver.descent import Schedule, descend
 from rafa_jax._src.driver.driver import Driver, Metrics
-from rafa_jax._src.driver.sources import Augment, Episodes, Source, draw_counts
+from rafa_jax._src.driver.sources import Episodes, Source, draw_counts
 from rafa_jax._src.networks.encoder import initial_params
 from rafa_jax._src.networks.score import NormDensity
+from rafa_jax._src.support.errors import InputError
+from rafa_jax._src.support.settings import Count, Settings, Weight
+from rafa_jax._src.surrogates.settings import Dtype
 
 _PREFIXES = 6
 _SMALL_MASK_BIAS = 1.3
 
 
 @dataclasses.dataclass(frozen=True)
-class DetectorConfig:
-    """The detector.
+class DetectorSettings(Settings):
+    """The detector of unfamiliar cases.
 
     Attributes:
-      rollouts: The episodes on which the density of the norms is fitted.
-      weights: Of the score's parts: PO-MSMA, the surrogate's likelihood, and the doubt about the class.
+      scores: Of PO-MSMA's score network. With no steps, PO-MSMA is left out.
+      density: Of the density of that network's norms.
+      width: Of the score network.
+      rollouts: The episodes on which the density is fitted.
+      weights: Of the score's three parts: PO-MSMA, the surrogate's likelihood, and the log odds against the likeliest
+        class. If all are 0, the model has no detector.
+      convolutional: Whether the score network is, as in the paper.
+      dtype: Of its hidden layers' products.
     """
 
     scores: Schedule = Schedule(steps=3000, batch=64, learning_rate=3e-3)
     density: Schedule = Schedule(steps=1500, batch=64, learning_rate=5e-3)
-    width: int = 128
-    rollouts: int = 10_000
-    weights: tuple[float, ...] = (0.3, 1.0, 0.3)
-    false_alarm_rate: float = 0.05
+    width: Count = 128
+    rollouts: Count = 10_000
+    weights: tuple[Weight, ...] = (0.3, 1.0, 0.3)
+    convolutional: bool = False
+    dtype: Dtype = "float32"
+
+    def check(self) -> None:
+        if len(self.weights) != len(PARTS):
+            raise InputError(f"The detector takes three weights, not {self.weights}.")
 
 
-def _score_loss(key: Array, model: ScoreModel, source: Source, batch: Tree) -> tuple[Array, Metrics]:
+def _score_loss(key: Array, model: ScoreModel, source: Source, batch: Batch) -> tuple[Array, Metrics]:
     play, lengths, noise = jax.random.split(key, 3)
     _, trails = source.trails(play, batch)
     cells = jax.vmap(Cells.first)(trails, draw_counts(lengths, trails, 1)[:, 0])
@@ -53,21 +67,20 @@ def fit_scores(
     return descend(driver, name, schedule, _score_loss, model, source, data)
 
 
-def _trails(episodes: Episodes, chunk: Tree) -> Cells:
+def _trails(episodes: Episodes, chunk: Batch) -> Cells:
     return episodes.trails(jax.random.key(chunk[1][0]), chunk)[1]
 
 
-def record_trails(devices: Devices, episodes: Episodes, x: np.ndarray) -> Cells:
-    """What the policy buys for each row."""
-    rows = (x, np.arange(len(x), dtype=np.int32))
-    return devices.map_rows(_trails, episodes.replace(augment=Augment()), rows)
+def sampled_trails(devices: Devices, episodes: Episodes, x: np.ndarray) -> Cells:
+    """What the policy buys for each row when it draws its actions, as in training."""
+    return devices.map_rows(_trails, episodes.replace(sample=True), (x, np.arange(len(x), dtype=np.int32)))
 
 
-def _prefix_norms(model: ScoreModel, chunk: Tree) -> Array:
+def _prefix_norms(model: ScoreModel, chunk: Batch) -> Array:
     return jax.vmap(lambda trail, counts: jax.vmap(lambda n: score_norms(model, trail.first(n)))(counts))(*chunk)
 
 
-def _density_loss(key: Array, msma: Msma, shared: Tree, batch: Tree) -> tuple[Array, Metrics]:
+def _density_loss(key: Array, msma: Msma, shared: None, batch: tuple[Cells, Array, Array]) -> tuple[Array, Metrics]:
     def one(trail: Cells, counts: Array, norms: Array) -> Array:
         return jax.vmap(lambda count, row: msma.norm_log_density(row, trail.first(count)))(counts, norms).mean()
 
@@ -96,7 +109,7 @@ def fit_msma(
     msma = Msma(
         scores, params, jnp.asarray(values.mean((0, 1))), jnp.asarray(values.std((0, 1)) + 1e-6), density, logarithmic
     )
-    return descend(driver, name, schedule, _density_loss, msma, (), (trails, counts, norms))
+    return descend(driver, name, schedule, _density_loss, msma, None, (trails, counts, norms))
 
 
 def _prefix_parts(shared: Tree, trails: Cells) -> Array:

@@ -3,21 +3,56 @@
 import jax
 import jax.numpy as jnp
 
-from rafa_jax._src.core.types import Array, Cells, Component, Tree, later, static
+from rafa_jax._src.core.precision import full_precision
+from rafa_jax._src.core.types import (
+    Array,
+    Cells,
+    Component,
+    Layout,
+    Params,
+    Tree,
+    later,
+    static,
+)
 from rafa_jax._src.networks.encoder import initial_params
-from rafa_jax._src.networks.score import NOISE_LEVELS, NormDensity, ScoreNetwork
+from rafa_jax._src.networks.score import NOISE_LEVELS, ConvScoreNetwork, NormDensity, ScoreNetwork
 
 
 class ScoreModel(Component):
-    """A score network with its parameters."""
+    """PO-MSMA's score network with its `params`, for `score_matching_loss` and `score_norms`."""
 
-    params: Tree
+    params: Params
     network: ScoreNetwork = static()
+
+    @classmethod
+    def create(
+        cls,
+        key: Array,
+        columns: int,
+        *,
+        width: int = 128,
+        pixels: bool = False,
+        image: tuple[int, ...] | None = None,
+        dtype: str = "float32",
+    ) -> "ScoreModel":
+        """An untrained one for rows of `columns` values: grey levels from 0 to 1 if `pixels`, else standardised.
+
+        Given the `(height, width, channels)` of an `image`, it is convolutional.
+
+        >>> scores = rafa.ScoreModel.create(jax.random.key(0), 4, width=8)
+        >>> rafa.score_norms(scores, rafa.Cells.of(jax.numpy.ones(4), np.array([0, 2]))).shape
+        (10,)
+        """
+        layout = Layout(columns, pixels=pixels)
+        if image:
+            return cls.init(key, ConvScoreNetwork(layout, width, dtype=dtype, shape=image))
+        return cls.init(key, ScoreNetwork(layout, width, dtype=dtype))
 
     @classmethod
     def init(cls, key: Array, network: ScoreNetwork) -> "ScoreModel":
         return cls(initial_params(network, key, Cells.empty(1), jnp.zeros((1, 1)), jnp.zeros(1, int)), network)
 
+    @full_precision
     def scaled_scores(self, cells: Cells, noise: Array | float = 0.0, levels: Array | None = None) -> Tree:
         """`σ_i s(x + σ_i noise, m, σ_i)` at the noise `levels`, by default all: `(levels, cells)`."""
         levels = jnp.arange(len(NOISE_LEVELS)) if levels is None else levels
@@ -45,7 +80,7 @@ class Msma(Component):
     """
 
     scores: ScoreModel
-    params: Tree
+    params: Params
     centre: Array
     scale: Array
     density: NormDensity = static()

@@ -1,32 +1,35 @@
 """MSMA and PO-MSMA for images that are seen whole."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rafa_jax._src.core.sharding import Devices
 from rafa_jax._src.core.types import Array, Cells, Layout, Tree, as_values
 from rafa_jax._src.detector.fit import fit_msma
 from rafa_jax._src.detector.msma import Msma, ScoreModel, score_matching_loss
 from rafa_jax._src.driver.descent import Schedule, descend
 from rafa_jax._src.driver.driver import Driver, Metrics
 from rafa_jax._src.networks.score import NOISE_LEVELS, ConvScoreNetwork
+from rafa_jax._src.support.settings import Count, Settings
 
 
 @dataclasses.dataclass(frozen=True)
-class WholeImageConfig:
+class WholeImageSettings(Settings):
     """A convolutional score network of `width` channels, and a density of its norms on `rows` images.
 
-    `spikes` is the network's option, and `logarithmic` the density's.
+    With `spikes`, the network can describe a pixel as exactly black or white. If `logarithmic`, the density is that of
+    the norms' logarithms.
     """
 
     scores: Schedule = Schedule(6000, 30, 6e-3)
     density: Schedule = Schedule(1500, 128, 5e-3)
-    width: int = 32
-    blocks: int = 3
-    rows: int = 8000
+    width: Count = 32
+    blocks: Count = 3
+    rows: Count = 8000
     spikes: bool = True
     logarithmic: bool = True
 
@@ -52,25 +55,24 @@ def _loss(key: Array, model: ScoreModel, whole_share: Array, x: Array) -> tuple[
 
 
 def fit_whole_image_msma(
-    driver: Driver, name: str, config: WholeImageConfig, x: np.ndarray, shape: tuple[int, ...], whole_share: float
-) -> Msma:
-    """With a `whole_share` of 1 this is MSMA."""
+    driver: Driver, name: str, settings: WholeImageSettings, x: np.ndarray, shape: tuple[int, ...], whole_share: float
+) -> Callable[[np.ndarray], np.ndarray]:
+    """Trains on encoded images `x` of `shape`, and returns a function from such images to scores of how unusual.
+
+    A `whole_share` of the training images is seen whole, and the rest under random masks. At 1 this is MSMA.
+    """
     layout = Layout(x.shape[1], pixels=True)
-    network = ConvScoreNetwork(layout, config.width, shape=shape, blocks=config.blocks, spikes=config.spikes)
+    network = ConvScoreNetwork(layout, settings.width, shape=shape, blocks=settings.blocks, spikes=settings.spikes)
     untrained = ScoreModel.init(driver.key(name), network)
-    scores = descend(driver, f"scores_{name}", config.scores, _loss, untrained, np.float32(whole_share), x)
-    x = x[: config.rows]
+    scores = descend(driver, f"scores_{name}", settings.scores, _loss, untrained, np.float32(whole_share), x)
+    x = x[: settings.rows]
     mask = jax.jit(jax.vmap(lambda key, row: _masked(key, row, shape[2], whole_share)))
     cells = jax.tree.map(np.asarray, mask(jax.random.split(driver.key(f"{name} masks"), len(x)), x))
-    return fit_msma(
-        driver, f"density_{name}", config.density, scores, cells, whole=True, logarithmic=config.logarithmic
+    msma = fit_msma(
+        driver, f"density_{name}", settings.density, scores, cells, whole=True, logarithmic=settings.logarithmic
     )
+    return functools.partial(driver.devices.map_rows, _surprise, msma, chunk=8)
 
 
 def _surprise(msma: Msma, x: Tree) -> Array:
     return jax.vmap(lambda row: -msma.log_density(Cells.holding(jnp.arange(len(row)), as_values(row))))(x)
-
-
-def whole_image_scores(devices: Devices, msma: Msma, x: np.ndarray) -> np.ndarray:
-    """Higher is more unusual."""
-    return devices.map_rows(_surprise, msma, x, chunk=8)

@@ -8,20 +8,22 @@ import jax
 import numpy as np
 import optax
 
-from rafa_jax._src.core.types import Array, Tree
+from rafa_jax._src.core.precision import full_precision
+from rafa_jax._src.core.types import Array, Batch, Params, Tree
 from rafa_jax._src.driver.driver import Driver, Metrics, Stage, cached_partial
+from rafa_jax._src.support.settings import Count, Settings, Weight, Whole
 
 Model = TypeVar("Model", bound=Any)
 
 
 @dataclasses.dataclass(frozen=True)
-class Schedule:
-    """AdamW with a short warm-up and a linear decay."""
+class Schedule(Settings):
+    """`steps` updates by AdamW on `batch` rows each, with a short warm-up and a linear decay."""
 
-    steps: int
-    batch: int = 64
-    learning_rate: float = 2e-3
-    weight_decay: float = 0.0
+    steps: Whole
+    batch: Count = 64
+    learning_rate: Weight = 2e-3
+    weight_decay: Weight = 0.0
 
     def optimiser(self, updates_a_step: int = 1) -> optax.GradientTransformation:
         total = max(self.steps * updates_a_step, 2)
@@ -31,12 +33,13 @@ class Schedule:
         return optax.adamw(optax.join_schedules([rise, fall], [warm]), b2=0.99, weight_decay=self.weight_decay)
 
 
-def first_moments(optimiser: optax.GradientTransformation, params: Tree) -> Tree:
+def first_moments(optimiser: optax.GradientTransformation, params: Params) -> Tree:
     """Adam starts from zeros, which need no compilation."""
     return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), jax.eval_shape(optimiser.init, params))
 
 
-def _update(schedule: Schedule, loss: Any, key: Array, state: Tree, fixed: Tree, batch: Tree) -> tuple[Tree, Metrics]:
+@full_precision
+def _update(schedule: Schedule, loss: Any, key: Array, state: Tree, fixed: Tree, batch: Batch) -> tuple[Tree, Metrics]:
     params, moments = state
     frame, shared = fixed
     gradient = jax.value_and_grad(lambda p: loss(key, frame.replace(params=p), shared, batch), has_aux=True)
@@ -54,7 +57,10 @@ def descend(
     shared: Tree,
     data: Tree,
 ) -> Model:
-    """Minimises `loss(key, model, shared, batch)`."""
+    """Minimises `loss(key, model, shared, batch) -> (loss, metrics)` over `model.params`, as the stage `name`.
+
+    `shared` is any pytree that the loss reads. `data` is a tuple of NumPy arrays, and a batch some rows of each.
+    """
     state = (model.params, first_moments(schedule.optimiser(), model.params))
     stage = Stage(name, cached_partial(_update, schedule, loss), schedule.steps, schedule.batch)
     return model.replace(params=driver.run(stage, state, (model.replace(params=None), shared), data)[0])

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from rafa_jax._src.core.types import Array, Tree
+from rafa_jax._src.core.types import Array, Params, Tree
 from rafa_jax._src.driver.descent import Schedule
 
 _OWN_RATE = 0.3
@@ -45,10 +45,10 @@ class SmoothedSchedule(Schedule):
             (table,) = (leaf for path, leaf in jax.tree.leaves_with_path(tree) if _is_table(path))
             return jnp.einsum("hi,wj,hwn->ijn", down, across, table.reshape(height, width, -1))
 
-        def init(params: Tree) -> Tree:
+        def init(params: Params) -> Tree:
             return adam.init((params, coarse(params)))
 
-        def update(grads: Tree, state: Any, params: Tree = None) -> tuple[Tree, Tree]:
+        def update(grads: Params, state: Any, params: Params = None) -> tuple[Tree, Tree]:
             shared = coarse(grads)
             (changes, shared), state = adam.update((grads, shared), state, (params, jnp.zeros_like(shared)))
             spread = jnp.einsum("hi,wj,ijn->hwn", down, across, shared)

@@ -9,23 +9,29 @@ from flax import struct
 from rafa_jax._src.core import episode
 from rafa_jax._src.core.episode import Agent, Trajectory
 from rafa_jax._src.core.policy import Policy
-from rafa_jax._src.core.types import Array, Cells, Tree, as_values, static
+from rafa_jax._src.core.types import Array, Batch, Cells, as_values, static
+from rafa_jax._src.support.settings import Settings, Share, Weight
 
 
 @dataclasses.dataclass(frozen=True)
-class Augment:
+class Augment(Settings):
     """Small random affine warps of images, so that episodes on training rows are as hard as on new ones.
 
     Attributes:
       share: The share of rows that are warped.
       shift: The standard deviation of the shift, in pixels.
       distortion: That of each entry of the linear map.
-      shape: `(height, width, channels)`; the pipeline fills it in.
     """
 
-    share: float = 0.0
-    shift: float = 0.4
-    distortion: float = 0.06
+    share: Share = 0.0
+    shift: Weight = 0.4
+    distortion: Weight = 0.06
+
+
+@dataclasses.dataclass(frozen=True)
+class Warp(Augment):
+    """For images of `shape`."""
+
     shape: tuple[int, ...] = ()
 
     def __call__(self, key: Array, x: Array) -> Array:
@@ -54,7 +60,7 @@ class Episodes(struct.PyTreeNode):
     agent: Agent
     budgets: Array
     steps: int = static()
-    augment: Augment = static(Augment())
+    augment: Warp = static(Warp())
     sample: bool = static(False)
     borrowed_share: float = static(0.0)
     random_share: float = static(0.0)
@@ -70,7 +76,8 @@ class Episodes(struct.PyTreeNode):
 
         return jax.lax.stop_gradient(jax.vmap(one)(jax.random.split(key, len(x)), x))
 
-    def trails(self, key: Array, batch: Tree) -> tuple[Array, Cells]:
+    def trails(self, key: Array, batch: Batch) -> tuple[Array, Cells]:
+        """For a batch `(x, ...)`: the rows as float32, and the cells that each episode saw, in order."""
         x, trajectories = self.play(key, batch[0])
         x = as_values(x)
         trails = trajectories.observation.trail
@@ -96,7 +103,7 @@ class OneOf(struct.PyTreeNode):
     episodes: Episodes
     policies: tuple[Policy, ...]
 
-    def trails(self, key: Array, batch: Tree) -> tuple[Array, Cells]:
+    def trails(self, key: Array, batch: Batch) -> tuple[Array, Cells]:
         pick, play = jax.random.split(key)
         which = jax.random.randint(pick, (), 0, len(self.policies))
         policy = jax.tree.map(lambda *leaves: jax.lax.select_n(which, *leaves), *self.policies)
@@ -112,7 +119,7 @@ class Recorded(struct.PyTreeNode):
     borrowed_share: float = static(0.0)
     random_share: float = static(0.0)
 
-    def trails(self, key: Array, batch: Tree) -> tuple[Array, Cells]:
+    def trails(self, key: Array, batch: Batch) -> tuple[Array, Cells]:
         x = as_values(batch[0])
         columns = batch[-1]
         pick, shuffle = jax.random.split(key)

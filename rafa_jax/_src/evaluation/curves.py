@@ -1,75 +1,63 @@
-"""The one evaluator: any agent's quality at each budget."""
+"""The measures that a curve holds at each budget."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from rafa_jax._src.core import episode
-from rafa_jax._src.core.batch import Outcome, run_episodes
+from rafa_jax._src.core import episode, money
+from rafa_jax._src.core.batch import Outcome
 from rafa_jax._src.core.episode import Agent
 from rafa_jax._src.core.sharding import Devices
-from rafa_jax._src.core.types import Array, Tree, as_values
-from rafa_jax._src.detector.combined import PARTS, conformal_threshold
+from rafa_jax._src.core.types import Array, Batch, Rows, as_values
+from rafa_jax._src.detector.combined import PARTS
 from rafa_jax._src.evaluation import metrics
+from rafa_jax._src.surrogates.fit_weights import predict
 
 Curve = dict[str, Any]
 
 
-@dataclasses.dataclass(frozen=True)
-class Trial:
-    """Encoded rows to score on. The first OOD set gives `auroc`; `calibration` rows set the alarm threshold."""
-
-    x: np.ndarray
-    y: np.ndarray
-    ood: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
-    calibration: np.ndarray | None = None
-    false_alarm_rate: float = 0.05
+def rate(name: str, hits: np.ndarray) -> dict[str, Any]:
+    if not len(hits):
+        return {name: None, f"{name}_interval": None}
+    return {name: float(hits.mean()), f"{name}_interval": metrics.rate_interval(hits.sum(), len(hits))}
 
 
-def evaluate(
-    devices: Devices, agent: Agent, trial: Trial, budgets: Sequence[float], seeds: Sequence[int] = (0,)
+def mean(name: str, values: np.ndarray) -> dict[str, Any]:
+    return {name: float(values.mean()), f"{name}_interval": metrics.mean_interval(values)}
+
+
+def measure(
+    agent: Agent,
+    rows: Rows,
+    outcomes: Sequence[Outcome],
+    alarms: Sequence[np.ndarray | None],
+    strangers: Mapping[str, Sequence[Outcome]],
 ) -> Curve:
-    """Each measure as a list over `budgets`, averaged over `seeds`, which matter only to a policy that samples."""
-    units = [agent.prices.units(budget) for budget in budgets]
-    detect = agent.detector is not None and bool(trial.ood)
-
-    def one(seed: int) -> Curve:
-        def run(x: np.ndarray) -> list[Outcome]:
-            return run_episodes(devices, agent, x, units, detect=detect, seed=seed)
-
-        outcomes = run(trial.x)
-        points = [_quality(agent, outcome, trial) for outcome in outcomes]
-        for position, (name, rows) in enumerate(trial.ood.items() if detect else ()):
-            for point, usual, unusual in zip(points, outcomes, run(rows), strict=True):
-                found = _detection(usual, unusual)
-                point.update(found if position == 0 else {})
-                point.update({f"{key}/{name}": value for key, value in found.items()})
-        if detect and trial.calibration is not None:
-            for point, usual, held_out in zip(points, outcomes, run(trial.calibration), strict=True):
-                threshold = conformal_threshold(held_out.ood_score, trial.false_alarm_rate)
-                point["false_alarms"] = ((usual.count > 0) & (usual.ood_score > threshold)).mean()
-        return {key: [point[key] for point in points] for key in points[0]}
-
-    runs = [one(seed) for seed in seeds]
-    return {"budget": list(budgets)} | {key: np.mean([run[key] for run in runs], 0).tolist() for key in runs[0]}
+    """Each measure as a list over the budgets. The first set of `strangers` also gives the plain `auroc`."""
+    steady = _near_constant(agent, rows.x)
+    points = []
+    for i, (outcome, alarm) in enumerate(zip(outcomes, alarms, strict=True)):
+        bought = outcome.order[outcome.order >= 0]
+        point = _quality(agent, outcome, rows) | {"near_constant_share": steady[bought].mean() if bought.size else 0.0}
+        for position, (name, unusual) in enumerate(strangers.items()):
+            found = _detection(outcome, unusual[i])
+            point |= (found if position == 0 else {}) | {f"{key}/{name}": value for key, value in found.items()}
+        points.append(point | ({} if alarm is None else {"false_alarms": alarm.mean()}))
+    return {key: [point[key] for point in points] for key in points[0]}
 
 
-def _quality(agent: Agent, outcome: Outcome, trial: Trial) -> dict[str, Any]:
-    found: dict[str, Any]
+def _quality(agent: Agent, outcome: Outcome, rows: Rows) -> dict[str, Any]:
+    found = {"spent": outcome.spent.mean() * agent.prices.unit}
     if agent.reconstructs:
-        errors = ((outcome.reconstruction - np.asarray(as_values(trial.x))) ** 2).mean(1)  # type: ignore[arg-type]
-        found = {"mse": errors.mean(), "mse_interval": metrics.mean_interval(errors)}
-    else:
-        right = outcome.prediction == trial.y
-        found = {"accuracy": right.mean(), "accuracy_interval": metrics.rate_interval(right.sum(), len(right))}
-    bought = outcome.order[outcome.order >= 0]
-    return found | {
-        "spent": outcome.spent.mean() * agent.prices.unit,
-        "near_constant_share": _near_constant(agent, trial.x)[bought].mean() if bought.size else 0.0,
-    }
+        errors = np.ma.masked_invalid(outcome.reconstruction - np.asarray(as_values(rows.x))) ** 2
+        return found | mean("mse", errors.mean(1).compressed())
+    if agent.error_cost is not None:
+        mistakes = np.asarray(agent.error_cost, float)[rows.y, outcome.prediction]
+        found |= mean("total_cost", (outcome.spent + mistakes) * agent.prices.unit)
+    return found | rate("accuracy", outcome.prediction == rows.y)
 
 
 def _near_constant(agent: Agent, x: np.ndarray) -> np.ndarray:
@@ -89,7 +77,23 @@ def _detection(usual: Outcome, unusual: Outcome) -> dict[str, Any]:
     return found | {name: part[0] for name, part in parts.items()}
 
 
-def _paths(shared: Tree, chunk: Tree) -> tuple[Array, Array, Array]:
+def buying_everything(devices: Devices, agent: Agent, rows: Rows) -> Curve:
+    """One prediction from all that can be had; an episode would reach the same, a step for each feature later."""
+    prices = agent.prices
+    x = np.array(as_values(rows.x))
+    columns = np.asarray(prices.columns)
+    requires = np.asarray(prices.requires)
+    had = (~np.isnan(x[:, columns]) & (columns >= 0)).any(-1)
+    for _ in range(prices.depth):
+        had &= (had[:, requires] | (requires < 0)).all(-1)
+    x[:, columns[columns >= 0]] = np.where(had[:, np.nonzero(columns >= 0)[0]], x[:, columns[columns >= 0]], np.nan)
+    bills = had @ np.asarray(prices.cost) + (had @ np.asarray(prices.charges)) @ np.asarray(prices.fee)
+    right = np.asarray(episode.answer(agent, jnp.asarray(predict(devices, agent.surrogate, x)))) == rows.y
+    point = {"budget": money.one_in_currency(prices.total, prices.unit), "spent": float(bills.mean() * prices.unit)}
+    return {key: [value] for key, value in (point | rate("accuracy", right)).items()}
+
+
+def _paths(shared: tuple[Agent, Array, Array], chunk: Batch) -> tuple[Array, Array, Array]:
     agent, units, seed = shared
 
     def one(x: Array, row: Array) -> tuple[Array, Array, Array]:
@@ -101,13 +105,14 @@ def _paths(shared: Tree, chunk: Tree) -> tuple[Array, Array, Array]:
     return jax.vmap(one)(*chunk)
 
 
-def anytime_error(devices: Devices, agent: Agent, trial: Trial, budget: float, seeds: Sequence[int] = (0,)) -> Curve:
-    """The budget paper's measures, along whole episodes at `budget`, which the agent's horizon must cover."""
+def anytime_error(devices: Devices, agent: Agent, rows: Rows, budget: float, seeds: Sequence[int]) -> Curve:
+    """The budget paper's measures, along whole episodes at `budget`."""
     units = agent.prices.units(budget)
-    rows = trial.x, np.arange(len(trial.x), dtype=np.int32)
-    runs = [devices.map_rows(_paths, (agent, np.int32(units), np.uint32(seed)), rows) for seed in seeds]
+    agent = agent.replace(horizon=max(agent.horizon, agent.prices.most_purchases(units)))
+    numbered = rows.x, np.arange(len(rows.x), dtype=np.int32)
+    runs = [devices.map_rows(_paths, (agent, np.int32(units), np.uint32(seed)), numbered) for seed in seeds]
     answers, spent, order = (np.concatenate(parts) for parts in zip(*runs, strict=True))
-    errors = answers != np.tile(trial.y, len(seeds))[:, None]
+    errors = answers != np.tile(rows.y, len(seeds))[:, None]
     areas = metrics.error_areas(errors, spent, budget / agent.prices.unit).reshape(len(seeds), -1).mean(0)
     grid = np.linspace(0, units, 53)
     return {

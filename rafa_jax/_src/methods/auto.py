@@ -1,8 +1,8 @@
-"""Trains the candidate policies for a table, and picks among them on validation rows."""
+"""The default method: trains several policies for a table, and picks among them on validation rows."""
 
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, Literal
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,31 +11,62 @@ from rafa_jax._src.core.batch import run_episodes
 from rafa_jax._src.core.episode import Agent
 from rafa_jax._src.core.policy import Policy
 from rafa_jax._src.core.surrogate import Surrogate
+from rafa_jax._src.core.types import Rows
+from rafa_jax._src.detector.fit import DetectorSettings
 from rafa_jax._src.driver.descent import Schedule
+from rafa_jax._src.driver.driver import Driver
 from rafa_jax._src.driver.sources import Episodes
-from rafa_jax._src.methods.predictors import Predictors, hidden_except
+from rafa_jax._src.methods.base import Method, Trained
 from rafa_jax._src.policies.actor import Actor, SideInformation
 from rafa_jax._src.policies.baselines import FixedOrder, RandomOrder
 from rafa_jax._src.policies.fit_order import select_order
 from rafa_jax._src.policies.fit_tree import fit_tree
 from rafa_jax._src.policies.greedy import Anchored, Greedy
 from rafa_jax._src.policies.tree import FollowTree
+from rafa_jax._src.stages.problem import Problem
+from rafa_jax._src.stages.table_predictors import Predictors, hidden_except
+from rafa_jax._src.support.errors import notice
 from rafa_jax._src.surrogates.ensemble import Ensemble
 from rafa_jax._src.surrogates.fit_weights import calibrate
 from rafa_jax._src.surrogates.guided import Guided
-from rafa_jax._src.training.distillation import DistillationConfig, distil
-from rafa_jax._src.training.ppo import PpoConfig, fit_ppo
-from rafa_jax._src.training.rewards import RewardConfig
+from rafa_jax._src.training.distillation import DistillationSettings, distil
+from rafa_jax._src.training.ppo import PpoSettings, fit_ppo
+from rafa_jax._src.training.rewards import Reward
 
 POLICIES = ("greedy", "anchored", "static", "tree", "ppo")
 SURROGATES = ("mixture", "forest", "mlp", "boosting", "tree")
-Rows = tuple[np.ndarray, np.ndarray]
 
 _MOST_BOOSTED_CLASSES = 40
 _LEAST_PPO_ROWS = 2000
 _LONGEST_PPO_EPISODE = 32
 _LONGEST_PANEL = 64
 _PANEL_SPARES = 8  # Stand-ins for features that turn out blank.
+
+
+@dataclasses.dataclass(frozen=True)
+class Auto(Method):
+    """Tries a few policies, predicts with a weighted average of several models, and keeps what does best.
+
+    Attributes:
+      policy: One policy in place of that choice.
+      surrogate: One model in place of that average.
+    """
+
+    policy: Literal["auto", "greedy", "anchored", "static", "tree", "ppo"] = "auto"
+    surrogate: Literal["auto", "mixture", "forest", "mlp", "boosting", "tree"] = "auto"
+
+    def train(self, problem: Problem, driver: Driver) -> Trained:
+        selection = Selection(problem, driver, self.surrogate)
+        agent, info = selection.choose(self.policy)
+        weights = ", ".join(f"{member} {weight:.2f}" for member, weight in info["surrogate"].items())
+        notice(
+            f"Using the {info['policy']} policy, predicting with {weights}; "
+            f"checked on {len(problem.validation.y):,} validation rows."
+        )
+        return Trained(agent, selection.baselines(agent), info)
+
+    def defaults(self, problem: Problem) -> dict[str, Any]:
+        return {"detector": DetectorSettings(Schedule(0), Schedule(0), weights=(0.0, 1.0, 0.0))}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,20 +79,20 @@ class Candidate:
 
 
 class Selection:
-    """`base` holds the prices, the rules, and the forest guided by the mixture; `units` is the budget."""
+    """Every candidate takes its gains from a forest, and its likelihoods from a mixture."""
 
-    def __init__(
-        self, predictors: Predictors, base: Agent, units: int, train: Rows, validation: Rows, surrogate: str
-    ) -> None:
-        self._predictors = predictors
-        self._driver = predictors.driver
-        self._base = base
-        self._units = units
-        self._train = train
-        self._validation = validation
+    def __init__(self, problem: Problem, driver: Driver, surrogate: str) -> None:
+        self._problem = problem
+        self._driver = driver
         self._surrogate = surrogate
-        assert isinstance(base.surrogate, Guided)
-        self._guide = base.surrogate
+        self._units = problem.units
+        self._train = problem.train
+        self._validation = problem.validation
+        self._predictors = predictors = Predictors(driver, problem.layout, len(problem.classes))
+        self._guide = Guided(
+            predictors.forest(*problem.train), predictors.mixture(*problem.train), likelihood_only=True
+        )
+        self._base = problem.agent(self._guide, Greedy())
         self._candidates: dict[str, Candidate] = {}
         self._bought: dict[str, tuple[np.ndarray, np.ndarray]] = {}
 
@@ -75,7 +106,7 @@ class Selection:
         for name in names:
             self._candidates[name] = self._assess(name, self._simple(name))
         short = self._base.prices.most_purchases(self._units) <= _LONGEST_PPO_EPISODE
-        if policy == "ppo" or (policy == "auto" and stops and short and len(self._train[1]) >= _LEAST_PPO_ROWS):
+        if policy == "ppo" or (policy == "auto" and stops and short and len(self._train.y) >= _LEAST_PPO_ROWS):
             teacher = self._candidates[self._best()]
             agent = teacher.agent.replace(policy=self._learned(teacher.agent))
             self._candidates["ppo"] = Candidate(agent, teacher.members, self._losses(agent))
@@ -110,9 +141,7 @@ class Selection:
 
     @functools.cached_property
     def _all_rows(self) -> Rows:
-        return np.concatenate([self._train[0], self._validation[0]]), np.concatenate(
-            [self._train[1], self._validation[1]]
-        )
+        return Rows(*map(np.concatenate, zip(self._train, self._validation, strict=True)))
 
     @functools.cached_property
     def _panel(self) -> FixedOrder:
@@ -120,7 +149,7 @@ class Selection:
         order = select_order(
             self._driver.devices,
             base,
-            self._all_rows[0][-1024:],
+            self._all_rows.x[-1024:],
             min(base.prices.most_purchases(self._units) + _PANEL_SPARES, _LONGEST_PANEL),
             self._units,
         )
@@ -129,7 +158,9 @@ class Selection:
     @functools.cached_property
     def _tree(self) -> FollowTree:
         error_cost = None if self._base.error_cost is None else np.asarray(self._base.error_cost)
-        return fit_tree(self._base.prices, self._units, error_cost, *self._train, self._predictors.classes)
+        return fit_tree(
+            self._base.prices, self._units, error_cost, *self._train, self._predictors.classes, self._problem.groups
+        )
 
     def _simple(self, name: str) -> Policy:
         if name == "anchored":
@@ -140,10 +171,8 @@ class Selection:
 
     def _record(self, name: str, policy: Policy) -> None:
         """The columns that a policy buys on the training and the validation rows."""
-        agent = self._base.replace(policy=policy)
-        (outcome,) = run_episodes(self._driver.devices, agent, self._all_rows[0], [self._units], detect=False)
-        columns = agent.prices.columns_of(outcome.order)
-        self._bought[name] = columns[: len(self._train[1])], columns[len(self._train[1]) :]
+        columns = self._problem.purchases(self._driver, self._base.replace(policy=policy), self._all_rows.x)
+        self._bought[name] = columns[: len(self._train.y)], columns[len(self._train.y) :]
 
     def _member_names(self, policy: str) -> tuple[str, ...]:
         if self._surrogate != "auto":
@@ -155,7 +184,7 @@ class Selection:
         """One network serves all candidates while they are compared."""
         if "mlp" not in self._member_names(names[0]):
             return None
-        rows = np.arange(len(self._train[1]))
+        rows = np.arange(len(self._train.y))
         return self._predictors.mlp(
             *self._train, np.stack([self._bought[name][0] for name in names])[rows % len(names), rows]
         )
@@ -208,7 +237,7 @@ class Selection:
             stops=teacher.error_cost is not None,
         )
         whole = min(self._units, prices.total)
-        blank_share = float(np.isnan(self._train[0][:2000]).mean())
+        blank_share = float(np.isnan(self._train.x[:2000]).mean())
         longest = int((self._bought["greedy"][0] >= 0).sum(1).max()) + 4 if actor.stops else prices.features
         steps = min(
             prices.features, int(np.ceil(min(prices.most_purchases(whole), longest) / max(1 - 1.5 * blank_share, 0.1)))
@@ -218,16 +247,16 @@ class Selection:
         actor = distil(
             driver,
             "distillation",
-            DistillationConfig(Schedule(500, 64, 5e-3), states=4),
+            DistillationSettings(Schedule(500, 64, 5e-3), states=4),
             actor,
             episodes,
             teacher,
             self._train,
         )
         episodes = episodes.replace(agent=teacher.replace(policy=actor))
-        reward = RewardConfig(information=0.0 if actor.stops else 1.0)
+        reward = Reward(information=0.0 if actor.stops else 1.0)
         return fit_ppo(
-            driver, "ppo", PpoConfig(Schedule(80, 256, 1e-3)), reward, episodes, self._train, self._validation
+            driver, "ppo", PpoSettings(Schedule(80, 256, 1e-3)), reward, episodes, self._train, self._validation
         )
 
     def _refitted(self, name: str) -> Agent:
@@ -240,7 +269,7 @@ class Selection:
         forest = self._predictors.forest(*self._all_rows)
         refits: dict[str, Any] = {
             "forest": lambda *_: forest,
-            "mlp": self._predictors.mlp,
+            "mlp": dataclasses.replace(self._predictors, driver=self._driver.scoped("refit")).mlp,
             "boosting": self._predictors.boosting,
         }
         members = tuple(

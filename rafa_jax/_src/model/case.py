@@ -15,7 +15,9 @@ from rafa_jax._src.core.types import STOP, Array, StopReason, Tree
 from rafa_jax._src.model.rules import Rules
 from rafa_jax._src.schemas.base import Label, Schema
 from rafa_jax._src.support.errors import InputError, suggestion
+from rafa_jax._src.support.process import require_unforked
 from rafa_jax._src.tables.cells import name_key, plain
+from rafa_jax._src.tables.schema import TableSchema
 
 FORMAT_VERSION = 1
 
@@ -122,9 +124,13 @@ class Case:
         return np.exp(self._status.log_probs)
 
     @property
-    def reconstruction(self) -> np.ndarray | None:
-        """The image so far, as a flat row from 0 to 1; None for a classifier."""
-        return np.asarray(self._outcome.reconstruction) if self._setting.agent.reconstructs else None
+    def reconstruction(self) -> Any:
+        """The row so far: flat pixels from 0 to 1, or a table's values in their own units. None for a classifier."""
+        if not self._setting.agent.reconstructs:
+            return None
+        row = np.asarray(self._outcome.reconstruction)
+        schema = self._setting.schema
+        return np.asarray(schema.decode(row[None]))[0] if isinstance(schema, TableSchema) else row
 
     @property
     def spent(self) -> float:
@@ -142,10 +148,12 @@ class Case:
 
     @functools.cached_property
     def _outcome(self) -> batch.Outcome:
+        require_unforked()
         return _conclude(self._setting.agent, self._state, True)
 
     def candidates(self, count: int = 3) -> list[Candidate]:
         """The proposed feature, then the other legal ones by expected gain for their price."""
+        require_unforked()
         legal = np.asarray(self._state.observation.legal)
         price = np.asarray(self._state.observation.price)
         try:
@@ -201,6 +209,7 @@ class Case:
         return f"{names[index]!r} costs {price:g}, and only {left:g} of the budget is left."
 
     def _after(self, index: int, value: Any, free: bool) -> "Case":
+        require_unforked()
         setting = self._setting
         values = np.full(setting.agent.prices.columns.shape[1], np.nan, np.float32)
         if value is not None:

@@ -1,6 +1,7 @@
 """The first layer of every network: a sum of one row for each cell seen."""
 
 import functools
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -30,8 +31,9 @@ def centred(layout: Layout, values: Array) -> Array:
     return 2 * values - 1 if layout.pixels else jnp.clip(values, -6, 6)
 
 
-def _product(dtype: str, inputs: Array, kernel: Array, dimensions: Tree, precision: None) -> Array:
-    return jax.lax.dot_general(inputs.astype(dtype), kernel.astype(dtype), dimensions, None, jnp.float32)
+def _product(dtype: str, inputs: Array, kernel: Array, dimensions: Tree, precision: Any) -> Array:
+    precision = precision if dtype == "float32" else "default"
+    return jax.lax.dot_general(inputs.astype(dtype), kernel.astype(dtype), dimensions, precision, jnp.float32)
 
 
 def dense(width: int, dtype: str, kernel_init: Tree) -> nn.Dense:

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rafa_jax._src.core.types import Array, Cells, Tree
+from rafa_jax._src.core.types import Array, Cells, Params
 from rafa_jax._src.networks.convolutional import ImageToImage, planes
 from rafa_jax._src.networks.encoder import Network
 
@@ -87,7 +87,7 @@ class FlowNetwork(Network):
         """Maps target values `(slots,)` to standard normal noise; absent slots pass through."""
         conditioner = self._conditioner(columns, present, context, label)
 
-        def affine(params: Tree) -> distrax.Bijector:
+        def affine(params: Params) -> distrax.Bijector:
             shift, log_scale = params
             return distrax.ScalarAffine(-shift * jnp.exp(-log_scale), log_scale=-log_scale)
 

@@ -9,14 +9,15 @@ import numpy as np
 from rafa_jax._src.core.distributions import Grouped
 from rafa_jax._src.core.masks import MASKED, entropy, mask_logits
 from rafa_jax._src.core.policy import Policy, View
-from rafa_jax._src.core.types import Array, Cells, Layout, Tree, static
+from rafa_jax._src.core.types import Array, Cells, Layout, Memory, Params, Tree, static
 from rafa_jax._src.networks.convolutional import ConvNetwork
 from rafa_jax._src.networks.encoder import initial_params
 from rafa_jax._src.networks.heads import SetNetwork
+from rafa_jax._src.support.settings import Settings
 
 
 @dataclasses.dataclass(frozen=True)
-class SideInformation:
+class SideInformation(Settings):
     """What the actor reads besides the values bought.
 
     Attributes:
@@ -46,7 +47,7 @@ class Actor(Policy):
       stops: Whether it has the stop action.
     """
 
-    params: Tree
+    params: Params
     members: Array
     network: SetNetwork | ConvNetwork = static()
     side_information: SideInformation = static()
@@ -96,7 +97,7 @@ class Actor(Policy):
         trunk["context"] = jnp.pad(trunk["context"], ((0, size - 1), (0, 0)))
         return self.replace(params=params, side_information=side_information)
 
-    def with_layers_of(self, params: Tree) -> "Actor":
+    def with_layers_of(self, params: Params) -> "Actor":
         """Takes the hidden layers of a network whose first is as wide as its own, cut to its own depth and widths."""
         own = self.params["params"]
         other = params["params"]
@@ -107,10 +108,10 @@ class Actor(Policy):
     def sharpened(self, factor: float) -> "Actor":
         """After distillation: the same best slot, and samples that stay nearer to it.
 
-        The groups' own logits go to 0, since distillation leaves them as initialised, which is noise.
+        The groups' own logits go to 0, since distillation leaves them as noise, unless it sets them against stopping.
         """
         scale = np.full(self.network.outputs, factor, np.float32)
-        scale[self.members.size : self.members.size + len(self.members)] = 0
+        scale[self.members.size : self.members.size + len(self.members)] *= self.stops
         params = jax.tree.map(lambda leaf: leaf, self.params)
         params["params"]["output"] = jax.tree.map(lambda leaf: scale * leaf, params["params"]["output"])
         return self.replace(params=params)
@@ -122,7 +123,7 @@ class Actor(Policy):
     def start(self) -> Array:
         return jnp.zeros(self.network.memory)
 
-    def update(self, memory: Tree, cells: Cells) -> Array:
+    def update(self, memory: Memory, cells: Cells) -> Array:
         return memory + self.network.apply(self.params, cells, method="total")
 
     def notes(self, view: View) -> tuple[Array, Array]:

@@ -4,7 +4,8 @@ import jax.numpy as jnp
 
 from rafa_jax._src.core.distributions import Ranked
 from rafa_jax._src.core.policy import Policy, View
-from rafa_jax._src.core.types import Array, Tree
+from rafa_jax._src.core.types import Array, Memory
+from rafa_jax._src.support.errors import InputError
 
 
 class RandomOrder(Policy):
@@ -18,7 +19,7 @@ class RandomOrder(Policy):
     def anytime(self) -> bool:
         return True
 
-    def choose(self, memory: Tree, view: View) -> Ranked:
+    def choose(self, memory: Memory, view: View) -> Ranked:
         legal = view.observation.legal
         return Ranked(jnp.zeros(legal.shape), legal)
 
@@ -31,6 +32,9 @@ class FixedOrder(Policy):
 
     @classmethod
     def of(cls, order: list[int], features: int) -> "FixedOrder":
+        """Buys the feature indices in `order` first, then the others of the `features`, the lowest index first."""
+        if len(set(order)) < len(order) or not all(0 <= feature < features for feature in order):
+            raise InputError(f"order must hold feature indices from 0 to {features - 1}, each at most once.")
         rank = jnp.full(features, features).at[jnp.array(order, int)].set(jnp.arange(len(order)))
         return cls(rank, jnp.asarray(len(order)))
 
@@ -38,7 +42,7 @@ class FixedOrder(Policy):
     def anytime(self) -> bool:
         return True
 
-    def choose(self, memory: Tree, view: View) -> Ranked:
+    def choose(self, memory: Memory, view: View) -> Ranked:
         legal = view.observation.legal
         finished = view.error_cost is not None and ~(legal & (self.rank < self.length)).any()
         return Ranked(-30.0 * self.rank, legal, finished)

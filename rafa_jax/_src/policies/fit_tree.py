@@ -94,7 +94,13 @@ class _Problem:
 
 
 def fit_tree(
-    prices: Prices, units: int, error_cost: np.ndarray | None, x: np.ndarray, y: np.ndarray, classes: int
+    prices: Prices,
+    units: int,
+    error_cost: np.ndarray | None,
+    x: np.ndarray,
+    y: np.ndarray,
+    classes: int,
+    groups: np.ndarray | None = None,
 ) -> FollowTree:
     """Cross-validation picks the criterion, the columns and the pruning. Rows must come in random order.
 
@@ -109,9 +115,9 @@ def fit_tree(
     # Trees would read blankness as evidence, so they are grown on rows whose blanks hold another row's value.
     x = np.stack([_filled(column) for column in x.T], 1)
     choices = list(itertools.product(problem.column_choices(), ("entropy", "gini")))
-    fold = np.arange(len(y)) % _FOLDS
+    fold = (np.arange(len(y)) if groups is None else np.unique(groups[:rows], return_inverse=True)[1]) % _FOLDS
     losses = np.zeros((len(choices), len(_SPLIT_PENALTIES)))
-    for (i, choice), held in itertools.product(enumerate(choices), range(_FOLDS)):
+    for (i, choice), held in itertools.product(enumerate(choices), range(fold.max() + 1 if fold.any() else 0)):
         tree = problem.grow(x[fold != held], y[fold != held], *choice)
         out = fold == held
         losses[i] += [problem.loss(tree, problem.prune(tree, penalty), x[out], y[out]) for penalty in _SPLIT_PENALTIES]

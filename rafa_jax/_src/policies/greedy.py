@@ -6,7 +6,7 @@ from rafa_jax._src.core.distributions import Ranked
 from rafa_jax._src.core.masks import first_max
 from rafa_jax._src.core.policy import Policy, View
 from rafa_jax._src.core.prices import bundle_prices, bundles
-from rafa_jax._src.core.types import Array, Tree
+from rafa_jax._src.core.types import Array, Memory
 from rafa_jax._src.surrogates.mixture import Mixture
 
 _SHARPNESS = 8.0
@@ -35,6 +35,14 @@ def _rate(gain: Array, price: Array) -> Array:
     return (gain + 1e-9) / jnp.maximum(price, 1e-6)
 
 
+def _worth_buying(view: View, scores: Array, gain: Array, price: Array) -> Ranked:
+    legal = view.observation.legal
+    if view.error_cost is None:
+        return Ranked(scores, legal)
+    worth = legal & (view.risk() * gain / view.entropy() >= price)
+    return Ranked(scores, worth, ~worth.any())
+
+
 class Greedy(Policy):
     """Buys the highest expected gain (eq. 4) per unit of price.
 
@@ -46,14 +54,9 @@ class Greedy(Policy):
     def anytime(self) -> bool:
         return True
 
-    def choose(self, memory: Tree, view: View) -> Ranked:
+    def choose(self, memory: Memory, view: View) -> Ranked:
         gain, price = offers(view, view.gains())
-        legal = view.observation.legal
-        scores = _SHARPNESS * jnp.log(_rate(gain, price))
-        if view.error_cost is None:
-            return Ranked(scores, legal)
-        worth = legal & (view.risk() * gain / view.entropy() >= price)
-        return Ranked(scores, worth, ~worth.any())
+        return _worth_buying(view, _SHARPNESS * jnp.log(_rate(gain, price)), gain, price)
 
 
 class Anchored(Greedy):
@@ -64,7 +67,7 @@ class Anchored(Greedy):
 
     panel: Array
 
-    def choose(self, memory: Tree, view: View) -> Ranked:
+    def choose(self, memory: Memory, view: View) -> Ranked:
         ranked = super().choose(memory, view)
         return ranked.replace(scores=ranked.scores + _SHARPNESS * jnp.log(jnp.where(self.panel, 1.0, _OFF_PANEL)))
 
@@ -78,13 +81,13 @@ class EntropyPenalised(Policy):
 
     weight: Array
 
-    def choose(self, memory: Tree, view: View) -> Ranked:
+    def choose(self, memory: Memory, view: View) -> Ranked:
         assert isinstance(view.surrogate, Mixture)
         _, entropies, gains = view.surrogate.forecast(view.belief, view.observation)
         columns = view.prices.columns
         gain, price = offers(view, view._by_feature(gains))
         penalty = self.weight * jnp.where(columns >= 0, entropies[columns], 0.0).sum(-1)
-        return Ranked(_SHARPNESS * jnp.log(_rate(gain + penalty.max() - penalty, price)), view.observation.legal)
+        return _worth_buying(view, _SHARPNESS * jnp.log(_rate(gain + penalty.max() - penalty, price)), gain, price)
 
 
 class MostUncertain(Policy):
@@ -103,7 +106,7 @@ class MostUncertain(Policy):
     def anytime(self) -> bool:
         return True
 
-    def choose(self, memory: Tree, view: View) -> Ranked:
+    def choose(self, memory: Memory, view: View) -> Ranked:
         observation = view.observation
         columns = view.prices.columns
         _, spread = view.surrogate.impute(view.belief, observation)

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 
 from rafa_jax._src.core.distributions import Ranked
 from rafa_jax._src.core.policy import Policy, View
-from rafa_jax._src.core.types import Array, Tree, static
+from rafa_jax._src.core.types import Array, Memory, static
 
 
 class LinearPolicy(Policy):
@@ -33,5 +33,5 @@ class LinearPolicy(Policy):
         dynamic = [seen.values, (seen.spent / jnp.maximum(self.budget, 1))[None]] if self.dynamic else []
         return jnp.concatenate([seen.known, *dynamic, jnp.ones(1)])
 
-    def choose(self, memory: Tree, view: View) -> Ranked:
+    def choose(self, memory: Memory, view: View) -> Ranked:
         return Ranked(self.weights @ self.notes(view), view.observation.legal)

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from rafa_jax._src.core.distributions import Ranked
 from rafa_jax._src.core.policy import Policy, View
 from rafa_jax._src.core.prices import bundle_prices, bundles
-from rafa_jax._src.core.types import Array, Tree
+from rafa_jax._src.core.types import Array, Memory
 from rafa_jax._src.surrogates.trees import DecisionTree
 
 
@@ -19,7 +19,7 @@ class FollowTree(Policy):
     tree: DecisionTree
     owner: Array
 
-    def choose(self, memory: Tree, view: View) -> Ranked:
+    def choose(self, memory: Memory, view: View) -> Ranked:
         observation = view.observation
         prices = view.prices
         tree = self.tree

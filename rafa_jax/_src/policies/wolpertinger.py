@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from rafa_jax._src.core.masks import first_max, mask_logits
 from rafa_jax._src.core.policy import Policy, View
-from rafa_jax._src.core.types import Array, Cells, Layout, Tree, static
+from rafa_jax._src.core.types import Array, Cells, Layout, Memory, Params, Tree, static
 from rafa_jax._src.networks.encoder import initial_params
 from rafa_jax._src.networks.heads import SetNetwork
 
@@ -53,7 +53,7 @@ class Wolpertinger(Policy):
       epsilon: The share of random purchases in training.
     """
 
-    params: Tree
+    params: Params
     points: Array
     noise: Array
     epsilon: Array
@@ -78,34 +78,34 @@ class Wolpertinger(Policy):
     def anytime(self) -> bool:
         return True
 
-    def start(self) -> Tree:
+    def start(self) -> Memory:
         return {"actor": jnp.zeros(self.actor.memory), "critic": jnp.zeros(self.critic.memory)}
 
     def totals(self, method: str, *inputs: Tree) -> Tree:
         return {name: getattr(self, name).apply(self.params[name], *inputs, method=method) for name in self.params}
 
-    def update(self, memory: Tree, cells: Cells) -> Tree:
+    def update(self, memory: Memory, cells: Cells) -> Memory:
         return jax.tree.map(jnp.add, memory, self.totals("total", cells))
 
     def notes(self, view: View) -> Array:
         return view.observation.legal
 
-    def propose(self, memory: Tree, count: Array) -> Array:
+    def propose(self, memory: Memory, count: Array) -> Array:
         return jnp.tanh(
             self.actor.apply(self.params["actor"], memory["actor"], jnp.log1p(count)[None], method="decode")[0]
         )
 
-    def value(self, memory: Tree, count: Array, point: Array) -> Array:
+    def value(self, memory: Memory, count: Array, point: Array) -> Array:
         context = _action_context(count, point)
         return self.critic.apply(self.params["critic"], memory["critic"], context, method="decode")[0][0]
 
-    def refine(self, memory: Tree, count: Array, legal: Array, point: Array) -> Array:
+    def refine(self, memory: Memory, count: Array, legal: Array, point: Array) -> Array:
         """The best of the legal features nearest to `point`."""
         nearest = jax.lax.top_k(mask_logits(-((self.points - point) ** 2).sum(-1), legal), self.neighbours)[1]
         values = jax.vmap(self.value, (None, None, 0))(memory, count, self.points[nearest])
         return nearest[first_max(mask_logits(values, legal[nearest]))]
 
-    def choose(self, memory: Tree, view: View) -> _Proposal:
+    def choose(self, memory: Memory, view: View) -> _Proposal:
         count = view.observation.count
         legal = view.observation.legal
         refine = jax.tree_util.Partial(self.refine, memory, count, legal)

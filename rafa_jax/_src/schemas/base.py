@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from rafa_jax._src.core.prices import Prices, make_prices
+from rafa_jax._src.core.types import Layout
 from rafa_jax._src.support.errors import InputError, notice
 
 Label = Any
@@ -54,6 +56,18 @@ class ImageSchema(Schema):
     @property
     def features(self) -> tuple[int, ...]:
         return tuple(range(self.shape[0] * self.shape[1]))
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(math.prod(self.shape), pixels=True)
+
+    def prices(self, costs: Any = None) -> Prices:
+        """Each pixel is one purchase, with all its channels. By default it costs 1."""
+        pixels = len(self.features)
+        if costs is not None and np.shape(costs) not in ((pixels,), self.shape[:2]):
+            raise InputError(f"For images, costs is an array of shape {self.shape[:2]}: one price for each pixel.")
+        columns = np.arange(self.layout.columns).reshape(pixels, -1).tolist()
+        return make_prices([1] * pixels if costs is None else list(np.ravel(costs)), columns=columns)
 
     def encode(self, rows: Any) -> np.ndarray:
         images = _numbers(rows)

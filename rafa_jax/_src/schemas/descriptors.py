@@ -10,7 +10,7 @@ from sklearn.model_selection import cross_val_predict
 from sklearn.preprocessing import StandardScaler
 
 from rafa_jax._src.schemas.base import Schema
-from rafa_jax._src.schemas.scenes import describe
+from rafa_jax._src.schemas.scenes import DESCRIPTORS, describe
 from rafa_jax._src.support.errors import InputError
 
 _SIDE = 64
@@ -59,10 +59,12 @@ def checked_images(rows: Any) -> np.ndarray:
     return images.astype(np.uint8)
 
 
-def fit_descriptors(
-    names: tuple[str, ...], images: np.ndarray, labels: np.ndarray
-) -> tuple[DescriptorSchema, np.ndarray]:
-    """The schema, and the training rows encoded out of fold, so that they are as noisy as new ones."""
+def fit_descriptors(images: np.ndarray, labels: np.ndarray) -> tuple[DescriptorSchema, np.ndarray]:
+    """Describes 64 × 64 `uint8` images in twelve ways, and fits a classifier to each. It needs the `scenes` extra.
+
+    Returns the schema, and the rows encoded out of fold, so that they are as noisy as new ones.
+    """
+    names = tuple(DESCRIPTORS)
     heads = []
     encoded = []
     for name in names:

@@ -1,4 +1,4 @@
-"""Process-wide settings for the commands. Importing the package never applies them."""
+"""Process-wide settings for the commands, which importing the package never applies, and the guard against `fork`."""
 
 import contextlib
 import ctypes
@@ -7,11 +7,53 @@ import os
 import platform
 
 import jax
+from jax._src import xla_bridge
 
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_MAX = -4
 _M_ARENA_MAX = -8
 _MOST_CPU_DEVICES = 2  # Each holds its own copy of the model.
+_forked_after_jax = False
+
+
+def _note_fork() -> None:
+    global _forked_after_jax
+    _forked_after_jax = bool(
+        xla_bridge._backends
+    )  # Its public accessors take a lock, which the fork may have copied held.
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
+
+
+def is_forked() -> bool:
+    """Whether this process is a copy of one that had started JAX. The copy lacks JAX's threads, and would hang."""
+    return _forked_after_jax
+
+
+def require_unforked() -> None:
+    if is_forked():
+        raise RuntimeError(
+            "JAX cannot run in a process that was made by fork after JAX had started. Start workers with "
+            "multiprocessing.get_context('spawn'), or load the model only after the fork."
+        )
+
+
+def tune_process(*, quick_compilation: bool = False, two_cpu_devices: bool = False) -> None:
+    """Speeds up training on a CPU, for the whole process. Call it before the first array is made.
+
+    It always has glibc keep freed memory.
+
+    Args:
+      quick_compilation: Trades the speed of programs for that of their compilation, which suits small data.
+      two_cpu_devices: Has two cores act as two devices, which suits training that plays many episodes.
+    """
+    keep_freed_memory()
+    if quick_compilation:
+        compile_quickly()
+    if two_cpu_devices:
+        split_cpu()
 
 
 def keep_freed_memory() -> None:

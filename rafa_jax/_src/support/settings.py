@@ -33,10 +33,10 @@ _PLAIN = (bool, numbers.Real, str, types.NoneType)
 class Settings:
     """The base of every group of settings. Each field is checked against its annotation.
 
-    >>> schedule = rafa.training.Schedule(steps=100).updated({"batch": "32"})
+    >>> schedule = rafa.methods.Schedule(steps=100).updated({"batch": "32"})
     >>> schedule.fields()
     {'steps': 100, 'batch': 32, 'learning_rate': 0.002, 'weight_decay': 0.0}
-    >>> rafa.training.Schedule(steps=-1)
+    >>> rafa.methods.Schedule(steps=-1)
     Traceback (most recent call last):
     rafa_jax._src.support.errors.InputError: Schedule.steps cannot be -1: give 0 or more.
     """
@@ -56,6 +56,8 @@ class Settings:
         found: dict[str, Any] = {}
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
+            if not field.metadata.get("listed", True):
+                continue
             if isinstance(value, Settings):
                 found |= {field.name: value.kind} if hasattr(value, "kind") else {}
                 found |= {f"{field.name}.{path}": inner for path, inner in value.fields().items()}
@@ -76,7 +78,7 @@ class Settings:
                 raise InputError(f"There is no setting {_prefix + path!r}. {nearest}")
             if name in values and hasattr(value, "kind"):
                 value = _of_kind(_prefix + name, kinds[name], value, values[name])
-            elif name in values:
+            elif name in values and (values[name] is not None or value is not None):
                 value = _checked(_prefix + name, kinds[name], values[name], parse=True)
             changes[name] = value.updated(inner, f"{_prefix}{name}.") if inner and value is not None else value
         return dataclasses.replace(self, **changes)

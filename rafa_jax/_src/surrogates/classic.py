@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from rafa_jax._src.core.masks import first_max
 from rafa_jax._src.core.surrogate import Surrogate
-from rafa_jax._src.core.types import Array, Cells, Component, Evidence, Tree
+from rafa_jax._src.core.types import Array, Belief, Cells, Component, Evidence
 
 
 class NaiveBayes(Surrogate):
@@ -72,7 +72,7 @@ class Logistic(Surrogate):
     def inputs(self, evidence: Evidence) -> Array:
         return jnp.append(self.imputer(evidence) - self.imputer.mean, 1.0)
 
-    def log_probs(self, belief: Tree, evidence: Evidence) -> Array:
+    def log_probs(self, belief: Belief, evidence: Evidence) -> Array:
         return jax.nn.log_softmax((self.inputs(evidence) @ self.weights)[self.nearest(evidence.seen)])
 
 
@@ -81,5 +81,5 @@ class ImputedProbabilities(Surrogate):
 
     imputer: Imputer
 
-    def log_probs(self, belief: Tree, evidence: Evidence) -> Array:
+    def log_probs(self, belief: Belief, evidence: Evidence) -> Array:
         return jax.nn.log_softmax(jnp.log(jnp.maximum(self.imputer(evidence), 1e-12)))

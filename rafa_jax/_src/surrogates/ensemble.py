@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from rafa_jax._src.core.surrogate import Surrogate
-from rafa_jax._src.core.types import Array, Cells, Evidence, Tree
+from rafa_jax._src.core.types import Array, Belief, Cells, Evidence
 
 
 class Ensemble(Surrogate):
@@ -14,12 +14,12 @@ class Ensemble(Surrogate):
     weights: Array
     sharpness: Array
 
-    def start(self) -> Tree:
+    def start(self) -> Belief:
         return tuple(member.start() for member in self.members)
 
-    def update(self, belief: Tree, cells: Cells) -> Tree:
+    def update(self, belief: Belief, cells: Cells) -> Belief:
         return tuple(member.update(own, cells) for member, own in zip(self.members, belief, strict=True))
 
-    def log_probs(self, belief: Tree, evidence: Evidence) -> Array:
+    def log_probs(self, belief: Belief, evidence: Evidence) -> Array:
         each = [member.log_probs(own, evidence) for member, own in zip(self.members, belief, strict=True)]
         return jax.nn.log_softmax(self.sharpness * jnp.log(self.weights @ jnp.exp(jnp.stack(each)) + 1e-9))

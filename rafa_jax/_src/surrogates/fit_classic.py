@@ -7,7 +7,7 @@ import optax
 
 from rafa_jax._src.core.masks import masked_mean
 from rafa_jax._src.core.prices import Prices
-from rafa_jax._src.core.types import Array, Evidence, Tree
+from rafa_jax._src.core.types import Array, Evidence, Params, Tree
 from rafa_jax._src.surrogates.classic import Imputer, Logistic, NaiveBayes
 
 _L2 = 1e-5
@@ -20,7 +20,7 @@ def fit_naive_bayes(x: np.ndarray, y: np.ndarray, classes: int) -> NaiveBayes:
     members = np.eye(classes)[y]
     values = np.nan_to_num(x).astype(float)
     counts = seen.T @ members
-    pooled = np.nanvar(x, 0)[:, None] + 1e-9
+    pooled = np.ma.masked_invalid(x).var(0).filled(1.0)[:, None] + 1e-9
     mean = values.T @ members / np.maximum(counts, 1)
     variance = ((values**2).T @ members - counts * mean**2 + pooled) / (counts + 1)
     log_prior = np.log((members.sum(0) + 1e-9) / len(y))
@@ -29,7 +29,7 @@ def fit_naive_bayes(x: np.ndarray, y: np.ndarray, classes: int) -> NaiveBayes:
 
 def fit_imputer(x: np.ndarray, gaussian: bool) -> Imputer:
     """The covariance is shrunk towards its diagonal, since probabilities that sum to 1 make it singular."""
-    mean = np.nanmean(x, 0)
+    mean = np.nansum(x, 0) / np.maximum(np.isfinite(x).sum(0), 1).astype(x.dtype)
     if not gaussian:
         return Imputer(jnp.asarray(mean))
     centred = np.nan_to_num(x - mean)
@@ -71,10 +71,10 @@ def refit_logistic(
     # Scaling each column by its spread conditions the problem and leaves its optimum as it is.
     scale = jax.lax.rsqrt(valid @ inputs**2 / jnp.maximum(valid.sum(), 1) + 10 * l2)[:, None]
 
-    def weights(params: Tree) -> Array:
+    def weights(params: Params) -> Array:
         return scale * (params[0] + (params[1] if several else 0.0))
 
-    def loss(params: Tree) -> Array:
+    def loss(params: Params) -> Array:
         logits = jnp.einsum("np,mpk->nmk", inputs, weights(params))
         logits = (logits * which[..., None]).sum(1) if several else logits[:, 0]
         penalty = sum(((scale * part)[:, :-1] ** 2).sum() for part in params)

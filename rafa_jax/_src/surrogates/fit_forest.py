@@ -7,7 +7,7 @@ import scipy.sparse
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.utils import gen_batches
 
-from rafa_jax._src.surrogates.fit_mixture import MixtureConfig, mixture_of_counts
+from rafa_jax._src.surrogates.fit_mixture import MixtureSettings, mixture_of_counts
 from rafa_jax._src.surrogates.levels import Levels
 from rafa_jax._src.surrogates.mixture import Mixture, levels_of
 
@@ -28,10 +28,12 @@ def _indicators(index: np.ndarray, weights: np.ndarray, width: int) -> scipy.spa
     return scipy.sparse.csr_array((weights.ravel().astype(np.float32), index.ravel(), starts), (len(index), width))
 
 
-def fit_forest(config: MixtureConfig, levels: Levels, x: np.ndarray, y: np.ndarray, classes: int, seed: int) -> Mixture:
-    """Each of `config.restarts` is a tree."""
-    trees = config.restarts
-    each = config.components
+def fit_forest(
+    settings: MixtureSettings, levels: Levels, x: np.ndarray, y: np.ndarray, classes: int, seed: int
+) -> Mixture:
+    """Each of `settings.restarts` is a tree."""
+    trees = settings.restarts
+    each = settings.components
     columns, depth = levels.centres.shape
     forest = RandomForestClassifier(
         trees,
@@ -49,4 +51,4 @@ def fit_forest(config: MixtureConfig, levels: Levels, x: np.ndarray, y: np.ndarr
         cells = np.arange(columns) * depth + np.asarray(jax.jit(levels_of)(levels.cuts, x[rows]))
         counts += (members[rows].T @ _indicators(cells, np.isfinite(x[rows]), columns * depth)).toarray()
     mass = jnp.asarray(members.sum(0).reshape(classes, -1))
-    return mixture_of_counts(config, levels, jnp.asarray(counts.reshape(*mass.shape, columns, depth)), mass)
+    return mixture_of_counts(settings, levels, jnp.asarray(counts.reshape(*mass.shape, columns, depth)), mass)

@@ -1,49 +1,67 @@
 """Training of the generative surrogates, on the masks that episodes produce."""
 
 import dataclasses
+from typing import ClassVar
 
 import distrax
 import jax
 import jax.numpy as jnp
 
-from rafa_jax._src.core.types import Array, Cells, Evidence, Tree
+from rafa_jax._src.core.types import Array, Batch, Cells, Evidence, Tree
 from rafa_jax._src.driver.descent import Schedule, descend
 from rafa_jax._src.driver.driver import Driver, Metrics, cached_partial
 from rafa_jax._src.driver.sources import Source, draw_counts, other_rows_masks
+from rafa_jax._src.support.errors import InputError
+from rafa_jax._src.support.settings import Count, Weight
 from rafa_jax._src.surrogates.flow import Flow
 from rafa_jax._src.surrogates.partial_vae import PartialVae
 from rafa_jax._src.surrogates.reconstructor import unseen_log_density
+from rafa_jax._src.surrogates.settings import NetworkSettings
 
 
 @dataclasses.dataclass(frozen=True)
-class FlowConfig:
-    """The loss is the NLL of a cell plus `cross_entropy` times that of the label, on `prefixes` states an episode.
+class FlowSettings(NetworkSettings):
+    """The paper's surrogate: a normalising flow over any set of columns, given any other set and the class.
 
-    The NLL is taken on every `density_stride`-th row of a batch. With no label, `squared_error` weighs that of the
-    imputed means and variances.
+    Attributes:
+      width: Of each coupling's hidden layers.
+      couplings: An even number, so that every column is transformed equally often.
+      prefixes: How many states of each episode it learns from.
+      density_stride: The likelihood's loss is taken on one row in this many.
+      cross_entropy: The weight of the label's loss beside that of a cell.
+      squared_error: With no target, the weight of the error of the imputed means and variances.
+      convolutional: Whether it is, as in the paper.
     """
 
+    kind: ClassVar = "flow"
     schedule: Schedule = Schedule(steps=4000)
-    density_stride: int = 4
-    width: int = 128
-    couplings: int = 4
-    cross_entropy: float = 10.0
-    prefixes: int = 4
-    squared_error: float = 300.0
+    width: Count = 128
+    couplings: Count = 4
+    prefixes: Count = 4
+    density_stride: Count = 4
+    cross_entropy: Weight = 10.0
+    squared_error: Weight = 300.0
+    convolutional: bool = False
+
+    def check(self) -> None:
+        super().check()
+        if self.couplings % 2:
+            raise InputError("The flow's couplings must be even, so that every column is transformed equally often.")
 
 
 @dataclasses.dataclass(frozen=True)
-class VaeConfig:
-    """The partial VAE. The label counts as `label_weight` columns, and `draws` estimate each expectation."""
+class VaeSettings(NetworkSettings):
+    """EDDI's partial VAE. The label counts as `label_weight` columns, and `draws` estimate each expectation."""
 
+    kind: ClassVar = "partial_vae"
     schedule: Schedule = Schedule(steps=3000, batch=128, learning_rate=5e-3)
-    width: int = 64
-    latent: int = 10
-    label_weight: float = 10.0
-    draws: int = 12
+    width: Count = 64
+    latent: Count = 10
+    label_weight: Weight = 10.0
+    draws: Count = 12
 
 
-def flow_loss(config: FlowConfig, key: Array, flow: Flow, source: Source, batch: Tree) -> tuple[Array, Metrics]:
+def flow_loss(settings: FlowSettings, key: Array, flow: Flow, source: Source, batch: Batch) -> tuple[Array, Metrics]:
     play, lengths, sizes, splits, dithers = jax.random.split(key, 5)
     x, trails = source.trails(play, batch)
 
@@ -62,37 +80,40 @@ def flow_loss(config: FlowConfig, key: Array, flow: Flow, source: Source, batch:
 
         return jax.vmap(given_first)(starts).mean()
 
-    borrowed, y = jax.tree.map(lambda leaf: leaf[:: config.density_stride], (other_rows_masks(x, trails), batch[1]))
+    borrowed, y = jax.tree.map(lambda leaf: leaf[:: settings.density_stride], (other_rows_masks(x, trails), batch[1]))
     noise = jax.random.uniform(splits, y.shape), jax.random.uniform(dithers, borrowed.values.shape)
     density = jax.vmap(nll)(borrowed, draw_counts(sizes, borrowed, 1), *noise, y).mean()
-    labels = jax.vmap(cross_entropy)(trails, draw_counts(lengths, trails, config.prefixes), batch[1]).mean()
-    return density + config.cross_entropy * labels, {"nll": density, "cross_entropy": labels}
+    labels = jax.vmap(cross_entropy)(trails, draw_counts(lengths, trails, settings.prefixes), batch[1]).mean()
+    return density + settings.cross_entropy * labels, {"nll": density, "cross_entropy": labels}
 
 
-def imputation_loss(config: FlowConfig, key: Array, flow: Flow, source: Source, batch: Tree) -> tuple[Array, Metrics]:
+def imputation_loss(
+    settings: FlowSettings, key: Array, flow: Flow, source: Source, batch: Batch
+) -> tuple[Array, Metrics]:
     """A row keeps its own mask: that depends only on what it shows, so it biases no conditional."""
     play, lengths, sizes, dithers = jax.random.split(key, 4)
     x, trails = source.trails(play, batch)
 
     def errors(row: Array, trail: Cells, count: Array) -> tuple[Array, Array]:
         mean, spread = flow.impute((), Evidence.of(trail.first(count), len(row)))
-        squares = (mean - row) ** 2
-        return squares.mean(), ((spread**2 - jax.lax.stop_gradient(squares)) ** 2).mean()
+        filled = jnp.isfinite(row)
+        squares = jnp.where(filled, mean - jnp.nan_to_num(row), 0.0) ** 2
+        return squares.mean(), (filled * (spread**2 - jax.lax.stop_gradient(squares)) ** 2).mean()
 
-    counts = draw_counts(lengths, trails, config.prefixes)
+    counts = draw_counts(lengths, trails, settings.prefixes)
     means, variances = (part.mean() for part in jax.vmap(jax.vmap(errors, (None, None, 0)))(x, trails, counts))
-    x, trails = jax.tree.map(lambda leaf: leaf[:: config.density_stride], (x, trails))
+    x, trails = jax.tree.map(lambda leaf: leaf[:: settings.density_stride], (x, trails))
     seen = jax.vmap(Cells.first)(trails, draw_counts(sizes, trails, 1)[:, 0] - 1)
     nll = -jax.vmap(unseen_log_density, (None, 0, 0, 0))(flow, x, seen, jax.random.uniform(dithers, x.shape)).mean()
-    return nll + config.squared_error * (means + variances), {"nll": nll, "mse": means}
+    return nll + settings.squared_error * (means + variances), {"nll": nll, "mse": means}
 
 
-def fit_flow(driver: Driver, name: str, config: FlowConfig, flow: Flow, source: Source, data: Tree) -> Flow:
+def fit_flow(driver: Driver, name: str, settings: FlowSettings, flow: Flow, source: Source, data: Tree) -> Flow:
     loss = flow_loss if flow.network.classes > 1 else imputation_loss
-    return descend(driver, name, config.schedule, cached_partial(loss, config), flow, source, data)
+    return descend(driver, name, settings.schedule, cached_partial(loss, settings), flow, source, data)
 
 
-def vae_loss(config: VaeConfig, key: Array, vae: PartialVae, source: Source, batch: Tree) -> tuple[Array, Metrics]:
+def vae_loss(settings: VaeSettings, key: Array, vae: PartialVae, source: Source, batch: Batch) -> tuple[Array, Metrics]:
     """The ELBO of the cells seen and the label. The decoder also learns the unseen cells, which gains draw on."""
     play, lengths, draws = jax.random.split(key, 3)
     x, trails = source.trails(play, batch)
@@ -100,13 +121,17 @@ def vae_loss(config: VaeConfig, key: Array, vae: PartialVae, source: Source, bat
     mean, spread = vae.call("posterior", vae.call("encode", cells).sum(1))
     latent = mean + spread * jax.random.normal(draws, mean.shape)
     seen = jax.vmap(lambda row: Evidence.of(row, x.shape[1]).seen)(cells)
+    filled = jnp.isfinite(x)
+    x = jnp.nan_to_num(x)
     shown = distrax.Normal(*vae.call("columns", latent)).log_prob(x)
     hidden = distrax.Normal(*vae.call("columns", jax.lax.stop_gradient(latent))).log_prob(x)
     labels = -jnp.take_along_axis(vae.call("labels", latent), batch[1][:, None], 1).mean()
     divergence = distrax.Normal(mean, spread).kl_divergence(distrax.Normal(0.0, 1.0)).sum(1).mean()
-    loss = divergence - jnp.where(seen, shown, hidden).sum(1).mean() + config.label_weight * labels
+    loss = divergence - jnp.where(seen, shown, filled * hidden).sum(1).mean() + settings.label_weight * labels
     return loss, {"divergence": divergence, "cross_entropy": labels}
 
 
-def fit_vae(driver: Driver, name: str, config: VaeConfig, vae: PartialVae, source: Source, data: Tree) -> PartialVae:
-    return descend(driver, name, config.schedule, cached_partial(vae_loss, config), vae, source, data)
+def fit_vae(
+    driver: Driver, name: str, settings: VaeSettings, vae: PartialVae, source: Source, data: Tree
+) -> PartialVae:
+    return descend(driver, name, settings.schedule, cached_partial(vae_loss, settings), vae, source, data)

@@ -7,16 +7,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from rafa_jax._src.core.precision import full_precision
 from rafa_jax._src.core.types import Array, Tree, as_values
 from rafa_jax._src.driver.driver import Driver, Metrics, Stage
-from rafa_jax._src.driver.sources import Augment
+from rafa_jax._src.driver.sources import Warp
+from rafa_jax._src.support.errors import InputError
+from rafa_jax._src.support.settings import Count, Positive, Settings, Share, Weight, Whole
 from rafa_jax._src.surrogates.levels import Levels
 from rafa_jax._src.surrogates.mixture import Mixture, levels_of
 
 
 @dataclasses.dataclass(frozen=True)
-class MixtureConfig:
-    """The mixture and its training.
+class MixtureSettings(Settings):
+    """For each class, a mixture of components in which the columns are independent. It is fitted by stepwise EM.
 
     Attributes:
       components: For each class, in each restart.
@@ -27,17 +30,25 @@ class MixtureConfig:
       levels: For each numeric column.
       coarse_levels: The levels on which gains are computed.
       steady_share: Gains skip a column that leaves its usual level in a smaller share of rows.
+      blur: In a table, the weight with which a count spreads to each neighbouring level.
+      augmented: Whether it trains on warped images too.
     """
 
-    components: int = 120
-    restarts: int = 1
-    steps: int = 60
-    batch: int = 512
-    temper: float = 0.15
-    prior: float = 1.0
-    levels: int = 7
-    coarse_levels: int = 3
-    steady_share: float = 0.0
+    components: Count = 120
+    restarts: Count = 1
+    steps: Whole = 60
+    batch: Count = 512
+    temper: Weight = 0.15
+    prior: Positive = 1.0
+    levels: Count = 7
+    coarse_levels: Count = 3
+    steady_share: Share = 0.0
+    blur: Share = 0.0
+    augmented: bool = False
+
+    def check(self) -> None:
+        if min(self.levels, self.coarse_levels) < 2:
+            raise InputError("The mixture needs at least two levels and two coarse levels.")
 
 
 def _one_hot(levels: Tree, x: Array) -> Array:
@@ -45,7 +56,7 @@ def _one_hot(levels: Tree, x: Array) -> Array:
     return hot * jnp.isfinite(x)[..., None]
 
 
-def _emissions(config: MixtureConfig, levels: Tree, counts: Array) -> Array:
+def _emissions(settings: MixtureSettings, levels: Tree, counts: Array) -> Array:
     """The M step, from `counts` `(classes, components, columns, levels)`."""
 
     def shrunk(counts: Array, towards: Array, strength: float) -> Array:
@@ -53,26 +64,27 @@ def _emissions(config: MixtureConfig, levels: Tree, counts: Array) -> Array:
 
     if levels.blur is not None:
         counts = jnp.einsum("kmdl,dln->kmdn", counts, levels.blur)
-    by_class = counts.sum(1, keepdims=True) / config.restarts
+    by_class = counts.sum(1, keepdims=True) / settings.restarts
     overall = shrunk(by_class.sum(0), levels.used / levels.used.sum(-1, keepdims=True), 1.0)
-    return shrunk(counts, shrunk(by_class, overall, 1.0), config.prior)
+    return shrunk(counts, shrunk(by_class, overall, 1.0), settings.prior)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def mixture_of_counts(config: MixtureConfig, levels: Tree, counts: Array, mass: Array) -> Mixture:
+@full_precision
+def mixture_of_counts(settings: MixtureSettings, levels: Tree, counts: Array, mass: Array) -> Mixture:
     """`mass` is `(classes, components)`, the rows in each."""
     weights = (mass + 1e-3) / (mass + 1e-3).sum()
-    return Mixture.of(levels.cuts, levels.centres, weights, _emissions(config, levels, counts), levels.merge)
+    return Mixture.of(levels.cuts, levels.centres, weights, _emissions(settings, levels, counts), levels.merge)
 
 
 def fit_mixture(
     driver: Driver,
-    config: MixtureConfig,
+    settings: MixtureSettings,
     levels: Levels,
     x: np.ndarray,
     y: np.ndarray,
     classes: int,
-    augment: Augment = Augment(),
+    augment: Warp = Warp(),
 ) -> Mixture:
     """Each row of a batch holds one example of every class, so an example meets only its own class's components."""
     sizes = np.bincount(y, minlength=classes)
@@ -84,26 +96,27 @@ def fit_mixture(
         position = (np.arange(size)[:, None] + rng.random((size, classes))) / size
         return by_class[firsts + (position * sizes).astype(int)]
 
+    @full_precision
     def update(key: Array, state: Tree, shared: Tree, batch: Array) -> tuple[Tree, Metrics]:
         counts, mass, step = state
         levels, sizes = shared
         batch = jax.vmap(jax.vmap(augment))(jax.random.split(key, batch.shape[:2]), batch)
         hot = _one_hot(levels, as_values(batch.swapaxes(0, 1))).reshape(classes, len(batch), -1)
-        log_emissions = jnp.log(_emissions(config, levels, counts) + 1e-12).reshape(*mass.shape, -1)
-        logits = config.temper * jnp.einsum("kbn,kmn->kbm", hot, log_emissions) + jnp.log(mass + 1e-3)[:, None]
-        logits = logits.reshape(classes, len(batch), config.restarts, -1)
+        log_emissions = jnp.log(_emissions(settings, levels, counts) + 1e-12).reshape(*mass.shape, -1)
+        logits = settings.temper * jnp.einsum("kbn,kmn->kbm", hot, log_emissions) + jnp.log(mass + 1e-3)[:, None]
+        logits = logits.reshape(classes, len(batch), settings.restarts, -1)
         share = jax.nn.softmax(logits).reshape(classes, len(batch), -1) * (sizes / len(batch))[:, None, None]
-        rate = jnp.maximum(jnp.minimum(1.0, len(batch) / jnp.maximum(sizes, 1)), 0.5 * (1 - step / config.steps))
+        rate = jnp.maximum(jnp.minimum(1.0, len(batch) / jnp.maximum(sizes, 1)), 0.5 * (1 - step / settings.steps))
         counts += rate[:, None, None, None] * (jnp.einsum("kbm,kbn->kmn", share, hot).reshape(counts.shape) - counts)
         mass += rate[:, None] * (share.sum(1) - mass)
         return (counts, mass, step + 1), {"loss": -jax.nn.logsumexp(logits, -1).mean()}
 
-    total = config.components * config.restarts
+    total = settings.components * settings.restarts
     rng = driver.rng("mixture seeds")
     seeds = x[rng.permuted(stratified(rng, total), axis=0).T]
-    counts = jax.jit(lambda levels, rows: config.prior * _one_hot(levels, as_values(rows)))(levels, seeds)
+    counts = jax.jit(lambda levels, rows: settings.prior * _one_hot(levels, as_values(rows)))(levels, seeds)
     state = (counts, np.ones((classes, total), np.float32), np.float32(0))
-    stage = Stage("mixture", update, config.steps, config.batch, indices=stratified)
+    stage = Stage("mixture", update, settings.steps, settings.batch, indices=stratified)
     counts, mass, _ = driver.run(stage, state, (levels, sizes.astype(np.float32)), x)
-    mixture = mixture_of_counts(config, levels, counts, mass)
-    return mixture.without_steady_columns(config.steady_share) if config.steady_share else mixture
+    mixture = mixture_of_counts(settings, levels, counts, mass)
+    return mixture.without_steady_columns(settings.steady_share) if settings.steady_share else mixture

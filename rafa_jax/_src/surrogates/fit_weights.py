@@ -35,8 +35,8 @@ def calibrate(devices: Devices, members: Sequence[Surrogate], x: np.ndarray, y: 
 
     def objective(theta: np.ndarray) -> float:
         log_weights = scipy.special.log_softmax(theta[1:])
-        pooled = np.log(np.tensordot(np.exp(log_weights), probs, 1) + 1e-9)
-        truth = scipy.special.log_softmax(np.exp(theta[0]) * pooled, 1)[np.arange(len(y)), y]
+        averaged = np.log(np.tensordot(np.exp(log_weights), probs, 1) + 1e-9)
+        truth = scipy.special.log_softmax(np.exp(theta[0]) * averaged, 1)[np.arange(len(y)), y]
         # The floor keeps a class that training never saw from flattening every answer.
         return -np.logaddexp(truth, -12).sum() - _WEIGHT_PRIOR * log_weights.sum() + _SHARPNESS_PRIOR * theta[0] ** 2
 
@@ -46,20 +46,22 @@ def calibrate(devices: Devices, members: Sequence[Surrogate], x: np.ndarray, y: 
 
 
 def _opinions(shared: Tree, trails: Cells) -> Array:
-    pooled, counts = shared
+    product, counts = shared
 
     def one(trail: Cells, count: Array) -> Array:
-        return pooled.opinions(*pooled.absorb(trail.first(count), len(pooled.mixture.cuts)))
+        return product.opinions(*product.absorb(trail.first(count), len(product.mixture.cuts)))
 
     return jax.lax.map(lambda count: jax.vmap(one, (0, None))(trails, count), counts).swapaxes(0, 1)
 
 
-def pool(devices: Devices, mixture: Mixture, network: Surrogate, trails: Cells, y: np.ndarray) -> ProductOfExperts:
+def fit_product(
+    devices: Devices, mixture: Mixture, network: Surrogate, trails: Cells, y: np.ndarray
+) -> ProductOfExperts:
     """Fits the two exponents at a few lengths of `trails`, and interpolates between them."""
-    pooled = ProductOfExperts(mixture, network, jnp.ones((1, 2)))
+    product = ProductOfExperts(mixture, network, jnp.ones((1, 2)))
     longest = trails.present.shape[1]
     counts = np.unique(np.geomspace(1, longest, 8).round().astype(np.int32))
-    opinions = devices.map_rows(_opinions, (pooled, counts), trails, chunk=32).astype(float)
+    opinions = devices.map_rows(_opinions, (product, counts), trails, chunk=32).astype(float)
 
     def objective(weights: np.ndarray, index: int) -> float:
         truth = scipy.special.log_softmax(weights @ opinions[:, index], 1)[np.arange(len(y)), y]
@@ -67,4 +69,4 @@ def pool(devices: Devices, mixture: Mixture, network: Surrogate, trails: Cells, 
 
     fits = [scipy.optimize.minimize(objective, [0.5, 0.5], (i,), bounds=[(0, 3)] * 2).x for i in range(len(counts))]
     table = [np.interp(np.arange(longest + 1), counts, column) for column in np.transpose(fits)]
-    return pooled.replace(weights=jnp.asarray(np.stack(table, 1), jnp.float32))
+    return product.replace(weights=jnp.asarray(np.stack(table, 1), jnp.float32))

@@ -1,7 +1,7 @@
 """A predictor joined to a generative model, such as the mixture, that supplies what it lacks."""
 
 from rafa_jax._src.core.surrogate import Surrogate
-from rafa_jax._src.core.types import Array, Cells, Evidence, Tree, static
+from rafa_jax._src.core.types import Array, Belief, Cells, Evidence, static
 
 
 class Guided(Surrogate):
@@ -14,31 +14,31 @@ class Guided(Surrogate):
     guide: Surrogate
     likelihood_only: bool = static(False)
 
-    def start(self) -> Tree:
+    def start(self) -> Belief:
         return self.predictor.start(), self.guide.start()
 
-    def update(self, belief: Tree, cells: Cells) -> Tree:
+    def update(self, belief: Belief, cells: Cells) -> Belief:
         return self.predictor.update(belief[0], cells), self.guide.update(belief[1], cells)
 
-    def log_probs(self, belief: Tree, evidence: Evidence) -> Array:
+    def log_probs(self, belief: Belief, evidence: Evidence) -> Array:
         return self.predictor.log_probs(belief[0], evidence)
 
-    def log_likelihood(self, belief: Tree, evidence: Evidence) -> Array:
+    def log_likelihood(self, belief: Belief, evidence: Evidence) -> Array:
         return self.guide.log_likelihood(belief[1], evidence)
 
-    def gains(self, belief: Tree, evidence: Evidence) -> Array:
+    def gains(self, belief: Belief, evidence: Evidence) -> Array:
         if self.likelihood_only:
             return self.predictor.gains(belief[0], evidence)
         return self.guide.gains(belief[1], evidence)
 
-    def entropy(self, belief: Tree, evidence: Evidence) -> Array:
+    def entropy(self, belief: Belief, evidence: Evidence) -> Array:
         return (
             self.predictor.entropy(belief[0], evidence)
             if self.likelihood_only
             else self.guide.entropy(belief[1], evidence)
         )
 
-    def impute(self, belief: Tree, evidence: Evidence) -> tuple[Array, Array]:
+    def impute(self, belief: Belief, evidence: Evidence) -> tuple[Array, Array]:
         if self.likelihood_only:
             return self.predictor.impute(belief[0], evidence)
         return self.guide.impute(belief[1], evidence)

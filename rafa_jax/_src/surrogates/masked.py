@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from rafa_jax._src.core.masks import prefix_sums
 from rafa_jax._src.core.surrogate import Surrogate
-from rafa_jax._src.core.types import Array, Cells, Evidence, Tree, static
+from rafa_jax._src.core.types import Array, Belief, Cells, Evidence, Params, Tree, static
 from rafa_jax._src.networks.convolutional import ImageNetwork
 from rafa_jax._src.networks.encoder import initial_params
 from rafa_jax._src.networks.heads import SetNetwork
@@ -16,7 +16,7 @@ from rafa_jax._src.networks.heads import SetNetwork
 class MaskedClassifier(Surrogate):
     """The belief is the network's sum over the cells seen."""
 
-    params: Tree
+    params: Params
     network: SetNetwork | ImageNetwork = static()
 
     @classmethod
@@ -26,7 +26,7 @@ class MaskedClassifier(Surrogate):
     def start(self) -> Array:
         return jnp.zeros(self.network.memory)
 
-    def update(self, belief: Tree, cells: Cells) -> Array:
+    def update(self, belief: Belief, cells: Cells) -> Array:
         return belief + self.network.apply(self.params, cells, method="total")
 
     def log_probs(self, belief: Array, evidence: Evidence) -> Array:

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from rafa_jax._src.core.surrogate import Surrogate
-from rafa_jax._src.core.types import Array, Cells, Evidence, Tree, static
+from rafa_jax._src.core.types import Array, Cells, Evidence, Params, Tree, static
 from rafa_jax._src.networks.encoder import initial_params
 from rafa_jax._src.networks.partial_vae import PartialVaeNetwork
 
@@ -17,7 +17,7 @@ class PartialVae(Surrogate):
       value_draws: `(draws,)`.
     """
 
-    params: Tree
+    params: Params
     latent_draws: Array
     value_draws: Array
     network: PartialVaeNetwork = static()

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from rafa_jax._src.core.masks import entropy, first_max
-from rafa_jax._src.core.types import Array, Cells, Evidence, Tree, static
+from rafa_jax._src.core.types import Array, Belief, Cells, Evidence, static
 from rafa_jax._src.surrogates.levels import Levels
 from rafa_jax._src.surrogates.product import ProductOfExperts
 
@@ -27,15 +27,15 @@ class Probed(ProductOfExperts):
     shortlist: int = static()
 
     @classmethod
-    def of(cls, pooled: ProductOfExperts, levels: Levels, shortlist: int) -> "Probed":
+    def of(cls, product: ProductOfExperts, levels: Levels, shortlist: int) -> "Probed":
         """Each probe is the median of its coarse level."""
-        mixture = pooled.mixture
+        mixture = product.mixture
         mass = np.tensordot(np.exp(mixture.log_emissions), np.exp(mixture.log_weights), 2)
         below = np.cumsum(mass[..., None] * levels.merge, 1)
         probes = np.take_along_axis(levels.centres, (below >= below[:, -1:] / 2).argmax(1), 1)
-        return cls(mixture, pooled.network, pooled.weights, jnp.asarray(probes), min(shortlist, len(probes)))
+        return cls(mixture, product.network, product.weights, jnp.asarray(probes), min(shortlist, len(probes)))
 
-    def gains(self, belief: Tree, evidence: Evidence) -> Array:
+    def gains(self, belief: Belief, evidence: Evidence) -> Array:
         # Tempered EM leaves components broad, so many cells single one out less than they should.
         sharpness = 1 + jnp.minimum(_SHARPENING_A_CELL * evidence.count, _MOST_SHARPENING)
         joint = jax.nn.log_softmax(sharpness * belief[0]) + self.log_probs(belief, evidence)[:, None]
@@ -45,7 +45,7 @@ class Probed(ProductOfExperts):
         factors = (jnp.maximum(moved, 1e-8) / jnp.maximum(gains[best], 1e-8)) ** _NETWORK_SAY
         return gains * jnp.full(gains.shape, factors.min()).at[best].set(factors)
 
-    def _movement(self, belief: Tree, evidence: Evidence, column: Array, chances: Array) -> Array:
+    def _movement(self, belief: Belief, evidence: Evidence, column: Array, chances: Array) -> Array:
         """The information between a column's level and the network's answer once it has seen that."""
 
         def shown(value: Array) -> Array:

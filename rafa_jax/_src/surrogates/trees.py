@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from rafa_jax._src.core.surrogate import Surrogate
-from rafa_jax._src.core.types import Array, Evidence, Tree, static
+from rafa_jax._src.core.types import Array, Belief, Evidence, static
 
 
 class DecisionTree(Surrogate):
@@ -35,7 +35,7 @@ class DecisionTree(Surrogate):
         edge = jnp.where(evidence.seen[tested], agrees, unseen).at[0].set(1.0)
         return jax.lax.fori_loop(0, self.depth, lambda _, reach: reach[self.parent] * edge, edge)
 
-    def log_probs(self, belief: Tree, evidence: Evidence) -> Array:
+    def log_probs(self, belief: Belief, evidence: Evidence) -> Array:
         return jnp.log((self.reach(evidence) * (self.column < 0)) @ self.probs)
 
 
@@ -61,7 +61,7 @@ class BoostedTrees(Surrogate):
     offset: Array
     depth: int = static()
 
-    def log_probs(self, belief: Tree, evidence: Evidence) -> Array:
+    def log_probs(self, belief: Belief, evidence: Evidence) -> Array:
         values = jnp.where(evidence.seen, evidence.values, jnp.nan)
 
         def descend(_: int, at: Array) -> Array:

@@ -10,15 +10,16 @@ import optax
 from rafa_jax._src.core import episode
 from rafa_jax._src.core.episode import Agent, Trajectory
 from rafa_jax._src.core.masks import mask_logits, masked_mean
-from rafa_jax._src.core.types import Array, Tree
+from rafa_jax._src.core.types import Array, Batch, Tree
 from rafa_jax._src.driver.descent import Schedule, descend
 from rafa_jax._src.driver.driver import Driver, Metrics, cached_partial
 from rafa_jax._src.driver.sources import Episodes
 from rafa_jax._src.policies.actor import Actor
+from rafa_jax._src.support.settings import Count, Settings, Share, Weight
 
 
 @dataclasses.dataclass(frozen=True)
-class DistillationConfig:
+class DistillationSettings(Settings):
     """The warm start.
 
     Attributes:
@@ -31,15 +32,15 @@ class DistillationConfig:
     """
 
     schedule: Schedule = Schedule(steps=3000, batch=64, learning_rate=3e-3)
-    states: int = 6
-    sharpness: float = 1.0
-    label_weight: float = 1.0
-    exploration: float = 0.0
-    early_bias: float = 1.0
+    states: Count = 6
+    sharpness: Weight = 1.0
+    label_weight: Weight = 1.0
+    exploration: Share = 0.0
+    early_bias: Weight = 1.0
 
 
 def distillation_loss(
-    config: DistillationConfig, key: Array, actor: Actor, shared: tuple[Episodes, Agent], batch: Tree
+    settings: DistillationSettings, key: Array, actor: Actor, shared: tuple[Episodes, Agent], batch: Batch
 ) -> tuple[Array, Metrics]:
     """`shared` holds the student's episodes and the teacher, whose policy gives a `Ranked` distribution."""
     episodes, teacher = shared
@@ -49,21 +50,21 @@ def distillation_loss(
     def advice(trajectory: Trajectory, index: Array) -> tuple[Array, Array]:
         state = episode.revisit(teacher, trajectory, index)
         ranked: Tree = teacher.policy.choose(state.memory, episode.look(teacher, state))
-        target = jax.nn.softmax(mask_logits(config.sharpness * ranked.scores, ranked.legal))
-        if config.exploration:
-            target += config.exploration * (ranked.legal / jnp.maximum(ranked.legal.sum(), 1) - target)
+        target = jax.nn.softmax(mask_logits(settings.sharpness * ranked.scores, ranked.legal))
+        if settings.exploration:
+            target += settings.exploration * (ranked.legal / jnp.maximum(ranked.legal.sum(), 1) - target)
         if len(actor.members) > 1:
             target = jnp.where(actor.members >= 0, target[actor.members], 0.0).ravel()
         return target, jnp.asarray(ranked.stop, jnp.float32)
 
     def one(trajectory: Trajectory, draws: Array, label: Array) -> Tree:
-        position = ((jnp.arange(config.states) + draws) / config.states) ** config.early_bias
+        position = ((jnp.arange(settings.states) + draws) / settings.states) ** settings.early_bias
         steps = (position * trajectory.valid.sum()).astype(jnp.int32)
         steps = jnp.minimum(steps, len(trajectory.valid) - 1)
         target, stop = jax.vmap(functools.partial(advice, trajectory))(steps)
         notes = jax.tree.map(lambda leaf: leaf[steps], trajectory.notes)
         heads, class_logits, _ = actor.replay(trajectory.observation.trail, trajectory.counts[steps], notes)
-        # One softmax over all slots: with pooled group logits, the two-stage mode is then the best slot overall.
+        # One softmax over all slots: a group's logit adds its best, so the two-stage mode is the best slot overall.
         logits = mask_logits(heads.feature_logits, heads.legal).reshape(len(steps), -1)
         imitation = -(1 - stop) * jnp.where(target > 1e-12, target * jax.nn.log_softmax(logits), 0.0).sum(-1)
         if actor.stops:
@@ -71,17 +72,23 @@ def distillation_loss(
             imitation += optax.sigmoid_binary_cross_entropy(heads.stop_logit - carry_on, stop)
         return imitation, -jax.nn.log_softmax(class_logits)[:, label], trajectory.valid[steps]
 
-    draws = jax.random.uniform(pick, (len(batch[1]), config.states))
+    draws = jax.random.uniform(pick, (len(batch[1]), settings.states))
     imitation, labels, valid = jax.vmap(one)(trajectories, draws, batch[1])
     imitation = masked_mean(imitation, valid)
     labels = masked_mean(labels, valid)
-    return imitation + config.label_weight * labels, {"imitation": imitation, "cross_entropy": labels}
+    return imitation + settings.label_weight * labels, {"imitation": imitation, "cross_entropy": labels}
 
 
 def distil(
-    driver: Driver, name: str, config: DistillationConfig, actor: Actor, episodes: Episodes, teacher: Agent, data: Tree
+    driver: Driver,
+    name: str,
+    settings: DistillationSettings,
+    actor: Actor,
+    episodes: Episodes,
+    teacher: Agent,
+    data: Tree,
 ) -> Actor:
-    assert actor.adds_best, "Only a pooled head can follow a ranking of single features."
-    episodes = episodes.replace(agent=episodes.agent.replace(policy=None), sample=config.exploration > 0)
-    loss = cached_partial(distillation_loss, config)
-    return descend(driver, name, config.schedule, loss, actor, (episodes, teacher), data)
+    assert actor.adds_best, "Only such a head can follow a ranking of single features."
+    episodes = episodes.replace(agent=episodes.agent.replace(policy=None), sample=settings.exploration > 0)
+    loss = cached_partial(distillation_loss, settings)
+    return descend(driver, name, settings.schedule, loss, actor, (episodes, teacher), data)

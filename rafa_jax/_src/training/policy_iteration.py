@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,18 +13,22 @@ from rafa_jax._src.core.distributions import Ranked
 from rafa_jax._src.core.episode import Agent, Trajectory
 from rafa_jax._src.core.masks import entropy
 from rafa_jax._src.core.policy import Policy, View
+from rafa_jax._src.core.precision import full_precision
 from rafa_jax._src.core.surrogate import Surrogate
-from rafa_jax._src.core.types import Array, Evidence, Tree
+from rafa_jax._src.core.types import Array, Batch, Evidence, Memory, Tree
 from rafa_jax._src.driver.driver import Driver, Metrics, Stage, cached_partial
 from rafa_jax._src.policies.linear import LinearPolicy
+from rafa_jax._src.support.settings import Count, Settings, Share, Weight
 from rafa_jax._src.surrogates.classic import Logistic
 from rafa_jax._src.surrogates.fit_classic import refit_logistic
-from rafa_jax._src.training.rewards import area_rewards
+from rafa_jax._src.training.rewards import area_rewards, squared_errors
 from rafa_jax._src.training.ridge import NormalEquations, solve_ridge
+
+_LAST_RESORT = -1e3  # The Q value of a feature that is no candidate.
 
 
 @dataclasses.dataclass(frozen=True)
-class IterationConfig:
+class IterationSettings(Settings):
     """Policy iteration.
 
     Attributes:
@@ -31,13 +36,22 @@ class IterationConfig:
       refit_steps: Of L-BFGS, in each refit of a logistic classifier. Any other surrogate stays as it is.
       l2: Of that classifier.
       alpha: Of the ridge.
+      rows: The most training rows that an iteration plays; None means all.
     """
 
-    iterations: int = 16
-    final_epsilon: float = 0.01
-    refit_steps: int = 20
-    l2: float = 1e-5
-    alpha: float = 1.0
+    iterations: Count = 16
+    final_epsilon: Share = 0.01
+    refit_steps: Count = 20
+    l2: Weight = 1e-5
+    alpha: Weight = 1.0
+    rows: Count | None = None
+
+
+class _Subset(NamedTuple):
+    """The features that the policy chooses among, and the places in its state that describe them."""
+
+    features: Array
+    inputs: Array
 
 
 class _RandomAtFirst(Policy):
@@ -50,17 +64,20 @@ class _RandomAtFirst(Policy):
     def notes(self, view: View) -> Array:
         return self.policy.notes(view)
 
-    def choose(self, memory: Tree, view: View) -> Ranked:
+    def choose(self, memory: Memory, view: View) -> Ranked:
         ranked = self.policy.choose(memory, view)
         return ranked.replace(scores=jnp.where(view.observation.known.sum() < self.prefix, self.noise, ranked.scores))
 
 
-def _explore(key: Array, agent: Agent, x: Array, epsilon: Array, random: Array) -> tuple[Trajectory, Array]:
+def _explore(
+    key: Array, agent: Agent, x: Array, epsilon: Array, random: Array, subset: _Subset | None
+) -> tuple[Trajectory, Array]:
     """An episode, and the length of its random start, which is charged but gives no samples."""
     policy = agent.policy
     gate, length, order = jax.random.split(key, 3)
     assert isinstance(policy, LinearPolicy)
     noise = jax.random.uniform(order, (agent.prices.features,))
+    noise = noise if subset is None else noise.at[subset.features].add(1.0)
     # The features that the random order pays for bound the start, which leaves the policy at least one choice.
     feasible = (jnp.cumsum(agent.prices.cost[jnp.argsort(-noise)]) <= policy.budget).sum()
     prefix = jax.random.randint(length, (), 0, jnp.maximum(feasible, 1) + 1) * (jax.random.uniform(gate) < epsilon)
@@ -79,14 +96,15 @@ def _beliefs(agent: Agent, surrogate: Surrogate, trajectories: Trajectory) -> Ar
     return jax.lax.map(lambda counts: jax.vmap(one)(trajectories, counts), trajectories.counts.T).swapaxes(0, 1)
 
 
-def iteration(config: IterationConfig, key: Array, state: Tree, shared: Tree, batch: Tree) -> tuple[Tree, Metrics]:
+@full_precision
+def iteration(settings: IterationSettings, key: Array, state: Tree, shared: Tree, batch: Batch) -> tuple[Tree, Metrics]:
     weights, surrogate, equations, index = state
-    agent, discount, stays_random = shared
+    agent, discount, stays_random, subset = shared
     x, y = batch
     agent = agent.replace(surrogate=surrogate, policy=agent.policy.replace(weights=weights))
-    epsilon = config.final_epsilon ** (index / config.iterations)
+    epsilon = settings.final_epsilon ** (index / settings.iterations)
     random = (index == 0) | stays_random
-    explore = functools.partial(_explore, agent=agent, epsilon=epsilon, random=random)
+    explore = functools.partial(_explore, agent=agent, epsilon=epsilon, random=random, subset=subset)
     trajectories, prefixes = jax.vmap(lambda key, row: explore(key, x=row))(jax.random.split(key, len(x)), x)
     bought = trajectories.actions >= 0
     steps = agent.horizon
@@ -98,38 +116,59 @@ def iteration(config: IterationConfig, key: Array, state: Tree, shared: Tree, ba
         visited = jax.vmap(jax.vmap(lambda trail, n: Evidence.of(trail.first(n), agent.prices.column_count), (None, 0)))
         states = flat(visited(trajectories.observation.trail, trajectories.counts[:, 1:]))
         surrogate = refit_logistic(
-            surrogate, states, jnp.repeat(y, steps), bought.ravel(), config.refit_steps, config.l2
+            surrogate, states, jnp.repeat(y, steps), bought.ravel(), settings.refit_steps, settings.l2
         )
-    log_probs = _beliefs(agent, surrogate, trajectories)
-    rewards = jax.vmap(area_rewards, (0, 0, None))(log_probs, trajectories.spent, agent.policy.budget)
+    if agent.reconstructs:
+        errors = jax.vmap(functools.partial(squared_errors, agent))(trajectories, x)
+        uncertainty = errors / (errors[:, 0].mean() + 1e-9)
+    else:
+        uncertainty = entropy(_beliefs(agent, surrogate, trajectories)) / jnp.log(len(agent.log_prior))
+    rewards = jax.vmap(area_rewards, (0, 0, None))(uncertainty, trajectories.spent, agent.policy.budget)
     lag = np.arange(steps)[:, None] - np.arange(steps)
     returns = rewards @ jnp.where(lag == 0, 1.0, jnp.where(lag > 0, discount ** np.maximum(lag, 1), 0.0))
     chosen = jnp.where(jnp.cumsum(bought, 1) > prefixes[:, None], trajectories.actions, -1)
-    equations = equations.add(*flat((trajectories.notes, chosen, returns)))
-    weights = solve_ridge(equations.gram, equations.moment, config.alpha)
-    metrics = {"loss": -rewards.sum(1).mean(), "final_entropy": entropy(log_probs[:, -1]).mean()}
+    if subset is None:
+        equations = equations.add(*flat((trajectories.notes, chosen, returns)))
+        weights = solve_ridge(equations.gram, equations.moment, settings.alpha)
+    else:
+        slots = jnp.full(agent.prices.features + 1, -1).at[subset.features].set(jnp.arange(len(subset.features)))
+        equations = equations.add(*flat((trajectories.notes[..., subset.inputs], slots[chosen], returns)))
+        solved = solve_ridge(equations.gram, equations.moment, settings.alpha)
+        weights = jnp.zeros_like(weights).at[:, -1].set(_LAST_RESORT).at[jnp.ix_(*subset)].set(solved)
+    metrics = {"loss": -rewards.sum(1).mean(), "final_uncertainty": uncertainty[:, -1].mean()}
     return (weights, surrogate, equations, index + 1), metrics
 
 
 def iterate_policy(
     driver: Driver,
     name: str,
-    config: IterationConfig,
+    settings: IterationSettings,
     agent: Agent,
     data: Tree,
     discount: float,
     stays_random: bool = False,
+    candidates: list[int] | None = None,
 ) -> Agent:
-    """Trains the agent's linear policy on all rows in every iteration, and its classifier if that is logistic.
+    """Trains the agent's linear policy, and its classifier if that is logistic.
 
     With `stays_random`, episodes never follow the policy, which trains the classifier for random buying.
+    Given `candidates`, it buys another feature only when none of those is legal.
     """
     policy = agent.policy
     rows = len(data[1])
     assert isinstance(policy, LinearPolicy)
-    stage = Stage(
-        name, cached_partial(iteration, config), config.iterations, rows, indices=lambda _, size: np.arange(size) % rows
+    batch = min(rows, settings.rows or rows)
+    every_row = (lambda _, size: np.arange(size) % rows) if batch == rows else None
+    stage = Stage(name, cached_partial(iteration, settings), settings.iterations, batch, indices=every_row)
+    subset = None
+    shape = policy.weights.shape
+    if candidates:
+        columns = np.asarray(agent.prices.columns)[candidates]
+        values = [*(agent.prices.features + columns[columns >= 0]), shape[1] - 2] if policy.dynamic else []
+        subset = _Subset(jnp.asarray(candidates), jnp.asarray([*candidates, *values, shape[1] - 1]))
+        shape = (len(subset.features), len(subset.inputs))
+    state = (policy.weights, agent.surrogate, NormalEquations.zeros(*shape), np.int32(0))
+    weights, surrogate, *_ = driver.run(
+        stage, state, (agent, np.float32(discount), np.bool_(stays_random), subset), data
     )
-    state = (policy.weights, agent.surrogate, NormalEquations.zeros(*policy.weights.shape), np.int32(0))
-    weights, surrogate, *_ = driver.run(stage, state, (agent, np.float32(discount), np.bool_(stays_random)), data)
     return agent.replace(policy=policy.replace(weights=weights), surrogate=surrogate)

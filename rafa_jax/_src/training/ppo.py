@@ -13,8 +13,9 @@ from flax import struct
 from rafa_jax._src.core.distributions import Grouped
 from rafa_jax._src.core.episode import Agent, Trajectory
 from rafa_jax._src.core.masks import entropy, masked_mean
+from rafa_jax._src.core.precision import full_precision
 from rafa_jax._src.core.sharding import Devices
-from rafa_jax._src.core.types import Array, Cells, Tree
+from rafa_jax._src.core.types import Array, Batch, Cells, Params, Rows, Tree
 from rafa_jax._src.driver.descent import Schedule, first_moments
 from rafa_jax._src.driver.driver import Driver, Metrics, Stage, cached_partial
 from rafa_jax._src.driver.sources import Episodes
@@ -22,23 +23,24 @@ from rafa_jax._src.networks.convolutional import ConvNetwork
 from rafa_jax._src.networks.encoder import initial_params
 from rafa_jax._src.networks.heads import Critic
 from rafa_jax._src.policies.actor import Actor
-from rafa_jax._src.training.rewards import RewardConfig, acquisition_rewards, answer_scores, squared_errors
+from rafa_jax._src.support.settings import Count, Settings, Share, Weight
+from rafa_jax._src.training.rewards import Reward, acquisition_rewards, answer_scores, squared_errors
 
 _PRIVILEGED = 8
 
 
 @dataclasses.dataclass(frozen=True)
-class PpoConfig:
+class PpoSettings(Settings):
     """Each step of `schedule` plays one batch of episodes, then makes `epochs` passes over its `minibatches`."""
 
     schedule: Schedule = Schedule(steps=200, batch=256, learning_rate=1e-3)
-    critic_learning_rate: float = 3e-3
-    discount: float = 0.99
-    gae_lambda: float = 0.95
-    clip: float = 0.2
-    entropy_bonus: float = 0.0
-    epochs: int = 1
-    minibatches: int = 2
+    critic_learning_rate: Weight = 3e-3
+    discount: Share = 0.99
+    gae_lambda: Share = 0.95
+    clip: Share = 0.2
+    entropy_bonus: Weight = 0.0
+    epochs: Count = 1
+    minibatches: Count = 2
 
 
 def gae(rewards: Array, values: Array, valid: Array, discount: float, lam: float) -> Array:
@@ -98,7 +100,7 @@ def _experience(agent: Agent, trajectory: Trajectory, label: Array) -> Experienc
     )
 
 
-def _assess(agent: Agent, params: Tree, experience: Experience) -> tuple[Array, Array, Array]:
+def _assess(agent: Agent, params: Params, experience: Experience) -> tuple[Array, Array, Array]:
     """The log probability of each action, the policy's entropy and the value, for one episode."""
     actor = agent.policy.replace(params=params["actor"])
     assert isinstance(actor, Actor)
@@ -107,15 +109,16 @@ def _assess(agent: Agent, params: Tree, experience: Experience) -> tuple[Array, 
     return jax.vmap(Grouped.log_prob)(heads, experience.actions), jax.vmap(Grouped.entropy)(heads), values
 
 
-def _optimiser(config: PpoConfig) -> optax.GradientTransformation:
-    updates = config.epochs * config.minibatches
-    actor = optax.chain(optax.clip_by_global_norm(1.0), config.schedule.optimiser(updates))
-    critic = dataclasses.replace(config.schedule, learning_rate=config.critic_learning_rate).optimiser(updates)
+def _optimiser(settings: PpoSettings) -> optax.GradientTransformation:
+    updates = settings.epochs * settings.minibatches
+    actor = optax.chain(optax.clip_by_global_norm(1.0), settings.schedule.optimiser(updates))
+    critic = dataclasses.replace(settings.schedule, learning_rate=settings.critic_learning_rate).optimiser(updates)
     return optax.partition({"actor": actor, "critic": critic}, {"actor": "actor", "critic": "critic"})
 
 
+@full_precision
 def ppo_update(
-    config: PpoConfig, key: Array, state: Tree, shared: tuple[Episodes, RewardConfig], batch: Tree
+    settings: PpoSettings, key: Array, state: Tree, shared: tuple[Episodes, Reward], batch: Batch
 ) -> tuple[Tree, Metrics]:
     params, moments = state
     episodes, reward = shared
@@ -127,38 +130,40 @@ def ppo_update(
     experience = jax.vmap(functools.partial(_experience, agent))(trajectories, truth)
     values = jax.vmap(functools.partial(_assess, agent, params))(experience)[2]
     valid = experience.valid
-    discount = config.discount if agent.error_cost is None else 1.0
-    advantages = jax.vmap(functools.partial(gae, discount=discount, lam=config.gae_lambda))(rewards, values, valid)
+    discount = settings.discount if agent.error_cost is None else 1.0
+    advantages = jax.vmap(functools.partial(gae, discount=discount, lam=settings.gae_lambda))(rewards, values, valid)
     centred = advantages - masked_mean(advantages, valid)
     scaled = centred / jnp.sqrt(masked_mean(centred**2, valid) + 1e-10)
     experience = experience.replace(advantages=scaled, returns=advantages + values)
 
-    def loss(params: Tree, part: Tree) -> tuple[Array, Metrics]:
+    def loss(params: Params, part: Tree) -> tuple[Array, Metrics]:
         log_probs, entropies, values = jax.vmap(functools.partial(_assess, agent, params))(part)
         metrics = {
             "entropy": masked_mean(entropies, part.valid),
             "value_error": masked_mean((values - part.returns) ** 2, part.valid),
         }
-        clipped = ppo_loss(log_probs, part.log_probs, part.advantages, part.valid, config.clip)
-        return clipped - config.entropy_bonus * metrics["entropy"] + 0.5 * metrics["value_error"], metrics
+        clipped = ppo_loss(log_probs, part.log_probs, part.advantages, part.valid, settings.clip)
+        return clipped - settings.entropy_bonus * metrics["entropy"] + 0.5 * metrics["value_error"], metrics
 
     # Strided minibatches each span every device.
-    parts = jax.tree.map(lambda leaf: leaf.reshape(-1, config.minibatches, *leaf.shape[1:]).swapaxes(0, 1), experience)
+    parts = jax.tree.map(
+        lambda leaf: leaf.reshape(-1, settings.minibatches, *leaf.shape[1:]).swapaxes(0, 1), experience
+    )
 
     def descend(state: Tree, index: Array) -> tuple[Tree, Metrics]:
-        part = jax.tree.map(lambda leaf: leaf[index % config.minibatches], parts)
+        part = jax.tree.map(lambda leaf: leaf[index % settings.minibatches], parts)
         (value, metrics), grads = jax.value_and_grad(loss, has_aux=True)(state[0], part)
-        changes, moments = _optimiser(config).update(grads, state[1], state[0])
+        changes, moments = _optimiser(settings).update(grads, state[1], state[0])
         return (optax.apply_updates(state[0], changes), moments), {"loss": value, **metrics}
 
     # On CPU a convolution's gradient is many times slower inside a loop.
-    passes = jnp.arange(config.epochs * config.minibatches)
+    passes = jnp.arange(settings.epochs * settings.minibatches)
     unroll = isinstance(agent.policy.network, ConvNetwork)
     state, metrics = jax.lax.scan(descend, (params, moments), passes, unroll=unroll)
     return state, {"return": rewards.sum(1).mean(), **jax.tree.map(jnp.mean, metrics)}
 
 
-def _returns(shared: tuple[Episodes, RewardConfig], chunk: Tree) -> Metrics:
+def _returns(shared: tuple[Episodes, Reward], chunk: Batch) -> Metrics:
     episodes, reward = shared
     agent = episodes.agent
     x, trajectories = episodes.play(jax.random.key(0), chunk[0])
@@ -169,7 +174,7 @@ def _returns(shared: tuple[Episodes, RewardConfig], chunk: Tree) -> Metrics:
     return {"return": returns, "accuracy": trajectories.prediction == truth}
 
 
-def validation_return(devices: Devices, reward: RewardConfig, episodes: Episodes, data: Tree) -> dict[str, float]:
+def validation_return(devices: Devices, reward: Reward, episodes: Episodes, data: Tree) -> dict[str, float]:
     """The mean undiscounted return and the final accuracy or MSE of the policy as it predicts: without sampling."""
     plain = Episodes(episodes.agent, episodes.budgets, episodes.steps)
     chunk = 32 if episodes.agent.reconstructs else 256  # Eq. A.3 holds a whole image's density for every step.
@@ -178,21 +183,27 @@ def validation_return(devices: Devices, reward: RewardConfig, episodes: Episodes
 
 
 def ppo_stage(
-    name: str, key: Array, config: PpoConfig, reward: RewardConfig, episodes: Episodes
+    name: str, key: Array, settings: PpoSettings, reward: Reward, episodes: Episodes
 ) -> tuple[Stage, Tree, Tree]:
     """The stage, its first state and its shared input."""
     actor = episodes.agent.policy
     assert isinstance(actor, Actor)
     critic = initial_params(Critic(), key, jnp.zeros(actor.network.widths[-1]), jnp.zeros(_PRIVILEGED))
     params = {"actor": actor.params, "critic": critic}
-    update = cached_partial(ppo_update, config)
-    stage = Stage(name, update, config.schedule.steps, config.schedule.batch, multiple=config.minibatches)
+    update = cached_partial(ppo_update, settings)
+    stage = Stage(name, update, settings.schedule.steps, settings.schedule.batch, multiple=settings.minibatches)
     shared = episodes.replace(agent=episodes.agent.replace(policy=actor.replace(params=None)), sample=True)
-    return stage, (params, first_moments(_optimiser(config), params)), (shared, reward)
+    return stage, (params, first_moments(_optimiser(settings), params)), (shared, reward)
 
 
 def fit_ppo(
-    driver: Driver, name: str, config: PpoConfig, reward: RewardConfig, episodes: Episodes, data: Tree, validation: Tree
+    driver: Driver,
+    name: str,
+    settings: PpoSettings,
+    reward: Reward,
+    episodes: Episodes,
+    data: Tree,
+    validation: Rows | None,
 ) -> Actor:
     """Improves the actor of `episodes`, and returns the one with the best validation return."""
     actor: Tree = episodes.agent.policy
@@ -201,7 +212,7 @@ def fit_ppo(
         agent = episodes.agent.replace(policy=actor.replace(params=state[0]["actor"]))
         return validation_return(driver.devices, reward, episodes.replace(agent=agent), validation)["return"]
 
-    stage, state, shared = ppo_stage(name, driver.key(name), config, reward, episodes)
+    stage, state, shared = ppo_stage(name, driver.key(name), settings, reward, episodes)
     return actor.replace(
         params=driver.run(
             dataclasses.replace(stage, validate=None if validation is None else score), state, shared, data

@@ -6,7 +6,7 @@ import numpy as np
 from flax import struct
 
 from rafa_jax._src.core.episode import Agent, Trajectory
-from rafa_jax._src.core.masks import entropy
+from rafa_jax._src.core.masks import entropy, masked_mean
 from rafa_jax._src.core.types import Array, as_values, static
 from rafa_jax._src.surrogates.reconstructor import Reconstructor, unseen_log_density
 
@@ -15,7 +15,7 @@ _WORST_LOG_DENSITY = -50.0
 _ERROR_SCALE = 30.0  # Brings the MSE of an image to the size of a log probability.
 
 
-class RewardConfig(struct.PyTreeNode):
+class Reward(struct.PyTreeNode):
     """The reward of Algorithm 1.
 
     Attributes:
@@ -41,6 +41,8 @@ def density_gains(agent: Agent, trajectory: Trajectory, x: Array) -> Array:
     """Eq. A.3 for each step, with its first term conditioned on the new pixel too."""
     assert isinstance(agent.surrogate, Reconstructor)
     flow = agent.surrogate.flow
+    if flow is None:  # The answer's reward then teaches alone.
+        return jnp.zeros(len(trajectory.actions))
     trail = trajectory.observation.trail
     densities = jax.vmap(lambda count: unseen_log_density(flow, as_values(x), trail.first(count)))(trajectory.counts)
     return jnp.diff(jnp.maximum(densities, _WORST_LOG_PROB))
@@ -51,7 +53,7 @@ def squared_errors(agent: Agent, trajectory: Trajectory, x: Array) -> Array:
 
     def at(count: Array) -> Array:
         seen = agent.surrogate.absorb(trajectory.observation.trail.first(count), agent.prices.column_count)
-        return jnp.mean((agent.surrogate.impute(*seen)[0] - as_values(x)) ** 2)
+        return masked_mean((agent.surrogate.impute(*seen)[0] - as_values(x)) ** 2, jnp.isfinite(x))
 
     return jax.vmap(at)(trajectory.counts)
 
@@ -63,14 +65,14 @@ def answer_scores(agent: Agent, trajectory: Trajectory, truth: Array) -> Array:
     return jnp.maximum(trajectory.log_probs[:, truth], _WORST_LOG_PROB)
 
 
-def acquisition_rewards(config: RewardConfig, agent: Agent, trajectory: Trajectory, truth: Array) -> Array:
+def acquisition_rewards(reward: Reward, agent: Agent, trajectory: Trajectory, truth: Array) -> Array:
     """Algorithm 1's reward for each step; with an error cost, the user's own objective.
 
     The final reward, the answer's plus `β log p(s | m)`, is paid as its change at each step. The sum is the same, and
     each purchase is credited with its own effect.
     """
     if agent.error_cost is not None:
-        return error_cost_rewards(config, agent, trajectory, truth)
+        return error_cost_rewards(reward, agent, trajectory, truth)
     steps = len(trajectory.actions)
     answer = answer_scores(agent, trajectory, truth)
     gains = density_gains(agent, trajectory, truth) if agent.reconstructs else information_gains(trajectory)
@@ -78,14 +80,14 @@ def acquisition_rewards(config: RewardConfig, agent: Agent, trajectory: Trajecto
         msma = agent.detector.msma
         trail = trajectory.observation.trail
         typical = jax.vmap(lambda count: msma.log_density(trail.first(count)))(trajectory.counts)
-        answer += config.beta * jnp.maximum(typical, _WORST_LOG_DENSITY)
+        answer += reward.beta * jnp.maximum(typical, _WORST_LOG_DENSITY)
     price = jnp.diff(trajectory.spent) / jnp.maximum(agent.prices.cost.mean(), 1.0)
-    rewards = config.information * gains - config.alpha * price + jnp.diff(answer)
-    still_running = (np.arange(steps)[:, None] < np.array(config.answer_steps or (steps,))).mean(1)
+    rewards = reward.information * gains - reward.alpha * price + jnp.diff(answer)
+    still_running = (np.arange(steps)[:, None] < np.array(reward.answer_steps or (steps,))).mean(1)
     return (still_running * rewards).at[0].add(answer[0])
 
 
-def error_cost_rewards(config: RewardConfig, agent: Agent, trajectory: Trajectory, label: Array) -> Array:
+def error_cost_rewards(reward: Reward, agent: Agent, trajectory: Trajectory, label: Array) -> Array:
     """Eqs. 1 and 3: the steps sum to minus (bill + cost of the answer), over the largest error cost, plus a constant.
 
     The drops in entropy only shape it, since the potential is 0 at the end.
@@ -94,13 +96,13 @@ def error_cost_rewards(config: RewardConfig, agent: Agent, trajectory: Trajector
     last = _last_choice(trajectory)
     scale = jnp.maximum(agent.error_cost.max(), 1e-6)
     potential = jnp.where(jnp.arange(len(trajectory.spent)) <= last, -entropy(trajectory.log_probs), 0.0)
-    rewards = config.information * jnp.diff(potential) - jnp.diff(trajectory.spent) / scale
+    rewards = reward.information * jnp.diff(potential) - jnp.diff(trajectory.spent) / scale
     return rewards.at[last].add(-agent.error_cost[label, trajectory.prediction] / scale)
 
 
-def area_rewards(log_probs: Array, spent: Array, budget: Array) -> Array:
-    """The budget paper's reward: each purchase's slice of the area above the entropy-against-cost curve."""
-    drop = -jnp.diff(entropy(log_probs)) / jnp.log(log_probs.shape[-1])
+def area_rewards(uncertainty: Array, spent: Array, budget: Array) -> Array:
+    """The budget paper's reward: each purchase's slice of the area above the curve of `uncertainty` against cost."""
+    drop = -jnp.diff(uncertainty)
     return drop * (budget - spent[:-1] - jnp.diff(spent) / 2) / jnp.maximum(budget, 1)
 
 

@@ -11,8 +11,8 @@ from rafa_jax._src.driver.sources import Recorded
 from rafa_jax._src.networks.heads import SetNetwork
 from rafa_jax._src.surrogates.fit_boosting import fit_boosting
 from rafa_jax._src.surrogates.fit_forest import fit_forest
-from rafa_jax._src.surrogates.fit_masked import ClassifierConfig, fit_classifier
-from rafa_jax._src.surrogates.fit_mixture import MixtureConfig, fit_mixture
+from rafa_jax._src.surrogates.fit_masked import MlpSettings, fit_classifier
+from rafa_jax._src.surrogates.fit_mixture import MixtureSettings, fit_mixture
 from rafa_jax._src.surrogates.levels import Levels, table_levels
 from rafa_jax._src.surrogates.masked import MaskedClassifier, MaskedMlp
 from rafa_jax._src.surrogates.mixture import Mixture
@@ -50,14 +50,14 @@ class Predictors:
         levels, room = self._levels(x, y)
         room = min(room, max(1, _FOREST_COMPONENTS // self.classes))
         components = int(np.clip(1.3 * np.sqrt(len(y) / self.classes), 1, np.clip(2 * np.sqrt(room), 1, room)))
-        config = MixtureConfig(components, restarts=min(room // components, 32), prior=1.0)
-        return fit_forest(config, levels, x, y, self.classes, self.driver.seed % 2**32)
+        settings = MixtureSettings(components, restarts=min(room // components, 32), prior=1.0)
+        return fit_forest(settings, levels, x, y, self.classes, self.driver.seed % 2**32)
 
     def mixture(self, x: np.ndarray, y: np.ndarray) -> Mixture:
         each_class = len(y) / self.classes
         levels, room = self._levels(x, y)
         components = int(np.clip(np.sqrt(each_class) / 2, 1, min(24, room)))
-        config = MixtureConfig(
+        settings = MixtureSettings(
             components=components,
             restarts=int(np.clip(min(room, 600 // self.classes) // components, 1, 4)),
             steps=30,
@@ -65,15 +65,15 @@ class Predictors:
             temper=float(np.clip(20 / self.layout.columns, 0.15, 1.0)),
             prior=3.0,
         )
-        return fit_mixture(self.driver, config, levels, x, y, self.classes)
+        return fit_mixture(self.driver, settings, levels, x, y, self.classes)
 
     def mlp(self, x: np.ndarray, y: np.ndarray, columns: np.ndarray) -> MaskedClassifier:
         width = min(self.layout.columns, max(columns.shape[1], _RANDOM_MASK_COLUMNS))
         columns = np.pad(columns, ((0, 0), (0, width - columns.shape[1])), constant_values=-1)
         schedule = Schedule(int(np.clip(len(y), 400, 2500)), 64, 4e-3, weight_decay=0.05)
-        config = ClassifierConfig(schedule, (128, 64), prefixes=4, noise=0.3 if len(y) < 2000 else 0.1)
-        model = MaskedMlp.init(self.driver.key("mlp"), SetNetwork(self.layout, config.widths, self.classes))
-        return fit_classifier(self.driver, "mlp", config, model, Recorded(0.15, 0.15), (x, y, columns))
+        settings = MlpSettings(schedule, (128, 64), prefixes=4, noise=0.3 if len(y) < 2000 else 0.1)
+        model = MaskedMlp.init(self.driver.key("mlp"), SetNetwork(self.layout, settings.widths, self.classes))
+        return fit_classifier(self.driver, "mlp", settings, model, Recorded(0.15, 0.15), (x, y, columns))
 
     def boosting(self, x: np.ndarray, y: np.ndarray, columns: np.ndarray) -> BoostedTrees:
         """Each row appears whole as the policy left it, and again cut short or under other masks."""

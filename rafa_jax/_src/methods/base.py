@@ -1,0 +1,115 @@
+"""What every method shares: settings sized from the data, and the steps from a trained agent to a model."""
+
+import dataclasses
+from typing import Any, Self
+
+import threadpoolctl
+
+from rafa_jax._src.core.episode import Agent
+from rafa_jax._src.detector.fit import DetectorSettings
+from rafa_jax._src.detector.msma import ScoreModel
+from rafa_jax._src.driver.descent import Schedule
+from rafa_jax._src.driver.driver import Driver
+from rafa_jax._src.model.model import Model
+from rafa_jax._src.stages.detector import fit_score_model, with_detector
+from rafa_jax._src.stages.problem import Problem
+from rafa_jax._src.support.errors import InputError
+from rafa_jax._src.support.settings import FROM_DATA, Settings
+
+_MOST_CALIBRATION_ROWS = 2000
+_IMAGES_ONLY = ("convolutional", "knots")
+
+
+@dataclasses.dataclass(frozen=True)
+class Trained:
+    """What `Method.train` may return in place of a bare agent.
+
+    Attributes:
+      agent: The model's own.
+      baselines: Agents that `rafa.evaluate` sets beside it, by name.
+      info: Plain values for `Model.info`.
+      score_model: The detector's score network, if the method has trained it already. The baselines then get
+        detectors too.
+    """
+
+    agent: Agent
+    baselines: dict[str, Agent] = dataclasses.field(default_factory=dict)
+    info: dict[str, Any] = dataclasses.field(default_factory=dict)
+    score_model: ScoreModel | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Method(Settings):
+    """A way to train a model: a frozen dataclass of settings with a `train` method.
+
+    A setting that is left as None is sized from the data.
+
+    Attributes:
+      detector: Of unfamiliar cases. Unless a method says otherwise, it uses the surrogate's likelihood of the values
+        bought, and how unsure the prediction is.
+
+    >>> class InOrder(rafa.Method):
+    ...     def train(self, problem, driver):
+    ...         teacher = rafa.training.fit_teacher(problem, driver)
+    ...         return teacher.replace(policy=rafa.FixedOrder.of([3, 2, 1, 0], 4))
+    >>> rafa.fit(x, y, budget=2, method=InOrder()).acquire(x[:1]).order.tolist()
+    [[3, 2]]
+    """
+
+    detector: DetectorSettings = dataclasses.field(default=FROM_DATA, kw_only=True)
+
+    @property
+    def name(self) -> str:
+        """For `Model.info`, and for the names of its stages."""
+        return type(self).__name__.lower()
+
+    def train(self, problem: Problem, driver: Driver) -> Agent | Trained:
+        """The method itself. Training that goes through `driver` resumes, and uses every device."""
+        raise NotImplementedError(f"{type(self).__name__} needs a train method.")
+
+    def defaults(self, problem: Problem) -> dict[str, Any]:
+        """The value of each setting that is sized from the data."""
+        return {"detector": DetectorSettings(Schedule(0), Schedule(0), weights=(0.0, 1.0, 0.3))}
+
+    def sized_for(self, problem: Problem) -> Self:
+        """These settings with none left open. It raises `InputError` if they cannot solve `problem`."""
+        defaults = Method.defaults(self, problem) | self.defaults(problem)
+        sized = dataclasses.replace(self, **{k: v for k, v in defaults.items() if getattr(self, k) is None})
+        for path, value in sized.fields().items():
+            if value and (path.endswith(_IMAGES_ONLY) or value == "resnet") and not problem.layout.pixels:
+                raise InputError(f"{path}={value} needs images, and the data are a table; leave it out.")
+            if path == "surrogate" and problem.reconstructs and value in ("mlp", "resnet", "partial_vae"):
+                raise InputError(f"Reconstruction needs surrogate=flow or mixture, not {value}.")
+        return sized
+
+    def fit(self, problem: Problem, driver: Driver) -> Model:
+        """Trains, adds the detector, and wraps the result as a model. `rafa.fit` calls this."""
+        method = self.sized_for(problem)
+        # scikit-learn's threads spin while they wait, which beside any other work takes many times as long.
+        with threadpoolctl.threadpool_limits(1):
+            trained = method.train(problem, driver)
+            trained = Trained(trained) if isinstance(trained, Agent) else trained
+            if not isinstance(trained, Trained):
+                raise InputError(f"{type(self).__name__}.train must return an Agent, not {type(trained).__name__}.")
+            with driver.timed("detector"):
+                scores = trained.score_model or fit_score_model(problem, driver, method.detector, [trained.agent])
+                agent = with_detector(problem, driver, method.detector, self.name, trained.agent, scores)
+                baselines = {
+                    name: with_detector(problem, driver, method.detector, name, other, scores)
+                    if trained.score_model
+                    else other
+                    for name, other in trained.baselines.items()
+                }
+        calibration = (
+            problem.validation.x[:_MOST_CALIBRATION_ROWS] if problem.calibration is None else problem.calibration
+        )
+        return Model(
+            agent,
+            problem.schema,
+            problem.classes,
+            problem.rules,
+            calibration=calibration,
+            false_alarm_rate=problem.false_alarm_rate,
+            info={"method": self.name, "policy": self.name, "settings": method.fields()} | trained.info,
+            baselines=baselines,
+        )

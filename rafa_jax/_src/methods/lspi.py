@@ -1,0 +1,115 @@
+"""Dynamic Feature Selection for Classification on a Budget: least-squares policy iteration."""
+
+import dataclasses
+from typing import Any, Literal, Self
+
+import jax.numpy as jnp
+import numpy as np
+
+from rafa_jax._src.core.episode import Agent
+from rafa_jax._src.core.surrogate import Surrogate
+from rafa_jax._src.core.types import as_values
+from rafa_jax._src.driver.driver import Driver
+from rafa_jax._src.methods.base import Method, Trained
+from rafa_jax._src.policies.baselines import RandomOrder
+from rafa_jax._src.policies.fit_order import select_order
+from rafa_jax._src.policies.linear import LinearPolicy
+from rafa_jax._src.stages.problem import Problem
+from rafa_jax._src.stages.teacher import default_mixture, fit_teacher
+from rafa_jax._src.support.errors import InputError
+from rafa_jax._src.support.settings import FROM_DATA, Count, Share
+from rafa_jax._src.surrogates import fit_classic
+from rafa_jax._src.surrogates.classic import ImputedProbabilities
+from rafa_jax._src.surrogates.fit_mixture import MixtureSettings
+from rafa_jax._src.surrogates.guided import Guided
+from rafa_jax._src.training.policy_iteration import IterationSettings, iterate_policy
+
+Classifier = Literal[
+    "naive_bayes", "logistic_mean", "logistic_gaussian", "logistic_matched", "imputed_probabilities", "mixture"
+]
+_MOST_STATE_CELLS = 30_000_000
+_SELECTION_ROWS = 256
+
+
+@dataclasses.dataclass(frozen=True)
+class Lspi(Method):
+    """The second paper's method: a linear Q function for each feature, and a classifier that is trained along with it.
+
+    Attributes:
+      classifier: Logistic regression on mean or Gaussian imputations, several of those (`logistic_matched`), naive
+        Bayes, the row itself where that holds class probabilities, or the mixture. The default is `logistic_mean`,
+        or the mixture for a table with categories and for reconstruction.
+      subsets: How many classifiers `logistic_matched` has.
+      dynamic: Whether the policy reads the values bought, and not only which features it has.
+      discount: γ. At 0 the policy is greedy, and at 1 non-myopic.
+      iteration: The policy iteration.
+      candidates: The policy chooses among this many features, found by forward selection, since its regressions grow
+        with the cube of their number. None means all.
+      random: Whether it buys at random, with the classifier trained for that: the paper's baseline.
+      mixture: It gives the detector its likelihoods, and is fitted only if something needs it.
+    """
+
+    classifier: Classifier = FROM_DATA
+    subsets: Count = 8
+    dynamic: bool = True
+    discount: Share = FROM_DATA
+    iteration: IterationSettings = FROM_DATA
+    candidates: Count | None = 64
+    random: bool = False
+    mixture: MixtureSettings = FROM_DATA
+
+    def train(self, problem: Problem, driver: Driver) -> Trained:
+        prices = problem.prices
+        narrows = self.candidates is not None and self.candidates < prices.features
+        teacher = None
+        if self.classifier == "mixture" or self.detector.weights[1] or narrows:
+            teacher = fit_teacher(problem, driver, self.mixture)
+        candidates = self._candidates(problem, driver, teacher) if teacher and narrows else None
+        classifier = teacher.surrogate if teacher and self.classifier == "mixture" else self._classifier(problem)
+        policy = LinearPolicy.zeros(prices.features, prices.column_count, problem.units, self.dynamic)
+        agent = problem.agent(classifier, policy)
+
+        # Each iteration plays episodes, refits the classifier on their states, and solves for the Q function.
+        with driver.timed("policy_iteration"):
+            learner = agent.replace(horizon=problem.steps, error_cost=None, confidence=None)
+            learner = iterate_policy(
+                driver, "lspi", self.iteration, learner, problem.train, self.discount, self.random, candidates
+            )
+
+        surrogate = learner.surrogate
+        if teacher and self.classifier != "mixture":
+            surrogate = Guided(surrogate, teacher.surrogate)
+        agent = agent.replace(surrogate=surrogate, policy=RandomOrder() if self.random else learner.policy)
+        kind = f"{'dynamic' if self.dynamic else 'static'}_{'nonmyopic' if self.discount else 'greedy'}"
+        return Trained(agent, info={"policy": "random" if self.random else kind, "surrogate": self.classifier})
+
+    def defaults(self, problem: Problem) -> dict[str, Any]:
+        rows = max(500, _MOST_STATE_CELLS // (problem.steps * problem.layout.columns))
+        return {
+            "classifier": "mixture" if problem.reconstructs or problem.layout.categories else "logistic_mean",
+            "discount": 1.0,
+            "iteration": IterationSettings(l2=1e-3, alpha=30.0, rows=min(rows, 20_000)),
+            "mixture": default_mixture(problem),
+        }
+
+    def sized_for(self, problem: Problem) -> Self:
+        sized = super().sized_for(problem)
+        if problem.reconstructs and sized.classifier != "mixture":
+            raise InputError(f"Reconstruction needs classifier=mixture, not {sized.classifier}.")
+        if sized.classifier == "imputed_probabilities" and problem.layout.columns != len(problem.classes):
+            raise InputError("imputed_probabilities needs one column for each class; choose another classifier.")
+        return sized
+
+    def _candidates(self, problem: Problem, driver: Driver, teacher: Agent) -> list[int]:
+        x = problem.train.x[:_SELECTION_ROWS]
+        return driver.cached("candidates", lambda: select_order(driver.devices, teacher, x, self.candidates or 0))
+
+    def _classifier(self, problem: Problem) -> Surrogate:
+        x = np.asarray(as_values(jnp.asarray(problem.train.x)))
+        if self.classifier == "naive_bayes":
+            return fit_classic.fit_naive_bayes(x, problem.train.y, len(problem.classes))
+        imputer = fit_classic.fit_imputer(x, gaussian=self.classifier == "logistic_gaussian")
+        if self.classifier == "imputed_probabilities":
+            return ImputedProbabilities(imputer)
+        subsets = self.subsets if self.classifier == "logistic_matched" else 1
+        return fit_classic.untrained_logistic(imputer, problem.prices, len(problem.classes), subsets)

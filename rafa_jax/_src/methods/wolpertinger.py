@@ -1,0 +1,52 @@
+"""Wolpertinger DDPG (Dulac-Arnold et al., 2015), which the first paper sets against its groups of features."""
+
+import dataclasses
+
+import jax.numpy as jnp
+import numpy as np
+
+from rafa_jax._src.core.episode import Agent
+from rafa_jax._src.core.policy import Policy
+from rafa_jax._src.driver.driver import Driver
+from rafa_jax._src.methods.mixture_based import MixtureMethod
+from rafa_jax._src.policies import wolpertinger
+from rafa_jax._src.policies.baselines import RandomOrder
+from rafa_jax._src.stages.problem import Problem
+from rafa_jax._src.support.errors import InputError
+from rafa_jax._src.support.settings import Count, Weight
+from rafa_jax._src.training.ddpg import DdpgSettings, fit_ddpg
+from rafa_jax._src.training.rewards import Reward
+
+
+@dataclasses.dataclass(frozen=True)
+class Wolpertinger(MixtureMethod):
+    """For classifying images: an actor proposes a point, and a critic picks among the pixels nearest to it.
+
+    Attributes:
+      widths: Of the hidden layers of both.
+      ddpg: The reinforcement learning.
+      information: The weight of each step's information gain in the reward.
+      alpha: The penalty for a purchase of average price.
+    """
+
+    widths: tuple[Count, ...] = (96, 96)
+    ddpg: DdpgSettings = DdpgSettings()
+    information: Weight = 1.0
+    alpha: Weight = 0.0
+
+    def _policy(self, problem: Problem, driver: Driver, teacher: Agent) -> Policy:
+        return RandomOrder()
+
+    def train(self, problem: Problem, driver: Driver) -> Agent:
+        if problem.reconstructs or not problem.layout.pixels or not self.widths:
+            raise InputError("Wolpertinger needs labelled images and at least one width; choose another method.")
+        explorer = super().train(problem, driver)
+        assert isinstance(explorer, Agent)
+        sides = problem.image_shape[:2]
+        points = jnp.asarray(2 * np.indices(sides).reshape(2, -1).T / np.maximum(np.array(sides) - 1, 1) - 1, "float32")
+        key = driver.key(self.name)
+        policy = wolpertinger.Wolpertinger.init(key, problem.layout, points, self.widths, self.ddpg.neighbours)
+        episodes = problem.episodes(explorer.replace(policy=policy), self.augment)
+        reward = Reward(self.information, self.alpha, 0.0, problem.answer_steps(policy))
+        policy = fit_ddpg(driver, self.name, self.ddpg, reward, episodes, problem.train, problem.validation)
+        return explorer.replace(policy=policy)

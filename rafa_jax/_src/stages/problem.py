@@ -1,0 +1,137 @@
+"""What a method is asked to solve: encoded rows, prices and stopping rules."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from rafa_jax._src.core.batch import run_episodes
+from rafa_jax._src.core.episode import Agent
+from rafa_jax._src.core.policy import Policy
+from rafa_jax._src.core.prices import Prices
+from rafa_jax._src.core.surrogate import Surrogate
+from rafa_jax._src.core.types import Cells, Layout, Rows, as_values
+from rafa_jax._src.driver.driver import Driver
+from rafa_jax._src.driver.sources import Augment, Episodes, Warp
+from rafa_jax._src.model.rules import Rules
+from rafa_jax._src.schemas.base import ImageSchema, Label, Schema
+from rafa_jax._src.support.errors import InputError
+
+_SMALL_CELLS = 1e5  # About scikit-learn's digits.
+_LARGE_CELLS = 4e7  # About MNIST.
+_SAMPLE_ROWS = 5000
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Problem:
+    """`rafa.fit` makes one from a user's data, and gives it to a method.
+
+    Attributes:
+      schema: How the user's values were encoded.
+      prices: The features on offer.
+      classes: The labels; `[None]` asks for reconstruction.
+      train: Rows to learn from, in random order.
+      validation: Rows for choosing among checkpoints and candidates.
+      budgets: Rising amounts of money. A policy should serve them all, and the last is the model's own.
+      calibration: Rows for the alarm's threshold alone; by default the validation rows serve.
+      error_cost: As in `rafa.fit`.
+      confidence: As in `rafa.fit`.
+      false_alarm_rate: As in `rafa.fit`.
+      groups: A number for each training row. Rows that share one belong in the same fold.
+      class_counts: What the prior is taken from; by default the training rows.
+      horizon: The agents' `horizon`; by default `steps`.
+    """
+
+    schema: Schema
+    prices: Prices
+    classes: Sequence[Label]
+    train: Rows
+    validation: Rows
+    budgets: tuple[float, ...]
+    calibration: np.ndarray | None = None
+    error_cost: Any = None
+    confidence: float | None = None
+    false_alarm_rate: float = 0.05
+    groups: np.ndarray | None = None
+    class_counts: np.ndarray | None = None
+    horizon: int | None = None
+
+    @functools.cached_property
+    def rules(self) -> Rules:
+        return Rules.of(self.classes, self.budgets[-1], self.error_cost, self.confidence)
+
+    @property
+    def reconstructs(self) -> bool:
+        """Whether there is no target, so that the answer is the row itself."""
+        return len(self.classes) == 1
+
+    @functools.cached_property
+    def layout(self) -> Layout:
+        """The number of `columns`, the `categories` of each, and whether they are `pixels`."""
+        return getattr(self.schema, "layout", Layout(self.prices.column_count))
+
+    @property
+    def image_shape(self) -> tuple[int, ...]:
+        """`(height, width, channels)`. It raises `InputError` for a table."""
+        if not isinstance(self.schema, ImageSchema):
+            raise InputError("These settings need images, and the data are a table; choose others, or give images.")
+        return self.schema.shape
+
+    @property
+    def units(self) -> int:
+        """The last budget, in the units of `prices`."""
+        return self.prices.units(self.budgets[-1])
+
+    @functools.cached_property
+    def sample(self) -> np.ndarray:
+        """Some training rows as float32."""
+        return np.asarray(as_values(jnp.asarray(self.train.x[:_SAMPLE_ROWS])))
+
+    @functools.cached_property
+    def steps(self) -> int:
+        """The length of an episode in training. Finding a blank takes a step too."""
+        obtained = max(1 - 1.5 * float(np.isnan(self.sample).mean()), 0.1)
+        return min(self.prices.features, math.ceil(self.prices.most_purchases(self.units) / obtained))
+
+    def scaled(self, small: float, large: float) -> float:
+        """A setting between its value for small data, like 1,000 rows of 64 columns, and for large, like MNIST."""
+        size = np.interp(np.log(self.train.x.size), np.log([_SMALL_CELLS, _LARGE_CELLS]), [0, 1])
+        return float(f"{small * (large / small) ** size:.2g}")
+
+    def agent(self, surrogate: Surrogate, policy: Policy) -> Agent:
+        """An agent with this problem's prices, prior and stopping rules."""
+        counts = (
+            np.bincount(self.train.y, minlength=len(self.classes)) if self.class_counts is None else self.class_counts
+        )
+        log_prior = jnp.asarray(np.log((counts + 1e-9) / counts.sum()), jnp.float32)
+        return self.rules.applied_to(Agent(self.prices, surrogate, policy, log_prior, self.horizon or self.steps))
+
+    def episodes(self, agent: Agent, augment: Augment | None = None) -> Episodes:
+        """A source of `agent`'s episodes, each at one of `budgets`."""
+        # A policy that ignores its budget always plays the longest; its shorter episodes are prefixes of that.
+        budgets = self.budgets[-1:] if agent.policy.anytime else self.budgets
+        return Episodes(agent, jnp.asarray([self.prices.units(b) for b in budgets]), self.steps, self.warp(augment))
+
+    def answer_steps(self, policy: Policy) -> tuple[int, ...]:
+        """Where each budget runs out for a policy that ignores its own; for any other, the answer comes at the end."""
+        return tuple(self.prices.most_purchases(self.prices.units(b)) for b in self.budgets) if policy.anytime else ()
+
+    def warp(self, augment: Augment | None) -> Warp:
+        if augment is None or not self.layout.pixels:
+            return Warp()
+        return Warp(**augment.fields(), shape=self.image_shape)
+
+    def purchases(self, driver: Driver, agent: Agent, x: np.ndarray) -> np.ndarray:
+        """For each row, the columns that `agent` buys with the last budget, in order, padded with -1."""
+        (outcome,) = run_episodes(driver.devices, agent.replace(detector=None), x, [self.units], detect=False)
+        return self.prices.columns_of(outcome.order)
+
+    def trails(self, driver: Driver, agent: Agent, x: np.ndarray) -> Cells:
+        """The same purchases with their values."""
+        columns = self.purchases(driver, agent, x)[:, : self.steps * self.prices.columns.shape[1]]
+        return jax.tree.map(np.asarray, jax.vmap(Cells.of)(as_values(jnp.asarray(x)), jnp.asarray(columns)))

@@ -1,0 +1,22 @@
+"""The data sets of the experiments, as NumPy arrays."""
+
+from rafa_jax._src.datasets.budget_sets import load_ilsvrc65, load_scenes15
+from rafa_jax._src.datasets.download import default_data_dir
+from rafa_jax._src.datasets.images import ImageSet, converted, load_images, resized
+from rafa_jax._src.datasets.synthetic import Priced, cube, cube_nm, orthants
+from rafa_jax._src.datasets.tree_files import read_parents
+
+__all__ = [
+    "ImageSet",
+    "Priced",
+    "converted",
+    "cube",
+    "cube_nm",
+    "default_data_dir",
+    "load_ilsvrc65",
+    "load_images",
+    "load_scenes15",
+    "orthants",
+    "read_parents",
+    "resized",
+]

@@ -1,0 +1,51 @@
+"""The methods that `rafa.fit` takes, and the groups of settings that they hold."""
+
+from rafa_jax._src.detector.fit import DetectorSettings
+from rafa_jax._src.driver.descent import Schedule
+from rafa_jax._src.driver.sources import Augment
+from rafa_jax._src.methods.auto import Auto
+from rafa_jax._src.methods.base import Method
+from rafa_jax._src.methods.greedy import Greedy
+from rafa_jax._src.methods.gsmrl import Gsmrl
+from rafa_jax._src.methods.lspi import Lspi
+from rafa_jax._src.methods.random import Random
+from rafa_jax._src.methods.robust import Robust
+from rafa_jax._src.methods.static import Static
+from rafa_jax._src.methods.wolpertinger import Wolpertinger
+from rafa_jax._src.policies.actor import SideInformation
+from rafa_jax._src.stages.actor import ActorSettings, SecondRoundSettings, WarmStartSettings
+from rafa_jax._src.surrogates.fit_generative import FlowSettings, VaeSettings
+from rafa_jax._src.surrogates.fit_masked import MlpSettings, ResNetSettings
+from rafa_jax._src.surrogates.fit_mixture import MixtureSettings
+from rafa_jax._src.surrogates.settings import MixtureOnly
+from rafa_jax._src.training.ddpg import DdpgSettings
+from rafa_jax._src.training.policy_iteration import IterationSettings
+from rafa_jax._src.training.ppo import PpoSettings
+
+__all__ = [
+    "ActorSettings",
+    "Augment",
+    "Auto",
+    "DdpgSettings",
+    "DetectorSettings",
+    "FlowSettings",
+    "Greedy",
+    "Gsmrl",
+    "IterationSettings",
+    "Lspi",
+    "Method",
+    "MixtureOnly",
+    "MixtureSettings",
+    "MlpSettings",
+    "PpoSettings",
+    "Random",
+    "ResNetSettings",
+    "Robust",
+    "Schedule",
+    "SecondRoundSettings",
+    "SideInformation",
+    "Static",
+    "VaeSettings",
+    "WarmStartSettings",
+    "Wolpertinger",
+]
