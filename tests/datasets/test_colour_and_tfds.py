@@ -7,7 +7,7 @@ import scipy.io
 from PIL import Image
 
 import rafa_jax as rafa
-from experiments._tasks import DataConfig, load_task
+from experiments._tasks import DataSettings, load_task
 from rafa_jax._src.datasets import images
 
 RNG = np.random.default_rng(0)
@@ -47,14 +47,18 @@ def test_a_bad_svhn_file_is_named(root, damage, message):
 
 
 def test_a_colour_pixel_is_one_purchase_and_held_out_classes_stand_in_only_without_svhn(root):
-    config = DataConfig("cifar10", ("svhn",), validation=2, calibration=2, held_out_classes=2)
+    config = DataSettings("cifar10", ("svhn",), validation=2, calibration=2, held_out_classes=2)
     task = load_task(config, root, 0)
-    assert list(task.ood) == ["svhn"] and len(task.classes) == 10 and task.prices.columns[5].tolist() == [15, 16, 17]
+    assert (
+        list(task.ood) == ["svhn"]
+        and len(task.problem.classes) == 10
+        and task.problem.prices.columns[5].tolist() == [15, 16, 17]
+    )
     (root / "svhn/test_32x32.mat").unlink()
     task = load_task(config, root, 0)
-    assert task.not_run == ("svhn",) and task.classes == list(range(8)) and "subset" in task.notes[0]
-    assert sorted(map(bytes, task.ood["held_out_classes"])) == sorted(map(bytes, 255 - COLOUR[LABELS >= 8]))
-    assert max(rows[1].max() for rows in (task.train, task.validation, task.test)) == 7
+    assert task.not_run == ("svhn",) and task.problem.classes == list(range(8)) and "subset" in task.notes[0]
+    assert sorted(map(bytes, task.ood["held_out_classes"].x)) == sorted(map(bytes, 255 - COLOUR[LABELS >= 8]))
+    assert max(rows[1].max() for rows in (task.problem.train, task.problem.validation, task.test)) == 7
 
 
 def test_ood_images_are_converted_by_the_stated_rule():
@@ -129,8 +133,8 @@ def test_a_prepared_tfds_set_can_be_the_training_or_the_ood_set(prepared, tmp_pa
         found = images.load_images("tfds:small_digits", folder.parents[1])
         np.testing.assert_array_equal(np.concatenate([found.train, found.test]), DIGITS.train[:80])
         assert [*found.train_labels, *found.test_labels] == DIGITS.train_labels[:80].tolist()
-    task = load_task(DataConfig("tfds:small_digits", ("tfds:small_digits:1.0.0",), 5, 5, side=6), tmp_path, 0)
-    assert task.train[0].shape == (50, 36) and task.ood["tfds:small_digits:1.0.0"].shape == (20, 36)
+    task = load_task(DataSettings("tfds:small_digits", ("tfds:small_digits:1.0.0",), 5, 5, side=6), tmp_path, 0)
+    assert task.problem.train.x.shape == (50, 36) and task.ood["tfds:small_digits:1.0.0"].x.shape == (20, 36)
 
 
 def test_a_missing_or_damaged_tfds_set_is_named(prepared, tmp_path):

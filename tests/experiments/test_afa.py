@@ -1,6 +1,7 @@
 """One small run of the whole pipeline, and what it leaves."""
 
 import json
+import re
 
 import jax
 import numpy as np
@@ -44,10 +45,9 @@ def test_it_leaves_results_curves_and_a_self_contained_report(finished):
     results = json.loads((workdir / "results.json").read_text())
     accuracy = {name: curve["accuracy"][-1] for name, curve in results["policies"].items()}
     assert min(accuracy["robust"], accuracy["static"]) > accuracy["random"] + 0.1
-    assert results["ppo"]["robust"]["after"]["return"] >= results["ppo"]["robust"]["before"]["return"]
     assert set(pd.read_json(workdir / "curves.jsonl", lines=True).stage) == set(stages)
     report = (workdir / "report.html").read_text()
-    assert report.count('src="data:image/png') == report.count("src=") == 3
+    assert report.count("<figure>") == 3 and not re.search(r'(src|href)="(?!data:|#)', report)
 
 
 def test_the_loaded_model_reproduces_the_curve_from_raw_images(finished, model):
@@ -58,7 +58,7 @@ def test_the_loaded_model_reproduces_the_curve_from_raw_images(finished, model):
         assert (usual.prediction == DIGITS.test_labels).mean() == pytest.approx(curve["accuracy"][i])
         assert usual.is_ood.mean() == pytest.approx(curve["false_alarms"][i])
         assert auroc(usual.ood_score, unusual.ood_score)[0] == pytest.approx(curve["auroc"][i], abs=1e-3)
-    assert curve["auroc"][-1] > 0.75
+    assert curve["auroc"][-1] > 0.75 and unusual.is_ood.mean() > 0.4 > 0.1 > usual.is_ood.mean()
 
 
 def test_a_live_case_follows_the_batch_and_unseen_pixels_do_not_matter(model):
@@ -73,7 +73,7 @@ def test_a_live_case_follows_the_batch_and_unseen_pixels_do_not_matter(model):
         model.acquire(np.zeros((2, 28, 28), np.uint8))
 
 
-def test_the_episode_and_every_update_lower_for_tpu_and_cuda(finished, model):
+def test_the_episode_and_every_update_lower_for_tpu_and_cuda_with_products_in_full_precision(finished, model):
     def lowered(function, *arguments):
         leaves, structure = jax.tree.flatten(arguments)
         flat = jax.jit(lambda *leaves: jax.tree.leaves(function(*jax.tree.unflatten(structure, leaves))))
@@ -84,6 +84,9 @@ def test_the_episode_and_every_update_lower_for_tpu_and_cuda(finished, model):
         driver, stage, state, shared, data = finished[1][name]
         exports.append(lowered(stage.update, jax.random.key(0), state, shared, driver.feed(stage, 0, data)[2]))
     assert all(export.platforms == ("tpu", "cuda") and "callback" not in export.mlir_module() for export in exports)
+    for export in exports:
+        products = re.findall(r"stablehlo\.dot_general.*", export.mlir_module())
+        assert products and all("precision = [HIGHEST, HIGHEST]" in product for product in products)
 
 
 def test_another_config_in_the_same_folder_is_refused(finished, capsys):

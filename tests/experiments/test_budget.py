@@ -60,7 +60,7 @@ def test_descriptors_tell_stripes_apart_and_one_purchase_computes_the_same():
     images = np.uint8(
         100 + 60 * np.sin(np.stack([down, across, down + across])[y] / 2) + rng.integers(60, size=(24, 64, 64))
     )
-    schema, out_of_fold = fit_descriptors(tuple(DESCRIPTORS), images[:18], y[:18])
+    schema, out_of_fold = fit_descriptors(images[:18], y[:18])
     encoded, gabor = schema.encode(images[18:]).reshape(6, -1, 3), schema.features.index("gabor")
     assert len(DESCRIPTORS) >= 10 and np.isfinite(out_of_fold).all() and (encoded[:, gabor].argmax(1) == y[18:]).all()
     np.testing.assert_allclose(schema.encode_feature(gabor, images[18]), encoded[0, gabor], atol=1e-6)

@@ -10,22 +10,26 @@ import rafa_jax as rafa
 from experiments import _hosts, _scaling
 from experiments._afa import EXPERIMENT
 from rafa_jax._src.driver.descent import Schedule
-from rafa_jax._src.driver.sources import Augment
+from rafa_jax._src.driver.sources import Warp
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (["--config=minst"], "choose from digits, mnist"),
-        (["--set", "ppo.shedule.steps=3"], "Did you mean 'ppo.schedule.steps'"),
+        (["--set", "ppo.shedule.steps=3"], "Did you mean 'method.ppo.schedule.steps'"),
         (["--set=ppo.clip=wide"], "give a number"),
         (["--set=flow.schedule.batch=0"], "1 or more"),
         (["--set=reward.beta=nan"], "finite"),
         (["--set=budgets=5,2"], "rising order"),
         (["--set=surrogate=vae"], "choose from flow"),
-        (["--set=second_round.distillation.steps=5"], "needs the mlp or pooled surrogate"),
-        (["--config=mnist_fast", "--set=actor.widths=64,64"], "cannot start from classifier.widths"),
-        (["--config=cifar10", "--set=knots=8"], "not to a ResNet"),
+        (["--set=second_round.distillation.steps=5"], "needs the mlp surrogate"),
+        (["--config=mnist_fast", "--set=actor.widths=64,64"], "cannot start from surrogate.widths"),
+        (["--config=cifar10", "--set=knots=8"], "not to the resnet"),
+        (["--set=knots=8"], "not to the flow"),
+        (["--set=ppo.discount=7"], "from 0 to 1"),
+        (["--set=vae.depth=2"], "no setting"),
+        (["--config=cube", "--set=convolutional=true"], "needs images"),
         (["--set=data.validation=5000"], "lower them"),
         (["--coordinator=127.0.0.1:1"], "together"),
     ],
@@ -36,17 +40,38 @@ def test_bad_flags_get_one_line_and_write_nothing(tmp_path, capsys, arguments, m
     assert message in error and error.count("\n") == 1 and not (tmp_path / "run").exists()
 
 
-def test_overrides_reach_nested_fields_with_their_types():
-    config = EXPERIMENT.config(
-        "digits", ["flow.schedule.steps=7", "reward.beta=-0.5", "actor.widths=[8,4]", "data.test=none"]
-    )
-    assert config.flow.schedule == Schedule(7, 64, 5e-3)
-    assert (config.reward.beta, config.actor.widths, config.data.test) == (-0.5, (8, 4), None)
+@pytest.mark.parametrize(
+    "paths",
+    [
+        ("flow.schedule.steps", "reward.beta", "actor.widths"),
+        ("method.surrogate.schedule.steps", "method.beta", "method.actor.widths"),
+    ],
+    ids=["released", "current"],
+)
+def test_overrides_reach_nested_fields_with_their_types(paths):
+    assignments = [f"{path}={value}" for path, value in zip(paths, ("7", "-0.5", "[8,4]"), strict=True)]
+    recipe, _ = EXPERIMENT.config("digits", [*assignments, "data.test=none"])
+    assert recipe.method.surrogate.schedule == Schedule(7, 64, 5e-3)
+    assert (recipe.method.beta, recipe.method.actor.widths, recipe.data.test) == (-0.5, (8, 4), None)
 
 
 def test_fields_that_must_agree_are_checked_after_all_overrides():
-    config = EXPERIMENT.config("mnist_fast", ["actor.widths=8", "actor.widths=64,32", "classifier.widths=64,64"])
-    assert (config.actor.widths, config.classifier.widths) == ((64, 32), (64, 64))
+    recipe, _ = EXPERIMENT.config("mnist_fast", ["actor.widths=8", "actor.widths=64,32", "classifier.widths=64,64"])
+    assert (recipe.method.actor.widths, recipe.method.surrogate.widths) == ((64, 32), (64, 64))
+
+
+@pytest.mark.parametrize(
+    ("name", "surrogate", "expected"),
+    [
+        ("fashion_mnist", "flow", {"schedule.steps": 3500, "product": False}),
+        ("digits", "pooled", {"widths": (512, 256), "product": True}),
+        ("mnist_tuned", "mlp", {"knots": 12, "product": False, "shortlist": None}),
+        ("cifar10", "resnet50", {"fifty": True, "random_masks": 0.3}),
+    ],
+)
+def test_a_released_name_of_a_surrogate_means_what_it_did(name, surrogate, expected):
+    found = EXPERIMENT.config(name, [f"surrogate={surrogate}"])[0].method.surrogate.fields()
+    assert {path: found[path] for path in expected} == expected
 
 
 def test_two_runs_cannot_share_a_folder(tmp_path, capsys):
@@ -68,18 +93,18 @@ def test_the_network_is_contacted_only_when_asked():
 
 
 def test_from_scratch_skips_the_teacher_and_bfloat16_keeps_float32_outputs():
-    config = EXPERIMENT.config("digits", ["actor.warm_start=false", "dtype=bfloat16"])
-    task, recorder = _scaling.random_task(8, 64), _scaling.Recorder()
-    student = _scaling.untrained_agents(config, task, recorder)["robust"]
+    recipe, _ = EXPERIMENT.config("digits", ["actor.warm_start=false", "dtype=bfloat16", "detector.scores.steps=0"])
+    problem, recorder = _scaling.random_problem((8, 8), 64, (4,)), _scaling.Recorder()
+    student = _scaling.untrained(recipe.method.updated({"detector.weights": (0, 0, 0)}), problem, recorder).agent
     assert "distillation" not in recorder.stages and not student.policy.adds_best
-    traced = jax.jit(rafa.rollout).trace(jax.random.key(0), student, task.train[0][0], 4.0)
+    traced = jax.jit(rafa.rollout).trace(jax.random.key(0), student, problem.train.x[0], 4.0)
     assert "bf16" in str(traced.jaxpr)
     assert traced.out_info.log_probs.dtype == traced.out_info.action_log_probs.dtype == jnp.float32
 
 
 def test_warps_move_pixels_without_inventing_grey_levels():
     image = np.pad(np.full((4, 4), 200, np.uint8), 4).ravel()
-    warped = jax.vmap(Augment(0.5, shift=2.0, shape=(12, 12, 1)), (0, None))(
+    warped = jax.vmap(Warp(0.5, shift=2.0, shape=(12, 12, 1)), (0, None))(
         jax.random.split(jax.random.key(0), 400), jnp.asarray(image)
     )
     assert set(np.unique(warped)) == {0, 200} and 0.4 < (warped != image).any(1).mean() < 0.55

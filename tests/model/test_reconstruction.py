@@ -9,7 +9,6 @@ from rafa_jax._src.core.batch import run_episodes
 from rafa_jax._src.core.sharding import Devices
 from rafa_jax._src.driver.descent import Schedule
 from rafa_jax._src.driver.sources import Recorded
-from rafa_jax._src.evaluation.curves import Trial, evaluate
 from rafa_jax._src.model.rules import Rules
 from rafa_jax._src.networks.flow import FlowNetwork
 from rafa_jax._src.policies.greedy import MostUncertain
@@ -41,7 +40,7 @@ def test_it_buys_the_two_unknowns_and_reconstructs_the_rest(model, tmp_path):
     result = rafa.load(tmp_path / "model").acquire(IMAGES[:50])
     assert set(result.order[:, 0]) <= {0, 1} and (result.order[:, 1] == 2).all()
     np.testing.assert_allclose(result.reconstruction, IMAGES[:50] / 255, atol=0.06)
-    curve = evaluate(Devices.local(), model.agent, Trial(IMAGES[:50].reshape(-1, 4), np.zeros(50)), [2])
+    curve = rafa.evaluate(model, IMAGES[:50], budgets=[2]).curve
     assert curve["mse"][0] == pytest.approx(np.mean((result.reconstruction - IMAGES[:50] / 255) ** 2), rel=1e-3)
     case = model.start()
     for pixel in result.order[0]:

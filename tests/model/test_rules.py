@@ -10,7 +10,6 @@ import pytest
 
 import rafa_jax as rafa
 from rafa_jax._src.detector.fit import unscaled_detector
-from rafa_jax._src.evaluation.curves import Trial, evaluate
 from rafa_jax._src.model.rules import Rules
 from rafa_jax._src.networks.flow import FlowNetwork
 from rafa_jax._src.networks.heads import SetNetwork
@@ -167,9 +166,7 @@ def test_the_currency_changes_no_decision(kind):
 @pytest.mark.parametrize("kind", ["greedy_mixture", "linear_logistic"])
 def test_a_curve_is_acquire_at_each_budget(kind):
     model, (rows, labels) = build(kind), clinic.patients(200, seed=3)
-    curve = evaluate(
-        model._devices, model.agent, Trial(model.encode(rows), np.searchsorted(CLASSES, labels)), [0.2, 1.0, 1.5]
-    )
+    curve = rafa.evaluate(model, rows, labels, budgets=[0.2, 1.0, 1.5]).curve
     assert curve["accuracy"] == [(model.acquire(rows, b).prediction == labels).mean() for b in curve["budget"]]
 
 

@@ -2,18 +2,22 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import rafa_jax as rafa
+from experiments import _ablation, _afa, _air, _benchmark, _budget, _tables
 from rafa_jax._src.model import registry
 from tests import clinic
 
 HERE = Path(__file__).parent
 ANSWERS = json.loads((HERE / "answers.json").read_text())
 MODELS = sorted(path.name for path in (HERE / "models").iterdir())
+RECIPES = json.loads((HERE / "recipes.json").read_text())
+EXPERIMENTS = {m.EXPERIMENT.name: m.EXPERIMENT for m in (_ablation, _afa, _air, _benchmark, _budget, _tables)}
 
 
 def manifest(folder):
@@ -44,10 +48,34 @@ def test_the_released_models_hold_every_released_type():
 
 def test_every_type_of_the_package_has_a_stored_name():
     unnamed = {name.rpartition(".")[2] for name in registry.storable_types() if name.startswith("rafa_jax.")}
-    assert unnamed <= {"ImageNetwork", "_RandomAtFirst"}  # Abstract, and used only in training.
+    assert unnamed <= {"ImageNetwork", "_RandomAtFirst", "_Chosen"}  # Abstract, or never in a model.
 
 
 def test_a_released_case_resumes():
     case = rafa.load(HERE / "models/table_anchored").resume((HERE / "case.json").read_text())
     assert (case.spent, case.next_feature) == (0.8, ANSWERS["case"]["next_feature"])
     np.testing.assert_allclose(case.probabilities, ANSWERS["case"]["probabilities"], atol=1e-4)
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_every_released_set_path_works_and_a_folder_keeps_its_values(recipe):
+    experiment, name = EXPERIMENTS[recipe.split()[0]], recipe.split()[1]
+    texts = {path: ",".join(map(str, v)) if isinstance(v, list) else v for path, v in RECIPES[recipe].items()}
+    config, _ = experiment.config(name)
+    assert experiment.config(name, [f"{path}={text}" for path, text in texts.items()])[0] == config
+    assert config.updated(experiment.migrate(RECIPES[recipe], config, True)) == config
+
+
+@pytest.mark.parametrize("name", ["afa", "budget"])
+def test_a_half_finished_folder_resumes_with_its_own_settings_to_the_same_results(name, tmp_path):
+    """No `--set` is repeated here, so the recipe differs from the folder, as if it had changed since."""
+    folder = shutil.copytree(HERE / "work_folders" / name, tmp_path / name)
+    done = (folder / "curves.jsonl").read_text()
+    experiment = EXPERIMENTS[name]
+    assert experiment.execute(experiment.parse([ANSWERS[name]["flags"][0], f"--workdir={folder}"])) == 0
+    assert (folder / "curves.jsonl").read_text().startswith(done)
+    curves = json.loads((folder / "results.json").read_text())["policies"]
+    assert list(curves) == list(ANSWERS[name]["policies"])
+    for policy, expected in ANSWERS[name]["policies"].items():
+        for measure, values in expected.items():
+            np.testing.assert_allclose(curves[policy][measure], values, atol=0.03, err_msg=f"{policy} {measure}")

@@ -171,7 +171,7 @@ def write_models():
 
 def write_run(name, module, config, last_stage, assignments):
     """A folder that stopped half-way through `last_stage`, and the results that finishing it gives."""
-    experiment, folder, feed = module.EXPERIMENT, OUT / "runs" / name, Driver.feed
+    experiment, folder, feed = module.EXPERIMENT, OUT / "work_folders" / name, Driver.feed
     flags = [f"--config={config}", *(f"--set={assignment}" for assignment in assignments.split())]
 
     def interrupting(self, stage, step, data):

@@ -3,18 +3,15 @@
 import json
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from experiments._afa_training import Pipeline
 
 from experiments import _afa, _air, _budget, _scaling
 from rafa_jax._src.core.sharding import Devices, to_host
 from rafa_jax._src.detector.whole_images import WholeImageSettings, fit_whole_image_msma
 from rafa_jax._src.driver.descent import Schedule
 from rafa_jax._src.driver.driver import Driver
-from rafa_jax._src.policies.baselines import RandomOrder
-from rafa_jax._src.policies.wolpertinger import Wolpertinger
-from rafa_jax._src.training.ddpg import DdpgSettings, fit_ddpg
+from rafa_jax._src.training.ddpg import DdpgSettings
+from rafa_jax.methods import MixtureOnly, Wolpertinger
 from tests.helpers import jittered
 
 
@@ -24,25 +21,24 @@ def steadied(path, leaf):
 
 
 def record_stages():
-    recorder, task, digits = _scaling.Recorder(), _scaling.random_task(8, 256), _afa.EXPERIMENT.config
-    for config, rows in (
-        (_air.DIGITS, task.unlabelled()),
-        (digits("digits_eddi"), task),
-        (digits("digits", ["surrogate=mlp"]), task),
-    ):
-        pipeline = Pipeline(config, rows, recorder)
-        explorer = pipeline.teacher().replace(policy=RandomOrder())
-        pipeline.surrogate([explorer])
-    recorder.stages["imputation"] = recorder.stages["flow"]
-    points = jnp.asarray(np.indices((8, 8)).reshape(2, -1).T / 3.5 - 1)
-    policy = Wolpertinger.init(jax.random.key(0), task.layout, points, (16, 16), 4)
-    episodes = pipeline.episodes(explorer.replace(policy=policy))
-    fit_ddpg(recorder, "ddpg", DdpgSettings(buffer=2), config.reward, episodes, task.train, None)
+    recorder, problem = _scaling.Recorder(), _scaling.random_problem((8, 8), 256, (2, 4))
+
+    def digits(name, *assignments):
+        return _afa.EXPERIMENT.config(name, assignments)[0].method
+
+    bare = {"detector.scores.steps": 0, "detector.weights": (0, 0, 0), "ppo.schedule.steps": 0}
+    _scaling.untrained(digits("digits", "augment.share=0.5", "warps_mixture=true"), problem, recorder)
+    for method in (digits("digits_eddi"), digits("digits", "surrogate=mlp")):
+        _scaling.untrained(method.updated(bare), problem, recorder)
+    other = _scaling.Recorder()
+    _scaling.untrained(_air.DIGITS.method.updated(bare), _scaling.random_problem((8, 8), 256, (4,), classes=1), other)
+    recorder.stages["imputation"] = other.stages["flow"]
+    Wolpertinger(surrogate=MixtureOnly(), widths=(16, 16), ddpg=DdpgSettings(buffer=2)).fit(problem, recorder)
     small = WholeImageSettings(Schedule(10, 16), width=8, blocks=1, rows=8)
-    fit_whole_image_msma(recorder, "whole", small, task.train[0], task.shape, 0.5)
-    del recorder.stages["density_whole"]
-    _scaling.untrained_agents(digits("digits", ["augment.share=0.5", "warps_mixture=true"]), task, recorder)
-    config = _budget.EXPERIMENT.config("orthants", ["train=800", "iteration.refit_steps=3"])
+    other = _scaling.Recorder()
+    fit_whole_image_msma(other, "whole", small, problem.train.x, problem.image_shape, 0.5)
+    recorder.stages["whole"] = other.stages["scores"]
+    config, _ = _budget.EXPERIMENT.config("orthants", ["train=800", "iteration.refit_steps=3"])
     _budget.train("dynamic_nonmyopic", "logistic_mean", config, _budget.load_task(config, None, 0), recorder)
     return recorder
 

@@ -21,7 +21,7 @@ TWO_ROUNDS += ["second_round.classifier.steps=150"]
 def run(experiment, config, workdir, assignments, flags=()):
     arguments = [f"--config={config}", f"--workdir={workdir}", *flags, *(f"--set={a}" for a in assignments)]
     assert experiment.execute(experiment.parse(arguments)) == 0
-    assert "data:image/png" in (workdir / "report.html").read_text()
+    assert "<svg" in (workdir / "report.html").read_text()
     return json.loads((workdir / "results.json").read_text())
 
 

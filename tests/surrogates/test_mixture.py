@@ -7,13 +7,14 @@ import pytest
 import scipy.stats
 
 import rafa_jax as rafa
+from experiments._ablation import graph_ranks
 from rafa_jax._src.core.batch import run_episodes
 from rafa_jax._src.core.sharding import Devices
 from rafa_jax._src.policies import grouping
 from rafa_jax._src.policies.greedy import Anchored, EntropyPenalised
 from rafa_jax._src.surrogates.fit_forest import fit_forest
 from rafa_jax._src.surrogates.fit_mixture import MixtureSettings, fit_mixture
-from rafa_jax._src.surrogates.fit_weights import pool
+from rafa_jax._src.surrogates.fit_weights import fit_product
 from rafa_jax._src.surrogates.levels import Levels, pixel_levels
 from rafa_jax._src.surrogates.mixture import Mixture
 from rafa_jax._src.surrogates.probed import Probed
@@ -140,7 +141,7 @@ class Noise(rafa.Surrogate):
 def test_pooling_trusts_the_exact_expert_and_ignores_noise():
     y, *levels = np.unravel_index(RNG.choice(JOINT.size, 1500, p=JOINT.ravel()), JOINT.shape)
     trails = rafa.Cells(np.tile(np.arange(4), (1500, 1)), np.transpose(levels).astype("f"), np.ones((1500, 4), bool))
-    pooled = pool(Devices.local(), MIXTURE, Noise(), trails, y)
+    pooled = fit_product(Devices.local(), MIXTURE, Noise(), trails, y)
     np.testing.assert_allclose(pooled.weights[-1], [1.1, 0], atol=0.2)  # Above 1, to undo the soft bound.
     flat = pooled.replace(weights=jnp.array([[0.0, 0.0]]))  # Even class probabilities, whatever the mixture's.
     even = JOINT.sum((2, 3, 4)) / WEIGHTS.sum(1)[:, None] / 3
@@ -179,5 +180,5 @@ def test_probing_keeps_the_gains_that_the_network_confirms_and_drops_one_that_it
 def test_graph_groups_recover_blocks_of_related_columns():
     block = RNG.permutation(12) % 3
     x = RNG.normal(size=(600, 3))[:, block] + 0.5 * RNG.normal(size=(600, 12))
-    members = grouping.group_by_score(-grouping.graph_ranks(x, 3, seed=0), 3)
+    members = grouping.group_by_score(-graph_ranks(x, 3, seed=0), 3)
     assert sorted(block[members].tolist()) == [[0] * 4, [1] * 4, [2] * 4]

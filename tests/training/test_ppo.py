@@ -80,7 +80,7 @@ def test_rewards_add_up_to_the_papers_objectives():
     expected = entropies[0] - entropies[-1] - 0.1 * 6 / 2.5 + float(trajectory.log_probs[-1, Y[0]])
     assert acquisition_rewards(Reward(alpha=0.1), agent, trajectory, Y[0]).sum() == pytest.approx(expected, abs=1e-5)
     above_curve = 1 - np.trapezoid([*entropies / np.log(2), entropies[-1] / np.log(2)], [*trajectory.spent, 8]) / 8
-    assert area_rewards(trajectory.log_probs, trajectory.spent, 8).sum() == pytest.approx(above_curve, abs=1e-5)
+    assert area_rewards(entropies / np.log(2), trajectory.spent, 8).sum() == pytest.approx(above_curve, abs=1e-5)
 
     agent = agent.replace(error_cost=jnp.array([[0, 50.0], [100, 0]]))
     trajectory = rafa.rollout(jax.random.key(0), agent, X[0], 10)
