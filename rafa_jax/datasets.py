@@ -3,6 +3,7 @@
 from rafa_jax._src.datasets.budget_sets import load_ilsvrc65, load_scenes15
 from rafa_jax._src.datasets.download import default_data_dir
 from rafa_jax._src.datasets.images import ImageSet, converted, load_images, resized
+from rafa_jax._src.datasets.preparation import prepare
 from rafa_jax._src.datasets.synthetic import Priced, cube, cube_nm, orthants
 from rafa_jax._src.datasets.tree_files import read_parents
 
@@ -17,6 +18,7 @@ __all__ = [
     "load_images",
     "load_scenes15",
     "orthants",
+    "prepare",
     "read_parents",
     "resized",
 ]

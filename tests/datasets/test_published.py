@@ -15,9 +15,8 @@ import scipy.io
 from PIL import Image
 
 import rafa_jax as rafa
-from rafa_jax._src.datasets.budget_sets import load_ilsvrc65, load_scenes15
-from rafa_jax._src.datasets.images import load_images
-from rafa_jax._src.datasets.preparation import prepare
+from experiments import prepare as command
+from rafa_jax.datasets import load_ilsvrc65, load_images, load_scenes15, prepare
 
 IMAGES = np.random.default_rng(0).integers(256, size=(12, 32, 32, 3), dtype=np.uint8)
 LABELS = np.arange(12) % 10
@@ -168,3 +167,13 @@ def test_a_converter_keeps_edited_files_and_names_a_wrong_download(thyroid, tmp_
     for name, message in (("ilsvrc65", "holds no ilsvrc65_clf"), ("scenes15", "0 folders"), ("thyriod", "'thyroid'")):
         with pytest.raises(rafa.InputError, match=message):
             prepare(name, thyroid, tmp_path)
+
+
+def test_the_command_lists_its_files_or_ends_with_one_line(thyroid, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["prepare", "thyroid", str(thyroid), f"--data_dir={tmp_path}"])
+    command.main()
+    assert sorted(capsys.readouterr().out.splitlines()) == sorted(map(str, (tmp_path / "thyroid").iterdir()))
+    thyroid.write_text("<html>")
+    with pytest.raises(SystemExit, match="2"):
+        command.main()
+    assert capsys.readouterr().err.count("\n") == 1
