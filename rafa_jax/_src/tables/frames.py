@@ -14,6 +14,7 @@ from rafa_jax._src.tables.cells import name_key
 
 MOST_COLUMNS = 20_000
 MOST_CELLS = 200_000_000
+_LONG = 2000
 
 
 def as_pandas(data: Any) -> Any:
@@ -90,6 +91,10 @@ def is_numeric(cells: pd.Series) -> bool:
     return cells.dtype.kind in "iuf"
 
 
+def is_text(cells: pd.Series) -> bool:
+    return isinstance(cells.dtype, pd.StringDtype) or cells.dtype.kind == "U"
+
+
 def factorized(cells: pd.Series) -> tuple[np.ndarray, list[Any]]:
     """Each cell's position among the distinct values, or -1 if it is empty, and those values."""
     try:
@@ -97,6 +102,14 @@ def factorized(cells: pd.Series) -> tuple[np.ndarray, list[Any]]:
     except (TypeError, NotImplementedError) as error:
         raise InputError(f"Column {cells.name!r} holds lists or mappings; give one value in each cell.") from error
     return codes, distinct.tolist()
+
+
+def without_repeats(cells: pd.Series) -> tuple[pd.Series, Any]:
+    """A long column's distinct texts, and what indexes them to give the column again. Other columns stay whole."""
+    if len(cells) < _LONG or not is_text(cells):
+        return cells, slice(None)
+    codes, distinct = pd.factorize(cells.array, use_na_sentinel=False)
+    return pd.Series(distinct), codes.astype(np.min_scalar_type(len(distinct)))
 
 
 def counted(cells: pd.Series) -> list[tuple[Any, int]]:

@@ -32,12 +32,11 @@ def numbers_identify(name: object, numbers: np.ndarray) -> bool:
 
 def notice_repeated_identifiers(table: pd.DataFrame) -> None:
     """Also looks at columns that the model leaves out, since their rows leak across a split all the same."""
-    for name, cells in table.items():
-        first = cells.iloc[0]
+    for name, first in zip(table, table.iloc[:1].to_numpy(object)[0], strict=True):
         named = bool(_OWNER_NAME.search(str(name)))
         if np.ndim(first) or isinstance(first, dict) or not (named or _SERIAL.fullmatch(str(first))):
             continue
-        codes, distinct = factorized(cells)
+        codes, distinct = factorized(table[name])
         filled = int((codes >= 0).sum())
         if (_LEAST_DISTINCT // 2 if named else _LEAST_DISTINCT) <= len(distinct) <= 0.9 * filled:
             notice(

@@ -20,7 +20,7 @@ _TOTAL = re.compile(r"(grand |sub)?(totals?|totale?|totaal|sum|summe|somme|suma|
 
 
 def filled(row: Sequence[str]) -> int:
-    return sum(1 for cell in row if cell.strip())
+    return len(row) - list(map(str.strip, row)).count("")
 
 
 def header_position(path: Path, sample: Sequence[Sequence[str]]) -> int:

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rafa_jax._src.tables.cells import PADDED, is_blank
-from rafa_jax._src.tables.frames import factorized, is_numeric
+from rafa_jax._src.tables.frames import factorized, is_numeric, is_text
 
 _EXPONENT = r"(?:[eE][+-]?[0-9]+)?"
 _PATTERNS = {
@@ -135,19 +135,16 @@ def _read_text(text: pa.Array, blanks: Collection[str]) -> Reading:
     return reading
 
 
-def _is_text(cells: pd.Series) -> bool:
-    return isinstance(cells.dtype, pd.StringDtype) or cells.dtype.kind == "U"
-
-
 def _read_batch(columns: list[pd.Series], blanks: Collection[str]) -> Iterator[Reading]:
-    texts = [pa.chunked_array(pa.array(cells.array)) for cells in columns if _is_text(cells)]
-    chunks = [chunk for text in texts for chunk in (text if text.type == pa.string() else text.cast("string")).chunks]
-    together = _read_text(pa.chunked_array(chunks, pa.string()).combine_chunks(), blanks) if texts else ()
-    start = 0
-    for cells in columns:
-        if _is_text(cells):
-            yield Reading(*(field[start : start + len(cells)] for field in together))
-            start += len(cells)
+    texts = {i: pa.chunked_array(pa.array(cells.array)) for i, cells in enumerate(columns) if is_text(cells)}
+    alike = (text if text.type == pa.string() else text.cast(pa.string()) for text in texts.values())
+    joined = pa.chunked_array([chunk for text in alike for chunk in text.chunks], pa.string())
+    together = _read_text(joined.combine_chunks(), blanks) if texts else ()
+    end = 0
+    for i, cells in enumerate(columns):
+        if i in texts:
+            part = slice(end, end := end + len(texts[i]))
+            yield Reading(*[field[part] for field in together])
         elif is_numeric(cells):
             yield Reading(cells.to_numpy(float, na_value=np.nan), *np.zeros((4, len(cells)), bool))
         else:
@@ -165,7 +162,7 @@ def read_columns(
     shown: collections.Counter[str] = collections.Counter()
     unsettled = []
     # Short columns are read many at a time, since each call of a kernel has a fixed cost.
-    size = _BATCH_CELLS // (len(columns[0]) + 1) + 1 if columns else 1
+    size = _BATCH_CELLS // (max(map(len, columns), default=0) + 1) + 1
     for start in range(0, len(columns), size):
         for position, reading in enumerate(_read_batch(columns[start : start + size], blanks), start):
             if blank_numbers:

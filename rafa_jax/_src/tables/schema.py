@@ -15,7 +15,7 @@ from rafa_jax._src.support.errors import InputError, notice
 from rafa_jax._src.tables.cells import YES_NO, is_blank, name_key, plain
 from rafa_jax._src.tables.columns import CategoryColumn, Column, NumberColumn
 from rafa_jax._src.tables.declarations import NOTHING_DECLARED, Declarations
-from rafa_jax._src.tables.frames import check_formulas, find_columns, place
+from rafa_jax._src.tables.frames import check_formulas, find_columns, place, without_repeats
 from rafa_jax._src.tables.inputs import as_table, is_unnamed
 from rafa_jax._src.tables.kinds import fit_columns
 from rafa_jax._src.tables.numerals import Reading, read_cells, read_columns, read_number, unreadable
@@ -59,19 +59,20 @@ class TableSchema(Schema):
         table = as_table(rows, self.inputs)
         names = find_columns(table, [column.name for column in self.columns])
         check_formulas(table, names)
-        encoded = np.empty((len(table), len(self.columns)), np.float32)
+        delimiter = table.attrs.get("delimiter")
+        table = pd.DataFrame(table, copy=False)  # Without `attrs`, which each column would copy.
+        encoded = np.empty((len(self.columns), len(table)), np.float32)
         numbers = []
         for i, (column, name) in enumerate(zip(self.columns, names, strict=True)):
             cells = table[name]
             if isinstance(column, CategoryColumn):
-                encoded[:, i] = column.vocabulary.codes(cells, self.blanks or (), len(column.categories))
+                encoded[i] = column.vocabulary.codes(cells, self.blanks or (), len(column.categories))
             else:
-                numbers.append((i, column, cells))
-        delimiter = table.attrs.get("delimiter")
-        for position, reading, shown in read_columns([cells for *_, cells in numbers], self.blanks or ()):
-            i, column, cells = numbers[position]
-            encoded[:, i] = column.encode(self._numbers(column, cells.array, reading, "".join(shown), delimiter))
-        return encoded
+                numbers.append((i, column, *without_repeats(cells)))
+        for position, reading, shown in read_columns([cells for _, _, cells, _ in numbers], self.blanks or ()):
+            i, column, cells, each = numbers[position]
+            encoded[i] = column.encode(self._numbers(column, cells.array, reading, "".join(shown), delimiter))[each]
+        return np.ascontiguousarray(encoded.T)
 
     def encode_cell(self, column: Column, cell: Any) -> float:
         if isinstance(column, CategoryColumn):
