@@ -1,5 +1,6 @@
 """`rafa fit` once, on a table in which no row is complete, and then the other commands on its model."""
 
+import inspect
 import io
 import json
 
@@ -81,6 +82,30 @@ def test_predict_writes_inert_csv_in_input_order(run, model, folder):
     )
 
 
+def test_predict_copies_kept_cells_as_they_are(run, folder):
+    rows = labelled(500, 1).assign(note=["-1+1", None, " NA ", "-2.50"] * 125, n=pd.array([7, None] * 250, "Int64"))
+    rows.to_csv(folder / "kept.csv", index=False)
+    rows.to_parquet(folder / "kept.parquet")
+    for name in ("kept.csv", "kept.parquet"):
+        lines = run("predict", "model", name, "--keep", "note,n").out.splitlines()[1:5]
+        assert [line.split(",")[:2] for line in lines] == [["'-1+1", "7"], ["", ""], ["NA", "7"], ["-2.50", ""]]
+
+
+def test_every_option_of_fit_has_a_flag(monkeypatch, tmp_path):
+    given = {}
+
+    def fit(data, target, **options):
+        given.update(options)
+        raise rafa.InputError("Stopped before training.")
+
+    monkeypatch.setattr("rafa_jax._src.cli.main.fit", fit)
+    flags = "--groups g --categorical a b --blanks ND,- -999 --decimal , --method lspi --workdir run"
+    assert main(["fit", "t.csv", "--target", "y", "--out", str(tmp_path / "model"), *flags.split()]) == 2
+    assert {"data", "target", *given} == set(inspect.signature(rafa.fit).parameters)
+    assert [given[name] for name in ("groups", "categorical", "decimal", "method")] == ["g", ["a", "b"], ",", "lspi"]
+    assert {"ND", "-", "-999"} <= set(given["blanks"])
+
+
 def test_evaluate_agrees_with_scikit_learn_and_escapes_its_report(run, model, folder):
     found, test = json.loads(run("evaluate", "model", "test.csv", "--json").out), labelled(500, 1)
     result = model.acquire(test)
@@ -112,6 +137,7 @@ def test_ask_asks_again_saves_and_resumes(run, model, folder):
         (["predict", "model", "costs.csv"], "has no column 'age'"),
         (["predict", "model", "test.csv", "--keep", "idd"], "Did you mean 'id'"),
         (["predict", "model", "test.csv", "--budget", "lots"], "not a finite number"),
+        (["predict", "model", "test.csv", "--error_cost", "5,000"], "reads two ways"),
         (["fit", "train.csv", "--target", "illness", "--out", "."], "other than a model"),
         (["ask", "model", "--resume", "test.csv"], "damaged"),
     ],

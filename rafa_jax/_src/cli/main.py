@@ -14,11 +14,12 @@ from rafa_jax._src.cli.ask import ask
 from rafa_jax._src.cli.predict import predictions_csv
 from rafa_jax._src.fit import fit
 from rafa_jax._src.methods.auto import POLICIES, SURROGATES
+from rafa_jax._src.methods.registry import METHODS
 from rafa_jax._src.model import storage
 from rafa_jax._src.model.model import load
 from rafa_jax._src.support import process
-from rafa_jax._src.support.errors import InputError, TrainingError
-from rafa_jax._src.tables.numerals import read_number
+from rafa_jax._src.support.errors import InputError, TrainingError, notice
+from rafa_jax._src.tables.numerals import read_cells, read_number, unreadable
 
 
 class _Parser(argparse.ArgumentParser):
@@ -27,13 +28,38 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _number(text: str) -> float:
-    if not math.isfinite(value := read_number(text)):
+    value = read_number(text)
+    if read_cells([text]).two_way.any():
+        if math.isinf(value):
+            raise argparse.ArgumentTypeError(unreadable(text))
+        notice(f"Took {text} for {value:g}; write thousands with no separator.")
+    if not math.isfinite(value):
         raise argparse.ArgumentTypeError(f"{text!r} is not a finite number")
     return value
 
 
 def _number_or_file(text: str) -> float | str:
-    return value if math.isfinite(value := read_number(text)) else text
+    return _number(text) if math.isfinite(read_cells([text]).values.item()) else text
+
+
+def _blanks(text: str) -> list[str]:
+    """`ND,pending` is two blanks, and `-99,9` is one."""
+    return [text] if math.isfinite(read_number(text)) else [text, *text.split(",")]
+
+
+def _add_reading(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("reading the table")
+    group.add_argument("--groups", metavar="COLUMN", help="rows with one value here stay on one side of every split")
+    for name, summary in (
+        ("categorical", "columns that are categories, kept exactly as written"),
+        ("numeric", "columns that are numbers"),
+        ("ignore", "columns to leave out"),
+    ):
+        group.add_argument(f"--{name}", action="extend", nargs="+", default=[], metavar="COLUMN", help=summary)
+    group.add_argument(
+        "--blanks", action="extend", nargs="+", default=[], metavar="TEXT", help="more texts that mean a blank, like ND"
+    )
+    group.add_argument("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
 
 
 def _add_rules(parser: argparse.ArgumentParser) -> None:
@@ -68,11 +94,20 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--costs", help="the price list; without one, every column costs 1")
     _add_rules(sub)
     sub.add_argument("--out", default="model", help="the model folder to write; default %(default)s")
-    sub.add_argument("--policy", default="auto", choices=("auto", *POLICIES))
-    sub.add_argument("--surrogate", default="auto", choices=("auto", *SURROGATES))
+    sub.add_argument("--method", default="auto", choices=tuple(METHODS), help="how to train; default %(default)s")
+    sub.add_argument("--policy", default="auto", choices=("auto", *POLICIES), help="what buys, under the method auto")
+    sub.add_argument("--surrogate", default="auto", choices=("auto", *SURROGATES), help="what predicts, likewise")
     sub.add_argument("--validation", help="a table of validation rows; by default a fifth is held out")
     sub.add_argument("--false_alarm_rate", type=_number, default=0.05, help="of is_ood; default %(default)s")
-    sub.add_argument("--seed", type=int, default=0)
+    sub.add_argument("--seed", type=int, default=0, help="the same seed gives the same model; default %(default)s")
+    sub.add_argument("--workdir", help="a folder for checkpoints; the same command then resumes")
+    sub.add_argument(
+        "--progress",
+        action=argparse.BooleanOptionalAction,
+        default=sys.stderr.isatty(),
+        help="show progress bars; by default on a terminal",
+    )
+    _add_reading(sub)
 
     sub = command("evaluate", evaluate.run, "quality against money spent, beside the baselines", "model", "table")
     sub.add_argument("--json", action="store_true", help="print JSON in place of tables")
@@ -96,9 +131,9 @@ def _parser() -> argparse.ArgumentParser:
 def _fit(options: argparse.Namespace) -> None:
     storage.check_replaceable(options.out)
     process.keep_freed_memory()
-    names = ("costs", "policy", "surrogate", "validation", "false_alarm_rate", "seed")
-    settings = {name: getattr(options, name) for name in names} | _rules(options)
-    model = fit(options.table, options.target, progress=sys.stderr.isatty(), **settings)
+    options.blanks = [blank for text in options.blanks for blank in _blanks(text)]
+    settings = {name: value for name, value in vars(options).items() if name not in ("run", "table", "target", "out")}
+    model = fit(options.table, options.target, **settings)
     model.save(options.out)
     print(
         f"Saved {options.out}: {len(model.features)} features, {len(model.classes)} classes, "
