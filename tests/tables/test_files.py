@@ -88,6 +88,10 @@ def test_a_note_may_span_lines(tmp_path):
     assert table.note.tolist() == ["cough, fever\nrash, mild, old", "5'11\" tall"]
 
 
+def test_a_row_of_words_in_a_double_spaced_file_is_no_header(tmp_path):
+    assert list(read_table(saved(tmp_path, "doors,size\n\n2,big\n\nmore,small\n\n4,big\n"))) == ["doors", "size"]
+
+
 def test_empty_rows_among_the_data_get_a_notice(tmp_path, caplog):
     table = read_table(saved(tmp_path, "a,b\n1,2\n,\n3,4\n\n5,6\n\n"))
     assert table.index.tolist() == [2, 4, 6] and "skipped the empty rows 3, 5." in caplog.text

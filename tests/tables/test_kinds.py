@@ -61,6 +61,12 @@ def test_a_code_is_not_its_number_unless_it_comes_as_a_number():
     assert codes == [0, 0, 0, 2, 2]
 
 
+def test_a_new_category_gets_a_notice_and_another_spelling_does_not(caplog):
+    schema = prepared(table_of(x=["left", "right"])).schema
+    assert schema.encode({"x": ["LEFT ", "ｒｉｇｈｔ", "left."]}).ravel().tolist() == [0, 1, 2]
+    assert "'x' holds categories that the model does not know: 'left.'." in caplog.text
+
+
 def test_declared_numbers_may_be_padded_or_sorted():
     table = table_of(month=["01", "02", "12"], count=range(ROWS))
     assert values(prepared(table, numeric="month,count").schema, table).iloc[2].tolist() == pytest.approx([12, 2])

@@ -96,6 +96,7 @@ def test_price_lists_in_memory():
     "text",
     [
         "truth;ok;sick\nok;0;30,25\nsick;7.000;0",
+        "sick,truth,ok\n30.25,ok,0\n0,sick,7000",
         'truth,ok,sick\nok,0,$30.25\nsick,"$7,000",0',
         "Costs of errors\n\n;SICK;Ok\nsick;;7.000 €\nok;30,25 €;\n",
     ],

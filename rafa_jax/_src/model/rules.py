@@ -45,8 +45,7 @@ class Rules(Record):
 
 def _error_matrix(error_cost: Any, classes: Sequence[Label]) -> tuple[tuple[float, ...], ...]:
     if isinstance(error_cost, str) or hasattr(error_cost, "__fspath__"):
-        table = read_list(error_cost)
-        error_cost = table.set_index(table.columns[0])
+        error_cost = _rows_named(read_list(error_cost), classes)
     if isinstance(error_cost, Mapping):
         if not all(isinstance(row, Mapping) for row in error_cost.values()):
             raise InputError("error_cost as a mapping is {true class: {predicted class: cost}}.")
@@ -67,16 +66,19 @@ def _error_matrix(error_cost: Any, classes: Sequence[Label]) -> tuple[tuple[floa
     )
 
 
+def _rows_named(table: pd.DataFrame, classes: Sequence[Label]) -> pd.DataFrame:
+    """Indexed by the first column that is not named after a class."""
+    known = Vocabulary(classes)
+    column = next((i for i, name in enumerate(table.columns) if known.find(name) is None), 0)
+    return table.set_axis(table.iloc[:, column])
+
+
 def _by_label(table: pd.DataFrame, classes: Sequence[Label], has_index: bool) -> np.ndarray:
-    """The rows are named by the index or by a first column that is no class; with neither, as the columns are."""
+    """The rows are named by the index or by a column; with neither, they are in the order of the columns."""
     source = table.attrs.get("source", "The error_cost table")
     known = Vocabulary(classes)
-    if (
-        isinstance(table.index, pd.RangeIndex)
-        and len(table.columns) > len(table)
-        and known.find(table.columns[0]) is None
-    ):
-        table = table.set_index(table.columns[0])
+    if isinstance(table.index, pd.RangeIndex) and len(table.columns) > len(table):
+        table = _rows_named(table, classes)
     elif not has_index and len(table.columns) == len(table):
         table = table.set_axis(table.columns)
     positions = []

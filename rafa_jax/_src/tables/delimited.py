@@ -74,7 +74,8 @@ def _as_utf8(path: Path, raw: bytes) -> bytes:
     ).best()
     if match is None or (wide and not re.search("[\r\n]", str(match))) or "\0" in str(match):
         raise InputError(
-            f"{path} is not text in UTF-8, UTF-16 or Windows-1252, nor xlsx or Parquet; save it as one of those."
+            f"{path} is not text in UTF-8, UTF-16 or Windows-1252, nor xlsx or Parquet; "
+            "save it as one of those, with no NUL character."
         )
     return (raw if match.encoding == "utf_8" else str(match).encode()).rstrip(b"\x1a")
 

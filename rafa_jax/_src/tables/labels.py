@@ -7,10 +7,10 @@ import pandas as pd
 
 from rafa_jax._src.schemas.base import Label
 from rafa_jax._src.support.errors import InputError, notice
-from rafa_jax._src.tables.cells import PADDED, plain
+from rafa_jax._src.tables.cells import plain
 from rafa_jax._src.tables.frames import is_numeric, listed
 from rafa_jax._src.tables.numerals import read_number
-from rafa_jax._src.tables.spellings import Vocabulary, case_matters, exact_key, filled_values, merged
+from rafa_jax._src.tables.spellings import Vocabulary, case_matters, filled_values, loose_key, merged
 
 MOST_CLASSES = 500
 _LEAST_ROWS = 20
@@ -24,8 +24,8 @@ def find_classes(labels: pd.Series, what: str, blanks: Collection[str] = (), dec
     numeric = is_numeric(labels) or (
         "source" in labels.attrs
         and not declared
-        and labels.dtype.kind != "b"
-        and all(np.isfinite(read_number(label)) and not PADDED.match(exact_key(label)) for label, _ in values)
+        and not isinstance(labels.dtype, pd.CategoricalDtype)
+        and all(loose_key(label) == loose_key(read_number(label)) for label, _ in values)
     )
     if numeric:
         classes = list({read_number(label) if isinstance(label, str) else label for label, _ in values})

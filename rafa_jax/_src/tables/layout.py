@@ -33,8 +33,10 @@ def header_position(path: Path, sample: Sequence[Sequence[str]]) -> int:
     header = next((i for i in lines if widths[i] > max(widths.values()) / 2 and len(sample[i]) >= usual - 1), lines[0])
     below = lines[lines.index(header) + 1 :][:_MOST_TITLES]
     for line, data in zip(below, below[1:], strict=False):
-        # A line of names is wider than the titles above it, or as wide and set off by an empty line.
-        apart = widths[line] + (line - 1 not in widths) > max(widths[i] for i in lines if i < line)
+        # A line of names is wider than the titles above it, or as wide and set off by an empty line above only.
+        apart = widths[line] + (line - 1 not in widths and line + 1 in widths) > max(
+            widths[i] for i in lines if i < line
+        )
         only_names = apart and all(np.isinf(read_number(cell)) for cell in sample[line] if cell.strip())
         if only_names and any(np.isfinite(read_number(cell)) for cell in sample[data]):
             header = line

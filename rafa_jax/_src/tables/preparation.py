@@ -33,7 +33,6 @@ class PreparedTable:
     train: Rows
     validation: Rows
     groups: np.ndarray | None
-    __slots__ = ("groups", "__dict__")  # Keeps `groups` out of `vars`, which `fit` unpacks.
 
 
 def prepare_table(

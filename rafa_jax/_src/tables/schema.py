@@ -15,7 +15,7 @@ from rafa_jax._src.support.errors import InputError, notice
 from rafa_jax._src.tables.cells import YES_NO, is_blank, name_key, plain
 from rafa_jax._src.tables.columns import CategoryColumn, Column, NumberColumn
 from rafa_jax._src.tables.declarations import NOTHING_DECLARED, Declarations
-from rafa_jax._src.tables.frames import check_formulas, find_columns, place, without_repeats
+from rafa_jax._src.tables.frames import check_formulas, counted, find_columns, listed, place, without_repeats
 from rafa_jax._src.tables.inputs import as_table, is_unnamed
 from rafa_jax._src.tables.kinds import fit_columns
 from rafa_jax._src.tables.numerals import Reading, read_cells, read_columns, read_number, unreadable
@@ -67,6 +67,9 @@ class TableSchema(Schema):
             cells = table[name]
             if isinstance(column, CategoryColumn):
                 encoded[i] = column.vocabulary.codes(cells, self.blanks or (), len(column.categories))
+                if not column.open_ended and (new := encoded[i] == len(column.categories)).any():
+                    examples = listed([repr(value) for value, _ in counted(cells[new])], 5)
+                    notice(f"The column {column.name!r} holds categories that the model does not know: {examples}.")
             else:
                 numbers.append((i, column, *without_repeats(cells)))
         for position, reading, shown in read_columns([cells for _, _, cells, _ in numbers], self.blanks or ()):

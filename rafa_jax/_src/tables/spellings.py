@@ -21,8 +21,8 @@ def exact_key(value: Any) -> str:
 
 
 def loose_key(value: Any) -> str:
-    """Ignores case, spacing and how a number is written, except that a code keeps its leading zeros."""
-    text = exact_key(value)
+    """Ignores case, spacing, letter width and how a number is written, but keeps the leading zeros of a code."""
+    text = unicodedata.normalize("NFKC", exact_key(value))
     return text.casefold() if PADDED.match(text) else name_key(text)
 
 
