@@ -29,6 +29,7 @@ Classifier = Literal[
 ]
 _MOST_STATE_CELLS = 30_000_000
 _SELECTION_ROWS = 256
+_ROWS_AN_INPUT = 50
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,7 +42,8 @@ class Lspi(Method):
         or the mixture for a table with categories and for reconstruction.
       subsets: How many classifiers `logistic_matched` has.
       dynamic: Whether the policy reads the values bought, and not only which features it has.
-      discount: γ. At 0 the policy is greedy, and at 1 non-myopic.
+      discount: γ. At 0 the policy is greedy, and at 1 non-myopic. The default is 1 with 50 rows for each input of
+        the Q function; on fewer, whole returns are too noisy.
       iteration: The policy iteration.
       candidates: The policy chooses among this many features, found by forward selection, since its regressions grow
         with the cube of their number. None means all.
@@ -84,11 +86,13 @@ class Lspi(Method):
         return Trained(agent, info={"policy": "random" if self.random else kind, "surrogate": self.classifier})
 
     def defaults(self, problem: Problem) -> dict[str, Any]:
+        prices = problem.prices
+        inputs = (prices.features + prices.column_count) * min(1, (self.candidates or np.inf) / prices.features)
         rows = max(500, _MOST_STATE_CELLS // (problem.steps * problem.layout.columns))
         return {
             "classifier": "mixture" if problem.reconstructs or problem.layout.categories else "logistic_mean",
-            "discount": 1.0,
-            "iteration": IterationSettings(l2=1e-3, alpha=30.0, rows=min(rows, 20_000)),
+            "discount": float(len(problem.train.y) >= _ROWS_AN_INPUT * inputs),
+            "iteration": IterationSettings(l2=1e-3, alpha=2.0 * inputs, rows=min(rows, 20_000)),
             "mixture": default_mixture(problem),
         }
 
