@@ -1,9 +1,12 @@
+import jax
 import numpy as np
 import pytest
 
 import rafa_jax as rafa
 from rafa_jax._src.core import money
 from rafa_jax._src.core import prices as costs
+
+PLAY = jax.jit(jax.vmap(rafa.rollout, (0, None, 0, 0)))
 
 
 def test_a_budget_of_three_tenths_buys_three_features_at_one():
@@ -49,3 +52,52 @@ def test_a_plan_holds_missing_prerequisites_and_counts_a_fee_once():
 def test_bad_prices_are_refused(arguments, message):
     with pytest.raises(rafa.InputError, match=message):
         rafa.make_prices(**arguments)
+
+
+def random_price_list(rng):
+    """Six features in cents, two fees, and prerequisites among those of lower index."""
+    cents, fees = rng.integers(0, 400, 6), rng.integers(1, 300, 2)
+    members = [np.flatnonzero(rng.random(6) < 0.4).tolist() for _ in fees]
+    requires = [rng.permutation(i)[: rng.integers(3)].tolist() for i in range(6)]
+    prices = rafa.make_prices(cents / 100, fees=list(zip(fees / 100, members, strict=True)), requires=requires)
+
+    def bill(bought):
+        return sum(cents[i] for i in bought) + sum(
+            fee for fee, m in zip(fees, members, strict=True) if set(m) & set(bought)
+        )
+
+    # One shape and unit for all, so that they share a compilation.
+    padded = np.pad(prices.requires, ((0, 0), (0, 2 - prices.requires.shape[1])), constant_values=-1)
+    scale = round(prices.unit * 100)
+    return (
+        prices.replace(cost=prices.cost * scale, fee=prices.fee * scale, requires=padded, unit=0.01, depth=5),
+        requires,
+        bill,
+    )
+
+
+class Uninformed(rafa.Surrogate):
+    def log_probs(self, belief, evidence):
+        return np.log([0.5, 0.5])
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_random_buying_on_a_random_price_list_matches_a_bill_added_up_by_hand(seed):
+    rng = np.random.default_rng(seed)
+    prices, requires, bill = random_price_list(rng)
+    x = np.where(rng.random((30, 6)) < 0.2, np.nan, 1).astype("f")
+    budgets = rng.integers(0, bill(range(6)) + 50, 30)
+    agent = rafa.Agent(prices, Uninformed(), rafa.RandomOrder(), np.log([0.5, 0.5]), 6)
+    paths = PLAY(jax.random.split(jax.random.key(seed), 30), agent, x, budgets / 100)
+    for row, budget, actions, spent in zip(x, budgets, paths.actions.tolist(), paths.spent.tolist(), strict=True):
+        asked, bought = [], []
+        for action, after in zip([*actions, rafa.STOP], [*spent[1:], spent[-1]], strict=True):
+            legal = [
+                i
+                for i in range(6)
+                if i not in asked and set(requires[i]) <= set(bought) and bill([*bought, i]) <= budget
+            ]
+            assert action in (legal or [rafa.STOP])
+            asked.append(action)
+            bought += [action] if legal and not np.isnan(row[action]) else []
+            assert after == bill(bought)

@@ -66,7 +66,7 @@ def test_every_released_set_path_works_and_a_folder_keeps_its_values(recipe):
     assert config.updated(experiment.migrate(RECIPES[recipe], config, True)) == config
 
 
-@pytest.mark.parametrize("name", ["afa", "budget"])
+@pytest.mark.parametrize("name", [pytest.param("afa", marks=pytest.mark.slow), "budget"])
 def test_a_half_finished_folder_resumes_with_its_own_settings_to_the_same_results(name, tmp_path):
     """No `--set` is repeated here, so the recipe differs from the folder, as if it had changed since."""
     folder = shutil.copytree(HERE / "work_folders" / name, tmp_path / name)

@@ -7,7 +7,8 @@ import scipy.stats
 import rafa_jax as rafa
 from rafa_jax._src.core.batch import run_episodes
 from rafa_jax._src.core.sharding import Devices
-from rafa_jax._src.core.types import Layout
+from rafa_jax._src.core.types import Component, Layout
+from rafa_jax._src.detector.fit import unscaled_detector
 from rafa_jax._src.driver.descent import Schedule
 from rafa_jax._src.driver.sources import Episodes
 from rafa_jax._src.policies.actor import Actor, SideInformation
@@ -15,7 +16,7 @@ from rafa_jax._src.policies.baselines import FixedOrder
 from rafa_jax._src.surrogates import fit_classic as classic
 from rafa_jax._src.surrogates.classic import ImputedProbabilities
 from rafa_jax._src.training.distillation import DistillationSettings, distil
-from rafa_jax._src.training.ppo import PpoSettings, fit_ppo
+from rafa_jax._src.training.ppo import PpoSettings, fit_ppo, validation_return
 from rafa_jax._src.training.rewards import Reward, acquisition_rewards, area_rewards
 from tests.helpers import driver
 
@@ -91,9 +92,38 @@ def test_rewards_add_up_to_the_papers_objectives():
         )
 
 
-def test_from_scratch_it_buys_the_uninformative_feature_that_the_optimum_needs():
-    outcome = trained(agent_for([1] * 4), 2, Reward())
-    assert (outcome.order[:, 0] == 0).all() and (outcome.prediction == Y[:512]).all()
+class StandardNormal(Component):
+    """Stands in for PO-MSMA with a density that can be worked out by hand."""
+
+    def log_density(self, cells):
+        return jnp.where(cells.present, jax.scipy.stats.norm.logpdf(cells.values), 0.0).sum()
+
+
+@pytest.mark.parametrize("beta", [0.25, -0.1])
+def test_the_detectors_reward_by_hand(beta):
+    """Each purchase earns β times its change of the log density, which stops falling at -50."""
+    agent = agent_for([1] * 4).replace(
+        policy=FixedOrder.of([3, 1, 2], 4), detector=unscaled_detector((1, 0, 0), StandardNormal())
+    )
+    trajectory = rafa.rollout(jax.random.key(0), agent, np.array([0, 2, 30, 1], "f"), 3, steps=3)
+    without, earned = (acquisition_rewards(Reward(beta=weight), agent, trajectory, 0) for weight in (0.0, beta))
+    first, second = -0.5 * 1**2 - 0.918939, -0.5 * 2**2 - 0.918939
+    np.testing.assert_allclose(earned - without, beta * np.array([first, second, -50 - first - second]), atol=1e-4)
+    halved = [
+        acquisition_rewards(Reward(beta=weight, answer_steps=(1, 3)), agent, trajectory, 0) for weight in (0, beta)
+    ]
+    assert (halved[1] - halved[0]).sum() == pytest.approx(beta * (first - 50) / 2, abs=1e-4)
+
+
+def test_from_scratch_it_raises_the_return_to_the_optimum_which_needs_an_uninformative_feature():
+    """The optimum earns all of log 2 in information, and a log probability of 0."""
+    agent, settings = agent_for([1] * 4), PpoSettings(Schedule(120, 128, 5e-3), entropy_bonus=0.03)
+    actor = fit_ppo(driver(), "ppo", settings, Reward(), Episodes(agent, jnp.array([2]), 2), (X, Y), None)
+    before, after = (
+        validation_return(Devices.local(), Reward(), Episodes(each, jnp.array([2]), 2), (X[:512], Y[:512]))
+        for each in (agent, agent.replace(policy=actor))
+    )
+    assert before["return"] < 0.3 and after == pytest.approx({"return": np.log(2), "accuracy": 1}, abs=1e-3)
 
 
 def test_the_stop_action_learns_that_a_test_is_not_worth_its_price():
