@@ -13,7 +13,7 @@ from tests.tables.reading import ROWS, prepared, saved, table_of, values
 MEASURED = [f"{i * 0.37:.2f}" for i in range(1, ROWS + 1)]
 
 
-@pytest.mark.parametrize("word", ["ND", "not done", "-"])
+@pytest.mark.parametrize("word", ["ND", "not done", "-", "QNS1"])
 @pytest.mark.parametrize("count", [1, 15, 50])
 def test_a_word_among_measurements_is_refused_until_it_is_declared_blank(tmp_path, word, count):
     path = saved(tmp_path, table_of(x=[word] * count + MEASURED[count:]))
@@ -65,6 +65,11 @@ def test_a_new_category_gets_a_notice_and_another_spelling_does_not(caplog):
     schema = prepared(table_of(x=["left", "right"])).schema
     assert schema.encode({"x": ["LEFT ", "ｒｉｇｈｔ", "left."]}).ravel().tolist() == [0, 1, 2]
     assert "'x' holds categories that the model does not know: 'left.'." in caplog.text
+
+
+def test_measurements_padded_to_a_fixed_width_are_numbers():
+    table = table_of(x=[text.zfill(6) for text in MEASURED])
+    np.testing.assert_allclose(values(prepared(table).schema, table).x, list(map(float, MEASURED)), 1e-5)
 
 
 def test_declared_numbers_may_be_padded_or_sorted():

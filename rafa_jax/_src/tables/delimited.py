@@ -64,15 +64,17 @@ def _as_utf8(path: Path, raw: bytes) -> bytes:
     # The library ranks encodings by how much the text looks like prose, which a table does not. So it gets only the
     # candidates that can fit, and for the narrow ones too short a sample to prefer any but the first that decodes.
     wide = b"\0" in raw
-    match = charset_normalizer.from_bytes(
+    matches = charset_normalizer.from_bytes(
         raw,
         cp_isolation=["utf_16", "utf_32", "utf_16_le", "utf_16_be"] if wide else ["utf_8", "cp1252"],
         steps=1,
         chunk_size=4096 if wide else 1,
         threshold=np.inf,
         preemptive_behaviour=False,
-    ).best()
-    if match is None or (wide and not re.search("[\r\n]", str(match))) or "\0" in str(match):
+    )
+    # The wrong byte order leaves no line end.
+    match = next((match for match in matches if not wide or re.search("[\r\n]", str(match))), None)
+    if match is None or "\0" in str(match):
         raise InputError(
             f"{path} is not text in UTF-8, UTF-16 or Windows-1252, nor xlsx or Parquet; "
             "save it as one of those, with no NUL character."

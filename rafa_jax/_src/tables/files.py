@@ -14,7 +14,7 @@ from rafa_jax._src.tables.delimited import read_delimited
 from rafa_jax._src.tables.frames import check_columns, check_shape
 from rafa_jax._src.tables.layout import data_rows
 
-MOST_BYTES = 2**30
+MOST_BYTES = 2 * 2**30
 
 
 def read_table(path: files.PathLike) -> pd.DataFrame:

@@ -13,7 +13,7 @@ from rafa_jax._src.support.errors import InputError, suggestion
 from rafa_jax._src.tables.cells import name_key
 
 MOST_COLUMNS = 20_000
-MOST_CELLS = 200_000_000
+MOST_CELLS = 500_000_000
 _LONG = 2000
 
 

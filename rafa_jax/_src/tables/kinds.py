@@ -15,7 +15,7 @@ from rafa_jax._src.tables.cells import PADDED, is_blank, plain
 from rafa_jax._src.tables.columns import CategoryColumn, Column, NumberColumn
 from rafa_jax._src.tables.declarations import Declarations
 from rafa_jax._src.tables.frames import check_formulas, counted, is_numeric, listed, place
-from rafa_jax._src.tables.numerals import Reading, decimal_mark, read_columns, read_number, unreadable
+from rafa_jax._src.tables.numerals import Reading, decimal_mark, is_infinity, read_columns, read_number, unreadable
 from rafa_jax._src.tables.spellings import case_matters, exact_key, filled_values, merged
 
 _MARKED_NUMBER = re.compile(r"[-+−(<>=≤≥~$€£¥\s]*[0-9][0-9.,]*[-)%*$€£¥\s]*|-?[0-9]+[.,][0-9]+ ?[^\W\d][\w/%]*")
@@ -77,13 +77,17 @@ def _holds_categories(cells: pd.Series, reading: Reading, declared: Declarations
     if cells.dtype == object and pd.api.types.infer_dtype(cells) == "boolean":
         return True
     if not np.isinf(reading.values).any():
-        if not reading.padded.any():
-            return False
-        # Leading zeros mean codes, except in fractions that hardly repeat, which were padded to a fixed width.
-        numbers = reading.values[~np.isnan(reading.values)]
-        return not (reading.marks or reading.two_way.any()) or len(np.unique(numbers)) <= len(numbers) / 2
+        return bool(reading.padded.any()) and not _are_measured(reading)
     values = filled_values(cells, declared.blanks)
-    return _are_codes(values) or not _meant_as_numbers(values)
+    if all(np.isfinite(read_number(value)) or is_infinity(value) for value, _ in values):
+        return False
+    return not _meant_as_numbers(values) or (_are_codes(values) and not _are_measured(reading))
+
+
+def _are_measured(reading: Reading) -> bool:
+    """Fractions that hardly repeat are no codes, even if they are padded with zeros."""
+    numbers = reading.values[np.isfinite(reading.values)]
+    return bool((reading.point | reading.comma).any()) and len(np.unique(numbers)) > len(numbers) / 2
 
 
 def _are_codes(values: Sequence[tuple[Any, int]]) -> bool:

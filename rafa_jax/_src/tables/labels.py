@@ -28,7 +28,7 @@ def find_classes(labels: pd.Series, what: str, blanks: Collection[str] = (), dec
         and all(loose_key(label) == loose_key(read_number(label)) for label, _ in values)
     )
     if numeric:
-        classes = list({read_number(label) if isinstance(label, str) else label for label, _ in values})
+        classes = list({label if isinstance(label, int) else read_number(label) for label, _ in values})
         if np.isinf(np.array(classes, float)).any():
             raise InputError(f"{what} holds an infinite value; replace it with a class.")
     else:

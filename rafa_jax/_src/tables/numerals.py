@@ -192,12 +192,15 @@ def decimal_mark(reading: Reading, shown: collections.Counter[str], delimiter: s
     return None if (reading.two_way > reading.needing(mark)).any() or reading.looks_grouped else mark
 
 
+def is_infinity(cell: Any) -> bool:
+    return str(cell).strip(" +-").lower() in ("inf", "infinity")
+
+
 def unreadable(cell: Any) -> str:
     """Why a cell gives no number, and what to write in its place."""
     smaller, _, _, two_way, _ = _read_cell(cell)
     if two_way:
         choices = f"{smaller:.4f} or {smaller * 1000:.0f}"
         return f"{cell!r}, which reads two ways: its mark could be for decimals or thousands; write {choices}"
-    infinite = str(cell).strip(" +-").lower() in ("inf", "infinity")
-    cause = "an infinite value" if infinite else f"{cell!r}, in a column of numbers"
+    cause = "an infinite value" if is_infinity(cell) else f"{cell!r}, in a column of numbers"
     return f"{cause}; replace it with a plain, finite number, or leave it blank"
