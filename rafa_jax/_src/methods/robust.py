@@ -109,7 +109,7 @@ class ActorCritic(MixtureMethod):
         return Trained(agents.pop(self.name), agents, info, scores)
 
     def defaults(self, problem: Problem) -> dict[str, Any]:
-        schedule = Schedule(round(problem.scaled(40, 70)), 128, problem.scaled(2e-4, 1e-4))
+        schedule = Schedule(round(problem.scaled(40, 70)), 128, 1e-4)
         stopping = PpoSettings(Schedule(80, 256, 1e-3))  # When to stop cannot be learnt one step ahead.
         return super().defaults(problem) | {
             "surrogate": default_flow(problem),
