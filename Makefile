@@ -4,7 +4,7 @@ UV := .tools/bin/uv
 BIN := .venv/bin
 READY := .venv/.synced
 
-.PHONY: run test test-slow test-data lint setup
+.PHONY: run test test-slow test-data lint docs setup
 
 run: $(READY)
 	$(BIN)/python -m experiments.afa
@@ -23,6 +23,9 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+docs: $(READY)
+	$(BIN)/python docs/build.py
 
 setup: $(READY)
 

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,24 +14,26 @@ from rafa_jax._src.core import episode
 from rafa_jax._src.core.episode import Agent, State
 from rafa_jax._src.core.precision import full_precision
 from rafa_jax._src.core.sharding import Devices
-from rafa_jax._src.core.types import Array, Batch, Tree
+from rafa_jax._src.core.types import Array, Batch
 
 _CHUNK = 256
 
 
 class Outcome(struct.PyTreeNode):
-    """How episodes ended. `spent` is in price units; the OOD fields are None without detection."""
+    """How episodes ended. The fields are traced, or NumPy arrays. `spent` is in price units;
+    the OOD fields are None without detection.
+    """
 
-    order: Tree
-    log_probs: Tree
-    prediction: Tree
-    spent: Tree
-    count: Tree
-    stop_reason: Tree
-    ood_score: Tree = None
-    ood_parts: Tree = None
-    unreadable: Tree = None
-    reconstruction: Tree = None
+    order: Any
+    log_probs: Any
+    prediction: Any
+    spent: Any
+    count: Any
+    stop_reason: Any
+    ood_score: Any = None
+    ood_parts: Any = None
+    unreadable: Any = None
+    reconstruction: Any = None
 
 
 @full_precision
@@ -68,7 +71,7 @@ class Sweep:
     detect: bool
     extend: bool
 
-    def __call__(self, shared: Tree, chunk: Batch) -> Outcome:
+    def __call__(self, shared: tuple[Agent, Array, Array], chunk: Batch) -> Outcome:
         agent, budgets, seed = shared
         x, row_ids = chunk
         keys = jax.vmap(functools.partial(jax.random.fold_in, jax.random.key(seed)))(row_ids)

@@ -26,7 +26,13 @@ def _draw(key: Array, logits: Array) -> Array:
 
 
 class Ranked(struct.PyTreeNode):
-    """A softmax over the legal features' `scores`, unless `stop` is set."""
+    """A softmax over the `scores` `(features,)` of the `legal` features, unless `stop` is set.
+
+    It has `mode()`, `sample(key)` and `log_prob(action)`.
+
+    >>> int(rafa.Ranked(np.array([9.0, 1.0, 2.0]), np.array([False, True, True])).mode())
+    2
+    """
 
     scores: Array
     legal: Array

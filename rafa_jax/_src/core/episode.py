@@ -20,9 +20,9 @@ from rafa_jax._src.core.types import (
     Component,
     Evidence,
     Memory,
+    Notes,
     Observation,
     StopReason,
-    Tree,
     as_values,
     static,
 )
@@ -85,7 +85,7 @@ class Step(struct.PyTreeNode):
     log_probs: Array
     spent: Array
     count: Array
-    notes: Tree
+    notes: Notes
 
 
 class Trajectory(struct.PyTreeNode):
@@ -111,7 +111,7 @@ class Trajectory(struct.PyTreeNode):
     log_probs: Array
     spent: Array
     counts: Array
-    notes: Tree
+    notes: Notes
     order: Array
     stop_reason: Array
     prediction: Array

@@ -57,7 +57,12 @@ def label_tree(parents: Mapping[Any, Any], classes: Sequence[Any]) -> LabelTree:
 
 
 def hedge(tree: LabelTree, probabilities: Array, lam: Array | float) -> Array:
-    """The index of the node that maximises `(specificity + λ) P(node)`, for probabilities `(..., classes)`."""
+    """The index of the node that maximises `(specificity + λ) P(node)`, for probabilities `(..., classes)`.
+
+    >>> tree = rafa.label_tree({"cat": "pet", "dog": "pet"}, ["cat", "dog"])
+    >>> [tree.nodes[rafa.hedge(tree, np.array([0.6, 0.4]), lam)] for lam in (1.0, 2.0)]
+    ['cat', 'pet']
+    """
     mass = jnp.matmul(probabilities, tree.covers.T.astype(jnp.float32), precision="highest")
     return ((tree.specificity + jnp.asarray(lam)[..., None]) * mass).argmax(-1)
 

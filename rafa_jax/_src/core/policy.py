@@ -8,7 +8,15 @@ from flax import struct
 from rafa_jax._src.core.precision import full_precision
 from rafa_jax._src.core.prices import Prices
 from rafa_jax._src.core.surrogate import Surrogate
-from rafa_jax._src.core.types import Array, Belief, Cells, Component, Memory, Observation, Tree
+from rafa_jax._src.core.types import (
+    Array,
+    Belief,
+    Cells,
+    Component,
+    Memory,
+    Notes,
+    Observation,
+)
 
 
 class Distribution(Protocol):
@@ -75,6 +83,7 @@ class Policy(Component):
         return False
 
     def start(self) -> Memory:
+        """The memory before anything is seen."""
         return ()
 
     def update(self, memory: Memory, cells: Cells) -> Memory:
@@ -82,8 +91,9 @@ class Policy(Component):
         return memory
 
     def choose(self, memory: Memory, view: View) -> Distribution:
+        """The distribution of the next action, such as `Ranked`."""
         raise NotImplementedError
 
-    def notes(self, view: View) -> Tree:
+    def notes(self, view: View) -> Notes:
         """What a trajectory keeps of each state, for training this policy."""
         return ()

@@ -38,10 +38,12 @@ class Prices(Component):
 
     @property
     def features(self) -> int:
+        """How many there are."""
         return self.cost.shape[0]
 
     @property
     def total(self) -> int:
+        """The price of everything, in units."""
         return int(np.sum(self.cost) + np.sum(self.fee))
 
     def columns_of(self, order: np.ndarray) -> np.ndarray:
@@ -50,6 +52,7 @@ class Prices(Component):
         return np.take_along_axis(columns, np.argsort(columns < 0, axis=1, kind="stable"), 1)[:, : self.column_count]
 
     def units(self, budget: object) -> int:
+        """An amount of money in whole units, rounded down."""
         return money.budget_units(money.checked_amount(budget, "The budget"), self.unit)
 
     def most_purchases(self, units: int) -> int:
@@ -71,6 +74,10 @@ def make_prices(
       columns: Each feature's columns; by default feature `i` is column `i`.
       fees: `(amount, features)` pairs: the amount is paid with the first of those features.
       requires: For each feature, the features that must be known first.
+
+    >>> prices = rafa.make_prices([0.1, 0.3], fees=[(0.2, [0, 1])])
+    >>> prices.cost.tolist(), prices.total, prices.units(0.3)
+    ([1, 3], 6, 3)
     """
     count = len(costs)
     own = [money.checked_amount(cost, f"The price of feature {i}") for i, cost in enumerate(costs)]

@@ -15,6 +15,8 @@ Tree = Any  # Any pytree, in plumbing that never looks inside it.
 Params = Any  # A network's weights, as Flax nests them.
 Belief = Any  # What a surrogate carries from step to step.
 Memory = Any  # What a policy carries from step to step.
+Notes = Any  # What a policy keeps of each state, for its own training.
+Data = Sequence[np.ndarray]  # Arrays on the host with one entry for each row, such as `Rows`.
 Batch = Sequence[Array]  # The same rows of several arrays, such as `(x, y)`.
 STOP = -1
 

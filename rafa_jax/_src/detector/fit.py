@@ -9,7 +9,7 @@ import numpy as np
 from rafa_jax._src.core.episode import Agent
 from rafa_jax._src.core.masks import masked_mean
 from rafa_jax._src.core.sharding import Devices
-from rafa_jax._src.core.types import Array, Batch, Cells, Tree
+from rafa_jax._src.core.types import Array, Batch, Cells, Data
 from rafa_jax._src.detector.combined import PARTS, Detector
 from rafa_jax._src.detector.msma import Msma, ScoreModel, score_matching_loss, score_norms
 from rafa_jax._src.driver.descent import Schedule, descend
@@ -62,7 +62,7 @@ def _score_loss(key: Array, model: ScoreModel, source: Source, batch: Batch) -> 
 
 
 def fit_scores(
-    driver: Driver, name: str, schedule: Schedule, model: ScoreModel, source: Source, data: Tree
+    driver: Driver, name: str, schedule: Schedule, model: ScoreModel, source: Source, data: Data
 ) -> ScoreModel:
     return descend(driver, name, schedule, _score_loss, model, source, data)
 
@@ -112,10 +112,11 @@ def fit_msma(
     return descend(driver, name, schedule, _density_loss, msma, None, (trails, counts, norms))
 
 
-def _prefix_parts(shared: Tree, trails: Cells) -> Array:
+def _prefix_parts(shared: tuple[Agent, Array], trails: Cells) -> Array:
     agent, counts = shared
 
     def one(trail: Cells, count: Array) -> Array:
+        assert agent.detector is not None
         return agent.detector.parts(
             agent.surrogate, *agent.surrogate.absorb(trail.first(count), agent.prices.column_count)
         )

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rafa_jax._src.core.types import Array, Cells, Layout, Tree, as_values
+from rafa_jax._src.core.types import Array, Cells, Layout, as_values
 from rafa_jax._src.detector.fit import fit_msma
 from rafa_jax._src.detector.msma import Msma, ScoreModel, score_matching_loss
 from rafa_jax._src.driver.descent import Schedule, descend
@@ -74,5 +74,5 @@ def fit_whole_image_msma(
     return functools.partial(driver.devices.map_rows, _surprise, msma, chunk=8)
 
 
-def _surprise(msma: Msma, x: Tree) -> Array:
+def _surprise(msma: Msma, x: Array) -> Array:
     return jax.vmap(lambda row: -msma.log_density(Cells.holding(jnp.arange(len(row)), as_values(row))))(x)

@@ -14,6 +14,7 @@ from rafa_jax._src.driver.driver import Driver, Metrics, Stage, cached_partial
 from rafa_jax._src.support.settings import Count, Settings, Weight, Whole
 
 Model = TypeVar("Model", bound=Any)
+Learner = tuple[Params, optax.OptState]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,13 +34,15 @@ class Schedule(Settings):
         return optax.adamw(optax.join_schedules([rise, fall], [warm]), b2=0.99, weight_decay=self.weight_decay)
 
 
-def first_moments(optimiser: optax.GradientTransformation, params: Params) -> Tree:
+def first_moments(optimiser: optax.GradientTransformation, params: Params) -> optax.OptState:
     """Adam starts from zeros, which need no compilation."""
     return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), jax.eval_shape(optimiser.init, params))
 
 
 @full_precision
-def _update(schedule: Schedule, loss: Any, key: Array, state: Tree, fixed: Tree, batch: Batch) -> tuple[Tree, Metrics]:
+def _update(
+    schedule: Schedule, loss: Any, key: Array, state: Learner, fixed: Tree, batch: Batch
+) -> tuple[Learner, Metrics]:
     params, moments = state
     frame, shared = fixed
     gradient = jax.value_and_grad(lambda p: loss(key, frame.replace(params=p), shared, batch), has_aux=True)
@@ -52,7 +55,7 @@ def descend(
     driver: Driver,
     name: str,
     schedule: Schedule,
-    loss: Callable[[Array, Model, Tree, Tree], tuple[Array, Metrics]],
+    loss: Callable[[Array, Model, Tree, Any], tuple[Array, Metrics]],
     model: Model,
     shared: Tree,
     data: Tree,

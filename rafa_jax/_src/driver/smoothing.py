@@ -1,14 +1,13 @@
 """An optimiser for the first layer of a network on images, in which what one pixel learns reaches its neighbours."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 
-from rafa_jax._src.core.types import Array, Params, Tree
+from rafa_jax._src.core.types import Array, Params
 from rafa_jax._src.driver.descent import Schedule
 
 _OWN_RATE = 0.3
@@ -21,7 +20,7 @@ def _upsampling(size: int, knots: int) -> np.ndarray:
     return (weights / np.linalg.norm(weights, axis=1, keepdims=True)).astype(np.float32)
 
 
-def _is_table(path: Tree) -> bool:
+def _is_table(path: jax.tree_util.KeyPath) -> bool:
     return jax.tree_util.keystr(path).endswith("['encoder']['table']")
 
 
@@ -41,19 +40,19 @@ class SmoothedSchedule(Schedule):
         down = _upsampling(height, self.knots)
         across = _upsampling(width, self.knots)
 
-        def coarse(tree: Tree) -> Array:
+        def coarse(tree: Params) -> Array:
             (table,) = (leaf for path, leaf in jax.tree.leaves_with_path(tree) if _is_table(path))
             return jnp.einsum("hi,wj,hwn->ijn", down, across, table.reshape(height, width, -1))
 
-        def init(params: Params) -> Tree:
+        def init(params: Params) -> optax.OptState:
             return adam.init((params, coarse(params)))
 
-        def update(grads: Params, state: Any, params: Params = None) -> tuple[Tree, Tree]:
+        def update(grads: Params, state: optax.OptState, params: Params = None) -> tuple[Params, optax.OptState]:
             shared = coarse(grads)
             (changes, shared), state = adam.update((grads, shared), state, (params, jnp.zeros_like(shared)))
             spread = jnp.einsum("hi,wj,ijn->hwn", down, across, shared)
 
-            def joined(path: Tree, change: Array) -> Array:
+            def joined(path: jax.tree_util.KeyPath, change: Array) -> Array:
                 return _OWN_RATE * change + spread.reshape(change.shape) if _is_table(path) else change
 
             return jax.tree.map_with_path(joined, changes), state

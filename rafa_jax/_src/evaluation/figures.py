@@ -17,6 +17,7 @@ def literal(text: object) -> str:
 
 
 def panels(columns: int, rows: int = 1, size: tuple[float, float] = (4.4, 3.5)) -> tuple[Figure, list[Axes]]:
+    """A Matplotlib figure and its axes, row by row, each of `size` inches."""
     drawing = Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
     axes = list(drawing.subplots(rows, columns, squeeze=False).ravel())
     for axis in axes:

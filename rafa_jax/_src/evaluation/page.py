@@ -22,10 +22,12 @@ Rows = Sequence[Sequence[object]]
 
 
 def heading(text: str) -> str:
+    """A section's title."""
     return f"<h2>{html.escape(text)}</h2>"
 
 
 def paragraph(text: str) -> str:
+    """A paragraph of plain text."""
     return f"<p>{html.escape(text)}</p>"
 
 
@@ -58,6 +60,7 @@ def figure(drawing: Figure, caption: str) -> str:
 
 
 def page(title: str, parts: Iterable[str]) -> str:
+    """The whole page, from the parts that the other functions return."""
     title = html.escape(title)
     return (
         '<!doctype html><html lang="en"><head><meta charset="utf-8">'

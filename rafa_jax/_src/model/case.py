@@ -11,7 +11,7 @@ import numpy as np
 
 from rafa_jax._src.core import batch, episode, money
 from rafa_jax._src.core.episode import Agent, State
-from rafa_jax._src.core.types import STOP, Array, StopReason, Tree
+from rafa_jax._src.core.types import STOP, Array, StopReason
 from rafa_jax._src.model.rules import Rules
 from rafa_jax._src.schemas.base import Label, Schema
 from rafa_jax._src.support.errors import InputError, suggestion
@@ -71,11 +71,13 @@ class Setting:
 
 
 class _Status(NamedTuple):
-    action: Tree
-    stop_reason: Tree
-    log_probs: Tree
-    prediction: Tree
-    spent: Tree
+    """Traced in `_advance`, and NumPy arrays in a case."""
+
+    action: Any
+    stop_reason: Any
+    log_probs: Any
+    prediction: Any
+    spent: Any
 
 
 @jax.jit
@@ -94,7 +96,11 @@ _gains = jax.jit(lambda agent, state: episode.look(agent, state).gains())
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Case:
-    """Made by `Model.start`. It is immutable: `observe` and `skip` return a new case."""
+    """Made by `Model.start`. It is immutable: `observe` and `skip` return a new case.
+
+    `prediction`, `probabilities`, `spent`, `stop_reason` and `is_ood` are those of a `Result`, so far. An open case's
+    `stop_reason` is None. `history` is the itemised bill, with the values.
+    """
 
     _setting: Setting
     _state: State

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rafa_jax._src.core.types import Array, Cells, Layout, Tree
+from rafa_jax._src.core.types import Array, Cells, Layout, Params, Tree
 
 
 class Network(nn.Module):
@@ -16,11 +16,11 @@ class Network(nn.Module):
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _initial_params(network: nn.Module, key: Array, *inputs: Tree) -> Tree:
+def _initial_params(network: nn.Module, key: Array, *inputs: Tree) -> Params:
     return network.init(key, *inputs)
 
 
-def initial_params(network: nn.Module, key: Array, *inputs: Tree) -> Tree:
+def initial_params(network: nn.Module, key: Array, *inputs: Tree) -> Params:
     """The `rbg` generator compiles several times faster than the default, which takes seconds for a network."""
     return _initial_params(
         network, jax.random.wrap_key_data(jnp.tile(jax.random.key_data(key), 2), impl="rbg"), *inputs
@@ -31,12 +31,14 @@ def centred(layout: Layout, values: Array) -> Array:
     return 2 * values - 1 if layout.pixels else jnp.clip(values, -6, 6)
 
 
-def _product(dtype: str, inputs: Array, kernel: Array, dimensions: Tree, precision: Any) -> Array:
+def _product(
+    dtype: str, inputs: Array, kernel: Array, dimensions: jax.lax.DotDimensionNumbers, precision: Any
+) -> Array:
     precision = precision if dtype == "float32" else "default"
     return jax.lax.dot_general(inputs.astype(dtype), kernel.astype(dtype), dimensions, precision, jnp.float32)
 
 
-def dense(width: int, dtype: str, kernel_init: Tree) -> nn.Dense:
+def dense(width: int, dtype: str, kernel_init: nn.initializers.Initializer) -> nn.Dense:
     """Multiplies in `dtype` and sums in float32, the only form of bfloat16 that is fast on a CPU too."""
     return nn.Dense(width, kernel_init=kernel_init, dot_general=functools.partial(_product, dtype))
 

@@ -9,7 +9,7 @@ import numpy as np
 from rafa_jax._src.core.distributions import Grouped
 from rafa_jax._src.core.masks import MASKED, entropy, mask_logits
 from rafa_jax._src.core.policy import Policy, View
-from rafa_jax._src.core.types import Array, Cells, Layout, Memory, Params, Tree, static
+from rafa_jax._src.core.types import Array, Cells, Layout, Memory, Notes, Params, static
 from rafa_jax._src.networks.convolutional import ConvNetwork
 from rafa_jax._src.networks.encoder import initial_params
 from rafa_jax._src.networks.heads import SetNetwork
@@ -137,7 +137,7 @@ class Actor(Policy):
         outputs, _ = self.network.apply(self.params, memory, context, method="decode")
         return self._head(outputs, legal, self.stops and view.error_cost is not None)
 
-    def replay(self, trail: Cells, counts: Array, notes: Tree) -> tuple[Grouped, Array, Array]:
+    def replay(self, trail: Cells, counts: Array, notes: Notes) -> tuple[Grouped, Array, Array]:
         """For many states of one episode at once: the distributions, class logits and last hidden layers."""
         context, legal = notes
         totals = self.network.apply(self.params, trail, counts, method="prefix_totals")

@@ -33,12 +33,12 @@ _PLAIN = (bool, numbers.Real, str, types.NoneType)
 class Settings:
     """The base of every group of settings. Each field is checked against its annotation.
 
+    Annotate a number as `Count` (a whole number from 1), `Weight` (from 0), `Share` (from 0 to 1) or `Rate` (between
+    0 and 1), and a value out of range raises `InputError`.
+
     >>> schedule = rafa.methods.Schedule(steps=100).updated({"batch": "32"})
     >>> schedule.fields()
     {'steps': 100, 'batch': 32, 'learning_rate': 0.002, 'weight_decay': 0.0}
-    >>> rafa.methods.Schedule(steps=-1)
-    Traceback (most recent call last):
-    rafa_jax._src.support.errors.InputError: Schedule.steps cannot be -1: give 0 or more.
     """
 
     def __post_init__(self) -> None:

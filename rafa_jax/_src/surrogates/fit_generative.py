@@ -7,7 +7,7 @@ import distrax
 import jax
 import jax.numpy as jnp
 
-from rafa_jax._src.core.types import Array, Batch, Cells, Evidence, Tree
+from rafa_jax._src.core.types import Array, Batch, Cells, Data, Evidence
 from rafa_jax._src.driver.descent import Schedule, descend
 from rafa_jax._src.driver.driver import Driver, Metrics, cached_partial
 from rafa_jax._src.driver.sources import Source, draw_counts, other_rows_masks
@@ -108,7 +108,7 @@ def imputation_loss(
     return nll + settings.squared_error * (means + variances), {"nll": nll, "mse": means}
 
 
-def fit_flow(driver: Driver, name: str, settings: FlowSettings, flow: Flow, source: Source, data: Tree) -> Flow:
+def fit_flow(driver: Driver, name: str, settings: FlowSettings, flow: Flow, source: Source, data: Data) -> Flow:
     loss = flow_loss if flow.network.classes > 1 else imputation_loss
     return descend(driver, name, settings.schedule, cached_partial(loss, settings), flow, source, data)
 
@@ -132,6 +132,6 @@ def vae_loss(settings: VaeSettings, key: Array, vae: PartialVae, source: Source,
 
 
 def fit_vae(
-    driver: Driver, name: str, settings: VaeSettings, vae: PartialVae, source: Source, data: Tree
+    driver: Driver, name: str, settings: VaeSettings, vae: PartialVae, source: Source, data: Data
 ) -> PartialVae:
     return descend(driver, name, settings.schedule, cached_partial(vae_loss, settings), vae, source, data)

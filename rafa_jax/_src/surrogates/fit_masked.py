@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
-from rafa_jax._src.core.types import Array, Batch, Cells, Tree, as_values
+from rafa_jax._src.core.types import Array, Batch, Cells, Data, Tree, as_values
 from rafa_jax._src.driver.descent import Schedule, descend
 from rafa_jax._src.driver.driver import Driver, Metrics, cached_partial
 from rafa_jax._src.driver.sources import Source, draw_counts
@@ -99,7 +99,7 @@ def _loss(
 
 
 def fit_classifier(
-    driver: Driver, name: str, settings: ClassifierSettings, model: MaskedClassifier, source: Source, data: Tree
+    driver: Driver, name: str, settings: ClassifierSettings, model: MaskedClassifier, source: Source, data: Data
 ) -> MaskedClassifier:
     pca = principal_axes(data[0]) if settings.pca_weight else None
     learner = model

@@ -8,13 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from rafa_jax._src.core.precision import full_precision
-from rafa_jax._src.core.types import Array, Tree, as_values
+from rafa_jax._src.core.types import Array, as_values
 from rafa_jax._src.driver.driver import Driver, Metrics, Stage
 from rafa_jax._src.driver.sources import Warp
 from rafa_jax._src.support.errors import InputError
 from rafa_jax._src.support.settings import Count, Positive, Settings, Share, Weight, Whole
 from rafa_jax._src.surrogates.levels import Levels
 from rafa_jax._src.surrogates.mixture import Mixture, levels_of
+
+_State = tuple[Array, Array, Array]  # The counts of each level, the rows in each component, and the step.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,12 +53,12 @@ class MixtureSettings(Settings):
             raise InputError("The mixture needs at least two levels and two coarse levels.")
 
 
-def _one_hot(levels: Tree, x: Array) -> Array:
+def _one_hot(levels: Levels, x: Array) -> Array:
     hot = jax.nn.one_hot(levels_of(levels.cuts, x), levels.centres.shape[1])
     return hot * jnp.isfinite(x)[..., None]
 
 
-def _emissions(settings: MixtureSettings, levels: Tree, counts: Array) -> Array:
+def _emissions(settings: MixtureSettings, levels: Levels, counts: Array) -> Array:
     """The M step, from `counts` `(classes, components, columns, levels)`."""
 
     def shrunk(counts: Array, towards: Array, strength: float) -> Array:
@@ -71,7 +73,7 @@ def _emissions(settings: MixtureSettings, levels: Tree, counts: Array) -> Array:
 
 @functools.partial(jax.jit, static_argnums=0)
 @full_precision
-def mixture_of_counts(settings: MixtureSettings, levels: Tree, counts: Array, mass: Array) -> Mixture:
+def mixture_of_counts(settings: MixtureSettings, levels: Levels, counts: Array, mass: Array) -> Mixture:
     """`mass` is `(classes, components)`, the rows in each."""
     weights = (mass + 1e-3) / (mass + 1e-3).sum()
     return Mixture.of(levels.cuts, levels.centres, weights, _emissions(settings, levels, counts), levels.merge)
@@ -97,7 +99,7 @@ def fit_mixture(
         return by_class[firsts + (position * sizes).astype(int)]
 
     @full_precision
-    def update(key: Array, state: Tree, shared: Tree, batch: Array) -> tuple[Tree, Metrics]:
+    def update(key: Array, state: _State, shared: tuple[Levels, Array], batch: Array) -> tuple[_State, Metrics]:
         counts, mass, step = state
         levels, sizes = shared
         batch = jax.vmap(jax.vmap(augment))(jax.random.split(key, batch.shape[:2]), batch)

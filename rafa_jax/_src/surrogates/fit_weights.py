@@ -10,7 +10,7 @@ import scipy.special
 
 from rafa_jax._src.core.sharding import Devices
 from rafa_jax._src.core.surrogate import Surrogate
-from rafa_jax._src.core.types import Array, Cells, Tree
+from rafa_jax._src.core.types import Array, Cells
 from rafa_jax._src.surrogates.ensemble import Ensemble
 from rafa_jax._src.surrogates.mixture import Mixture
 from rafa_jax._src.surrogates.product import ProductOfExperts
@@ -45,7 +45,7 @@ def calibrate(devices: Devices, members: Sequence[Surrogate], x: np.ndarray, y: 
     return Ensemble(tuple(members), weights, jnp.float32(np.exp(theta[0])))
 
 
-def _opinions(shared: Tree, trails: Cells) -> Array:
+def _opinions(shared: tuple[ProductOfExperts, Array], trails: Cells) -> Array:
     product, counts = shared
 
     def one(trail: Cells, count: Array) -> Array:

@@ -10,7 +10,7 @@ from rafa_jax._src.core.types import Array, Cells, Evidence, later
 _TINY = 1e-12
 
 
-def levels_of(cuts: Array, values: Array) -> Array:
+def levels_of(cuts: Array | np.ndarray, values: Array) -> Array:
     """The level of each value: how many of its `cuts` lie below it."""
     return (values[..., None] > cuts).sum(-1)
 
@@ -36,11 +36,19 @@ class Mixture(Surrogate):
     places: Array | None = later(None, leaf=True)
 
     @classmethod
-    def of(cls, cuts: Array, centres: Array, weights: Array, emissions: Array, merge: Array) -> "Mixture":
+    def of(
+        cls, cuts: np.ndarray, centres: np.ndarray, weights: Array, emissions: Array, merge: np.ndarray
+    ) -> "Mixture":
         """From probabilities `emissions` `(classes, components, columns, levels)`, and the one-hot map `merge`
         `(columns, levels, coarse levels)`."""
         coarse = jnp.einsum("kmdl,dlc->kmcd", emissions, merge[..., :-1])
-        return cls(cuts, centres, jnp.log(weights + _TINY), jnp.log(emissions + _TINY).transpose(2, 3, 0, 1), coarse)
+        return cls(
+            jnp.asarray(cuts),
+            jnp.asarray(centres),
+            jnp.log(weights + _TINY),
+            jnp.log(emissions + _TINY).transpose(2, 3, 0, 1),
+            coarse,
+        )
 
     def without_steady_columns(self, share: float) -> "Mixture":
         """Gains then skip the columns that leave their usual coarse level in under `share` of rows, like a border."""

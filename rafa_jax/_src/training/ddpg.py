@@ -10,7 +10,7 @@ import optax
 
 from rafa_jax._src.core.masks import masked_mean
 from rafa_jax._src.core.precision import full_precision
-from rafa_jax._src.core.types import Array, Batch, Params, Rows, Tree
+from rafa_jax._src.core.types import Array, Batch, Data, Params, Tree
 from rafa_jax._src.driver.descent import Schedule, first_moments
 from rafa_jax._src.driver.driver import Driver, Metrics, Stage, cached_partial
 from rafa_jax._src.driver.sources import Episodes
@@ -93,8 +93,8 @@ def fit_ddpg(
     settings: DdpgSettings,
     reward: Reward,
     episodes: Episodes,
-    data: Tree,
-    validation: Rows | None,
+    data: Data,
+    validation: Data,
 ) -> Wolpertinger:
     """Trains the policy of `episodes`, and returns the one with the best validation return."""
     policy: Tree = episodes.agent.policy

@@ -10,7 +10,7 @@ import optax
 from rafa_jax._src.core import episode
 from rafa_jax._src.core.episode import Agent, Trajectory
 from rafa_jax._src.core.masks import mask_logits, masked_mean
-from rafa_jax._src.core.types import Array, Batch, Tree
+from rafa_jax._src.core.types import Array, Batch, Data, Tree
 from rafa_jax._src.driver.descent import Schedule, descend
 from rafa_jax._src.driver.driver import Driver, Metrics, cached_partial
 from rafa_jax._src.driver.sources import Episodes
@@ -57,7 +57,7 @@ def distillation_loss(
             target = jnp.where(actor.members >= 0, target[actor.members], 0.0).ravel()
         return target, jnp.asarray(ranked.stop, jnp.float32)
 
-    def one(trajectory: Trajectory, draws: Array, label: Array) -> Tree:
+    def one(trajectory: Trajectory, draws: Array, label: Array) -> tuple[Array, Array, Array]:
         position = ((jnp.arange(settings.states) + draws) / settings.states) ** settings.early_bias
         steps = (position * trajectory.valid.sum()).astype(jnp.int32)
         steps = jnp.minimum(steps, len(trajectory.valid) - 1)
@@ -86,7 +86,7 @@ def distil(
     actor: Actor,
     episodes: Episodes,
     teacher: Agent,
-    data: Tree,
+    data: Data,
 ) -> Actor:
     assert actor.adds_best, "Only such a head can follow a ranking of single features."
     episodes = episodes.replace(agent=episodes.agent.replace(policy=None), sample=settings.exploration > 0)

@@ -15,7 +15,7 @@ from rafa_jax._src.core.masks import entropy
 from rafa_jax._src.core.policy import Policy, View
 from rafa_jax._src.core.precision import full_precision
 from rafa_jax._src.core.surrogate import Surrogate
-from rafa_jax._src.core.types import Array, Batch, Evidence, Memory, Tree
+from rafa_jax._src.core.types import Array, Batch, Data, Evidence, Memory, Tree
 from rafa_jax._src.driver.driver import Driver, Metrics, Stage, cached_partial
 from rafa_jax._src.policies.linear import LinearPolicy
 from rafa_jax._src.support.settings import Count, Settings, Share, Weight
@@ -24,6 +24,7 @@ from rafa_jax._src.surrogates.fit_classic import refit_logistic
 from rafa_jax._src.training.rewards import area_rewards, squared_errors
 from rafa_jax._src.training.ridge import NormalEquations, solve_ridge
 
+_State = tuple[Array, Surrogate, NormalEquations, Array]  # The Q weights, the classifier, the samples, the step.
 _LAST_RESORT = -1e3  # The Q value of a feature that is no candidate.
 
 
@@ -97,11 +98,18 @@ def _beliefs(agent: Agent, surrogate: Surrogate, trajectories: Trajectory) -> Ar
 
 
 @full_precision
-def iteration(settings: IterationSettings, key: Array, state: Tree, shared: Tree, batch: Batch) -> tuple[Tree, Metrics]:
+def iteration(
+    settings: IterationSettings,
+    key: Array,
+    state: _State,
+    shared: tuple[Agent, Array, Array, _Subset | None],
+    batch: Batch,
+) -> tuple[_State, Metrics]:
     weights, surrogate, equations, index = state
     agent, discount, stays_random, subset = shared
     x, y = batch
     agent = agent.replace(surrogate=surrogate, policy=agent.policy.replace(weights=weights))
+    assert isinstance(agent.policy, LinearPolicy)
     epsilon = settings.final_epsilon ** (index / settings.iterations)
     random = (index == 0) | stays_random
     explore = functools.partial(_explore, agent=agent, epsilon=epsilon, random=random, subset=subset)
@@ -144,7 +152,7 @@ def iterate_policy(
     name: str,
     settings: IterationSettings,
     agent: Agent,
-    data: Tree,
+    data: Data,
     discount: float,
     stays_random: bool = False,
     candidates: list[int] | None = None,

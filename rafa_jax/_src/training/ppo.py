@@ -15,8 +15,8 @@ from rafa_jax._src.core.episode import Agent, Trajectory
 from rafa_jax._src.core.masks import entropy, masked_mean
 from rafa_jax._src.core.precision import full_precision
 from rafa_jax._src.core.sharding import Devices
-from rafa_jax._src.core.types import Array, Batch, Cells, Params, Rows, Tree
-from rafa_jax._src.driver.descent import Schedule, first_moments
+from rafa_jax._src.core.types import Array, Batch, Cells, Data, Notes, Params, Tree
+from rafa_jax._src.driver.descent import Learner, Schedule, first_moments
 from rafa_jax._src.driver.driver import Driver, Metrics, Stage, cached_partial
 from rafa_jax._src.driver.sources import Episodes
 from rafa_jax._src.networks.convolutional import ConvNetwork
@@ -44,7 +44,11 @@ class PpoSettings(Settings):
 
 
 def gae(rewards: Array, values: Array, valid: Array, discount: float, lam: float) -> Array:
-    """`A_t = Σ_k (γλ)^k δ_(t+k)` for one episode. All are `(T,)`; the value after the last valid step is 0."""
+    """`A_t = Σ_k (γλ)^k δ_(t+k)` for one episode. All are `(T,)`; the value after the last valid step is 0.
+
+    >>> rafa.gae(np.ones(3), np.zeros(3), np.ones(3, bool), discount=0.5, lam=1.0).tolist()
+    [1.75, 1.5, 1.0]
+    """
     chex.assert_equal_shape([rewards, values, valid])
     values = jnp.where(valid, values, 0.0)
     deltas = jnp.where(valid, rewards + discount * jnp.append(values[1:], 0.0) - values, 0.0)
@@ -57,7 +61,11 @@ def gae(rewards: Array, values: Array, valid: Array, discount: float, lam: float
 
 
 def ppo_loss(log_probs: Array, old_log_probs: Array, advantages: Array, valid: Array, clip: float = 0.2) -> Array:
-    """The clipped objective `-E[min(ρ A, clip(ρ) A)]` over the valid steps."""
+    """The clipped objective `-E[min(ρ A, clip(ρ) A)]` over the valid steps.
+
+    >>> float(rafa.ppo_loss(np.log([2.0]), np.zeros(1), np.ones(1), np.ones(1, bool), clip=0.25))
+    -1.25
+    """
     ratio = jnp.exp(jnp.where(valid, log_probs - old_log_probs, 0.0))
     return -masked_mean(jnp.minimum(ratio * advantages, jnp.clip(ratio, 1 - clip, 1 + clip) * advantages), valid)
 
@@ -67,13 +75,13 @@ class Experience(struct.PyTreeNode):
 
     trail: Cells
     counts: Array
-    notes: Tree
+    notes: Notes
     actions: Array
     valid: Array
     log_probs: Array
     privileged: Array
-    advantages: Array | None = None
-    returns: Array | None = None
+    advantages: Array
+    returns: Array
 
 
 def _experience(agent: Agent, trajectory: Trajectory, label: Array) -> Experience:
@@ -97,6 +105,8 @@ def _experience(agent: Agent, trajectory: Trajectory, label: Array) -> Experienc
         trajectory.valid,
         trajectory.action_log_probs,
         privileged,
+        advantages=jnp.zeros(steps),
+        returns=jnp.zeros(steps),
     )
 
 
@@ -118,8 +128,8 @@ def _optimiser(settings: PpoSettings) -> optax.GradientTransformation:
 
 @full_precision
 def ppo_update(
-    settings: PpoSettings, key: Array, state: Tree, shared: tuple[Episodes, Reward], batch: Batch
-) -> tuple[Tree, Metrics]:
+    settings: PpoSettings, key: Array, state: Learner, shared: tuple[Episodes, Reward], batch: Batch
+) -> tuple[Learner, Metrics]:
     params, moments = state
     episodes, reward = shared
     x, y = batch
@@ -136,7 +146,7 @@ def ppo_update(
     scaled = centred / jnp.sqrt(masked_mean(centred**2, valid) + 1e-10)
     experience = experience.replace(advantages=scaled, returns=advantages + values)
 
-    def loss(params: Params, part: Tree) -> tuple[Array, Metrics]:
+    def loss(params: Params, part: Experience) -> tuple[Array, Metrics]:
         log_probs, entropies, values = jax.vmap(functools.partial(_assess, agent, params))(part)
         metrics = {
             "entropy": masked_mean(entropies, part.valid),
@@ -150,7 +160,7 @@ def ppo_update(
         lambda leaf: leaf.reshape(-1, settings.minibatches, *leaf.shape[1:]).swapaxes(0, 1), experience
     )
 
-    def descend(state: Tree, index: Array) -> tuple[Tree, Metrics]:
+    def descend(state: Learner, index: Array) -> tuple[Learner, Metrics]:
         part = jax.tree.map(lambda leaf: leaf[index % settings.minibatches], parts)
         (value, metrics), grads = jax.value_and_grad(loss, has_aux=True)(state[0], part)
         changes, moments = _optimiser(settings).update(grads, state[1], state[0])
@@ -174,7 +184,7 @@ def _returns(shared: tuple[Episodes, Reward], chunk: Batch) -> Metrics:
     return {"return": returns, "accuracy": trajectories.prediction == truth}
 
 
-def validation_return(devices: Devices, reward: Reward, episodes: Episodes, data: Tree) -> dict[str, float]:
+def validation_return(devices: Devices, reward: Reward, episodes: Episodes, data: Data) -> dict[str, float]:
     """The mean undiscounted return and the final accuracy or MSE of the policy as it predicts: without sampling."""
     plain = Episodes(episodes.agent, episodes.budgets, episodes.steps)
     chunk = 32 if episodes.agent.reconstructs else 256  # Eq. A.3 holds a whole image's density for every step.
@@ -184,7 +194,7 @@ def validation_return(devices: Devices, reward: Reward, episodes: Episodes, data
 
 def ppo_stage(
     name: str, key: Array, settings: PpoSettings, reward: Reward, episodes: Episodes
-) -> tuple[Stage, Tree, Tree]:
+) -> tuple[Stage, Learner, tuple[Episodes, Reward]]:
     """The stage, its first state and its shared input."""
     actor = episodes.agent.policy
     assert isinstance(actor, Actor)
@@ -202,14 +212,15 @@ def fit_ppo(
     settings: PpoSettings,
     reward: Reward,
     episodes: Episodes,
-    data: Tree,
-    validation: Rows | None,
+    data: Data,
+    validation: Data | None,
 ) -> Actor:
     """Improves the actor of `episodes`, and returns the one with the best validation return."""
     actor: Tree = episodes.agent.policy
 
-    def score(state: Tree) -> float:
+    def score(state: Learner) -> float:
         agent = episodes.agent.replace(policy=actor.replace(params=state[0]["actor"]))
+        assert validation is not None
         return validation_return(driver.devices, reward, episodes.replace(agent=agent), validation)["return"]
 
     stage, state, shared = ppo_stage(name, driver.key(name), settings, reward, episodes)

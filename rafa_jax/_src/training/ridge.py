@@ -35,6 +35,9 @@ def solve_ridge(gram: Array, moment: Array, alpha: float = 1.0) -> Array:
 
     Each column's penalty is at least a few float32 steps of its own Gram entry. Below that it would be rounded away,
     and constant or duplicate columns would make the matrix singular.
+
+    >>> rafa.solve_ridge(3 * np.eye(2), np.array([4.0, 8.0]), alpha=1.0).tolist()
+    [1.0, 2.0]
     """
     diagonal = jnp.diagonal(gram, axis1=-2, axis2=-1)
     identity = jnp.eye(gram.shape[-1])
