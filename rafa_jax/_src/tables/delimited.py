@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import charset_normalizer
+import clevercsv
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -20,12 +21,17 @@ from rafa_jax._src.tables import layout
 from rafa_jax._src.tables.frames import check_shape
 
 _BLOCK_BYTES = 2**20
+_HEAD_BYTES = 2**14
 
 
 def read_delimited(path: Path, raw: bytes, ragged: bool) -> pd.DataFrame:
     """Every cell as the text that was written, or missing if it is empty."""
     data = _as_utf8(path, raw)
-    delimiter = _delimiter(data[: 2**22].decode("utf-8-sig", "ignore"))
+    head = b"\n".join(data[:_HEAD_BYTES].splitlines()[: layout.SAMPLE_ROWS]).decode("utf-8-sig", "ignore")
+    dialect = clevercsv.Detector().detect(head, delimiters=list("\t;,|"), method="consistency")
+    if dialect is None:
+        raise InputError(f"{path} could be split into cells in several ways; save it with commas between cells.")
+    delimiter = dialect.delimiter or ","  # A single column has none.
     if f"{delimiter} ".encode() in data and b' "' in data:
         # Arrow takes a quote for one only at the very start of a cell.
         data = re.sub(rb'(?<![^\r\n%b]) *("(?:[^"]|"")*+")' % delimiter.encode(), rb"\1", data)
@@ -80,21 +86,6 @@ def _as_utf8(path: Path, raw: bytes) -> bytes:
             "save it as one of those, with no NUL character."
         )
     return (raw if match.encoding == "utf_8" else str(match).encode()).rstrip(b"\x1a")
-
-
-def _delimiter(text: str) -> str:
-    """The one that splits the most lines into the same number of cells. A comma loses a tie: it may be decimal."""
-
-    def regularity(delimiter: str) -> int:
-        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-        try:
-            widths = collections.Counter(len(row) for row in itertools.islice(reader, 200) if len(row) > 1)
-        except csv.Error:
-            return 0
-        return max(widths.values(), default=0) + sum(widths.values())
-
-    best = max("\t;,|", key=regularity)
-    return best if regularity(best) else ","
 
 
 def _parsed(path: Path, data: bytes, delimiter: str, skip: int, width: int) -> tuple[pa.Table, dict[int, list[str]]]:
