@@ -114,7 +114,8 @@ class Experiment:
         join_hosts(flags)
         # scikit-learn's threads spin while they wait, which beside any other work takes many times as long.
         with threadpoolctl.threadpool_limits(1, "openmp"):
-            data = self.load(config, flags.data_dir.expanduser(), flags.seed)
+            with Driver.together():
+                data = self.load(config, flags.data_dir.expanduser(), flags.seed)
             with folder.claimed():
                 folder.cache_programs()
                 driver = Driver(

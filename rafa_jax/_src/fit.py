@@ -1,5 +1,6 @@
 """`rafa.fit`: checks the user's data and options, and hands the problem to a method."""
 
+import contextlib
 import dataclasses
 import hashlib
 import numbers
@@ -91,26 +92,28 @@ def fit(
     method = _method(method, policy, surrogate, reconstructs=target is None)
     driver = Driver(seed, devices=Devices.local(), progress=progress)
     reading = {"categorical": categorical, "numeric": numeric, "ignore": ignore, "blanks": blanks}
-    if are_images(data) and not isinstance(method, Auto):
-        if decimal or any(map(len, reading.values())):
-            raise InputError(f"{', '.join(reading)} and decimal describe a table; leave them out for images.")
-        problem = image_problem(driver.rng("split"), data, target, costs, validation, groups)
-    else:
-        table = prepare_table(
-            driver.rng("split"), data, target, costs, validation, groups=groups, decimal=decimal, **reading
+    # Only a run with a work folder spans several hosts.
+    with contextlib.nullcontext() if workdir is None else Driver.together():
+        if are_images(data) and not isinstance(method, Auto):
+            if decimal or any(map(len, reading.values())):
+                raise InputError(f"{', '.join(reading)} and decimal describe a table; leave them out for images.")
+            problem = image_problem(driver.rng("split"), data, target, costs, validation, groups)
+        else:
+            table = prepare_table(
+                driver.rng("split"), data, target, costs, validation, groups=groups, decimal=decimal, **reading
+            )
+            problem = Problem(
+                table.schema, table.prices, table.classes, table.train, table.validation, (), groups=table.groups
+            )
+        labelled = np.concatenate([problem.train.y, problem.validation.y]) if validation is None else problem.train.y
+        problem = dataclasses.replace(
+            _with_budget(problem, budget),
+            error_cost=error_cost,
+            confidence=confidence,
+            false_alarm_rate=false_alarm_rate,
+            class_counts=np.bincount(labelled, minlength=len(problem.classes)),
         )
-        problem = Problem(
-            table.schema, table.prices, table.classes, table.train, table.validation, (), groups=table.groups
-        )
-    labelled = np.concatenate([problem.train.y, problem.validation.y]) if validation is None else problem.train.y
-    problem = dataclasses.replace(
-        _with_budget(problem, budget),
-        error_cost=error_cost,
-        confidence=confidence,
-        false_alarm_rate=false_alarm_rate,
-        class_counts=np.bincount(labelled, minlength=len(problem.classes)),
-    )
-    _review(problem, method)
+        _review(problem, method)
     if workdir is None:
         return method.fit(problem, driver)
     folder = WorkFolder(workdir, {"method": method.name, "seed": int(seed)} | _identity(problem))

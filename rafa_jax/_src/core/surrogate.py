@@ -40,7 +40,9 @@ class Surrogate(Component):
 
     def gains(self, belief: Belief, evidence: Evidence) -> Array:
         """Eq. 4, `I(y; x_j | x_o)` in nats, `(columns,)`."""
-        raise NotImplementedError(f"{type(self).__name__} gives no expected gains; wrap it in `Guided`.")
+        raise NotImplementedError(
+            f"{type(self).__name__} gives no expected gains; give it a `gains` method, or use another policy."
+        )
 
     def entropy(self, belief: Belief, evidence: Evidence) -> Array:
         """`H(y | x_o)` according to the model that `gains` come from, which bounds them."""
@@ -50,7 +52,7 @@ class Surrogate(Component):
 
     def impute(self, belief: Belief, evidence: Evidence) -> tuple[Array, Array]:
         """The mean and standard deviation of `p(x_j | x_o)`, each `(columns,)`."""
-        raise NotImplementedError(f"{type(self).__name__} cannot impute; wrap it in `Guided`.")
+        raise NotImplementedError(f"{type(self).__name__} cannot impute; give it an `impute` method.")
 
     def absorb(self, cells: Cells, columns: int) -> tuple[Belief, Evidence]:
         """The arguments of the methods above, for cells that arrive all at once."""
