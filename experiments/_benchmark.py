@@ -108,7 +108,9 @@ def _budget_paper(config: BenchmarkConfig, driver: Driver) -> dict[str, float]:
     size = 57
     budget = 26
     x = rng.random((8 * config.rows, size), np.float32)
-    method = rafa.methods.Lspi("logistic_mean", detector=rafa.methods.DetectorSettings(Schedule(0), weights=(0, 0, 0)))
+    method = rafa.methods.Lspi(
+        "logistic_mean", candidates=size, detector=rafa.methods.DetectorSettings(Schedule(0), weights=(0, 0, 0))
+    )
     agent: Any = method.fit(_scaling.random_problem((size, 1), 256, (budget,), size), _scaling.Recorder()).agent
     parts = {"policy": agent.policy, "surrogate": agent.surrogate}
     for name, part in parts.items():

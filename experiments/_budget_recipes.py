@@ -27,7 +27,7 @@ _PAPER = Lspi(
     "logistic_mean",
     discount=1.0,
     iteration=IterationSettings(),
-    candidates=None,
+    candidates=64,
     detector=DetectorSettings(Schedule(0), Schedule(0), weights=(0.0, 0.0, 1.0)),
 )
 

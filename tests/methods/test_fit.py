@@ -78,7 +78,7 @@ def test_a_work_folder_resumes_exactly_with_the_settings_stored_in_it(tmp_path, 
 
 def test_a_colour_pixel_is_one_priced_purchase_and_candidates_narrow_the_policy(tmp_path):
     labels, costs = np.array(["dark", "light"])[Y], np.array([[1, 1, 1], [1, 2.5, 1]])
-    method = methods.Lspi(iteration=methods.IterationSettings(4, refit_steps=5), candidates=2)
+    method = methods.Lspi("logistic_mean", iteration=methods.IterationSettings(4, refit_steps=5), candidates=2)
     rafa.fit(IMAGES, labels, costs=costs, budget=2.5, method=method).save(tmp_path / "model")
     model = rafa.load(tmp_path / "model")
     result = model.acquire(IMAGES)

@@ -34,35 +34,34 @@ _ROWS_AN_INPUT = 50
 
 @dataclasses.dataclass(frozen=True)
 class Lspi(Method):
-    """The second paper's method: a linear Q function for each feature, and a classifier that is trained along with it.
+    """The second paper's method: a linear Q function for each feature, fitted by least squares to what episodes earn.
 
     Attributes:
-      classifier: Logistic regression on mean or Gaussian imputations, several of those (`logistic_matched`), naive
-        Bayes, the row itself where that holds class probabilities, or the mixture. The default is `logistic_mean`,
-        or the mixture for a table with categories and for reconstruction.
+      classifier: The `mixture`, or one of the paper's: naive Bayes, logistic regression on mean or Gaussian
+        imputations, several of those (`logistic_matched`), or the row itself where that holds class probabilities.
       subsets: How many classifiers `logistic_matched` has.
       dynamic: Whether the policy reads the values bought, and not only which features it has.
       discount: γ. At 0 the policy is greedy, and at 1 non-myopic. The default is 1 with 50 rows for each input of
         the Q function; on fewer, whole returns are too noisy.
       iteration: The policy iteration.
       candidates: The policy chooses among this many features, found by forward selection, since its regressions grow
-        with the cube of their number. None means all.
+        with the cube of their number. The default is at most 64, and fewer on few rows.
       random: Whether it buys at random, with the classifier trained for that: the paper's baseline.
-      mixture: It gives the detector its likelihoods, and is fitted only if something needs it.
+      mixture: It also gives the detector its likelihoods, and is fitted only if something needs it.
     """
 
-    classifier: Classifier = FROM_DATA
+    classifier: Classifier = "mixture"
     subsets: Count = 8
     dynamic: bool = True
     discount: Share = FROM_DATA
     iteration: IterationSettings = FROM_DATA
-    candidates: Count | None = 64
+    candidates: Count = FROM_DATA
     random: bool = False
     mixture: MixtureSettings = FROM_DATA
 
     def train(self, problem: Problem, driver: Driver) -> Trained:
         prices = problem.prices
-        narrows = self.candidates is not None and self.candidates < prices.features
+        narrows = self.candidates < prices.features
         teacher = None
         if self.classifier == "mixture" or self.detector.weights[1] or narrows:
             teacher = fit_teacher(problem, driver, self.mixture)
@@ -71,7 +70,7 @@ class Lspi(Method):
         policy = LinearPolicy.zeros(prices.features, prices.column_count, problem.units, self.dynamic)
         agent = problem.agent(classifier, policy)
 
-        # Each iteration plays episodes, refits the classifier on their states, and solves for the Q function.
+        # Each iteration plays episodes, refits a logistic classifier on their states, and solves for the Q function.
         with driver.timed("policy_iteration"):
             learner = agent.replace(horizon=problem.steps, error_cost=None, confidence=None)
             learner = iterate_policy(
@@ -87,12 +86,13 @@ class Lspi(Method):
 
     def defaults(self, problem: Problem) -> dict[str, Any]:
         prices = problem.prices
-        inputs = (prices.features + prices.column_count) * min(1, (self.candidates or np.inf) / prices.features)
+        candidates = self.candidates or min(64, max(2 * problem.steps, len(problem.train.y) // _ROWS_AN_INPUT))
+        inputs = (prices.features + prices.column_count) * min(1, candidates / prices.features)
         rows = max(500, _MOST_STATE_CELLS // (problem.steps * problem.layout.columns))
         return {
-            "classifier": "mixture" if problem.reconstructs or problem.layout.categories else "logistic_mean",
             "discount": float(len(problem.train.y) >= _ROWS_AN_INPUT * inputs),
             "iteration": IterationSettings(l2=1e-3, alpha=2.0 * inputs, rows=min(rows, 20_000)),
+            "candidates": candidates,
             "mixture": default_mixture(problem),
         }
 
@@ -106,7 +106,7 @@ class Lspi(Method):
 
     def _candidates(self, problem: Problem, driver: Driver, teacher: Agent) -> list[int]:
         x = problem.train.x[:_SELECTION_ROWS]
-        return driver.cached("candidates", lambda: select_order(driver.devices, teacher, x, self.candidates or 0))
+        return driver.cached("candidates", lambda: select_order(driver.devices, teacher, x, self.candidates))
 
     def _classifier(self, problem: Problem) -> Surrogate:
         x = np.asarray(as_values(jnp.asarray(problem.train.x)))

@@ -19,12 +19,12 @@ from rafa_jax._src.core.types import Array, Batch, Data, Evidence, Memory, Tree
 from rafa_jax._src.driver.driver import Driver, Metrics, Stage, cached_partial
 from rafa_jax._src.policies.linear import LinearPolicy
 from rafa_jax._src.support.settings import Count, Settings, Share, Weight
-from rafa_jax._src.surrogates.classic import Logistic
+from rafa_jax._src.surrogates.classic import ImputedProbabilities, Logistic, NaiveBayes
 from rafa_jax._src.surrogates.fit_classic import refit_logistic
 from rafa_jax._src.training.rewards import area_rewards, squared_errors
 from rafa_jax._src.training.ridge import NormalEquations, solve_ridge
 
-_State = tuple[Array, Surrogate, NormalEquations, Array]  # The Q weights, the classifier, the samples, the step.
+_State = tuple[Array, Surrogate | None, NormalEquations, Array]  # Q weights, classifier, samples and step.
 _LAST_RESORT = -1e3  # The Q value of a feature that is no candidate.
 
 
@@ -108,7 +108,7 @@ def iteration(
     weights, surrogate, equations, index = state
     agent, discount, stays_random, subset = shared
     x, y = batch
-    agent = agent.replace(surrogate=surrogate, policy=agent.policy.replace(weights=weights))
+    agent = agent.replace(surrogate=surrogate or agent.surrogate, policy=agent.policy.replace(weights=weights))
     assert isinstance(agent.policy, LinearPolicy)
     epsilon = settings.final_epsilon ** (index / settings.iterations)
     random = (index == 0) | stays_random
@@ -130,7 +130,9 @@ def iteration(
         errors = jax.vmap(functools.partial(squared_errors, agent))(trajectories, x)
         uncertainty = errors / (errors[:, 0].mean() + 1e-9)
     else:
-        uncertainty = entropy(_beliefs(agent, surrogate, trajectories)) / jnp.log(len(agent.log_prior))
+        uncertainty = entropy(_beliefs(agent, surrogate or agent.surrogate, trajectories)) / jnp.log(
+            len(agent.log_prior)
+        )
     rewards = jax.vmap(area_rewards, (0, 0, None))(uncertainty, trajectories.spent, agent.policy.budget)
     lag = np.arange(steps)[:, None] - np.arange(steps)
     returns = rewards @ jnp.where(lag == 0, 1.0, jnp.where(lag > 0, discount ** np.maximum(lag, 1), 0.0))
@@ -175,8 +177,10 @@ def iterate_policy(
         values = [*(agent.prices.features + columns[columns >= 0]), shape[1] - 2] if policy.dynamic else []
         subset = _Subset(jnp.asarray(candidates), jnp.asarray([*candidates, *values, shape[1] - 1]))
         shape = (len(subset.features), len(subset.inputs))
-    state = (policy.weights, agent.surrogate, NormalEquations.zeros(*shape), np.int32(0))
+    # A mixture stays out of the state: it is large, never changes, and pads with infinity.
+    classifier = agent.surrogate if isinstance(agent.surrogate, Logistic | NaiveBayes | ImputedProbabilities) else None
+    state = (policy.weights, classifier, NormalEquations.zeros(*shape), np.int32(0))
     weights, surrogate, *_ = driver.run(
         stage, state, (agent, np.float32(discount), np.bool_(stays_random), subset), data
     )
-    return agent.replace(policy=policy.replace(weights=weights), surrogate=surrogate)
+    return agent.replace(policy=policy.replace(weights=weights), surrogate=surrogate or agent.surrogate)
