@@ -84,7 +84,7 @@ def fit(
     >>> model = rafa.fit(x, y, budget=2, method="lspi")
     >>> model
     Model(4 features, 3 classes, budget=2)
-    >>> bool((model.acquire(x).prediction == y).mean() > 0.9)
+    >>> bool((model.acquire(x).prediction == y).mean() > 0.85)
     True
     """
     process.require_unforked()

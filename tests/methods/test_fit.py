@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+import threadpoolctl
 
 import rafa_jax as rafa
 from rafa_jax import methods
@@ -128,3 +129,15 @@ def test_bad_options_are_refused_before_training(options, message, monkeypatch, 
     with pytest.raises(rafa.InputError, match=message):
         rafa.fit(**{"data": IMAGES, "target": Y, "method": "robust", "workdir": tmp_path / "run"} | options)
     assert not (tmp_path / "run").exists()
+
+
+def test_training_keeps_scikit_learn_to_one_thread_and_then_lets_go():
+    def threads():
+        return {pool["num_threads"] for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "openmp"}
+
+    class Watching(Averaging):
+        def train(self, problem, driver):
+            return rafa.training.Trained(problem.agent(Means(0.0), rafa.RandomOrder()), info={"threads": threads()})
+
+    with threadpoolctl.threadpool_limits(2, "openmp"):
+        assert rafa.fit(IMAGES, Y, method=Watching()).info["threads"] == {1} and threads() == {2}

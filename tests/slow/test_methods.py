@@ -1,5 +1,9 @@
 """The checks that every method passes, on each kind of data."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from sklearn.datasets import load_digits
@@ -53,3 +57,27 @@ def test_with_no_target_it_reconstructs_better_than_the_mean(method, kind):
     ratio = np.mean((found - truth) ** 2) / np.mean((mean_but_for_bought - truth) ** 2)
     print(method, ratio)
     assert ratio < 0.85
+
+
+RESUMING = """
+import sys
+import rafa_jax as rafa
+from sklearn.datasets import load_iris
+from rafa_jax.training import Driver
+
+feed, seen = Driver.feed, set()
+Driver.feed = lambda self, *arguments: (seen.add(self.devices.count), feed(self, *arguments))[1]
+x, y = load_iris(return_X_y=True)
+for _ in range(2):
+    seen.clear()
+    model = rafa.fit(x, y, budget=2, policy="static", surrogate="mlp", workdir=sys.argv[1])
+    print(sorted(seen), model.start().to_json().split('"')[5], sep=";")
+"""
+
+
+def test_with_a_work_folder_auto_trains_on_every_device_and_only_once(tmp_path):
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
+    printed = subprocess.check_output([sys.executable, "-c", RESUMING, tmp_path], env=environment, text=True)
+    (devices, fingerprint), (later_devices, later_fingerprint) = (line.split(";") for line in printed.splitlines())
+    assert (devices, later_devices) == ("[2]", "[]") and fingerprint == later_fingerprint and len(fingerprint) == 32
+    assert (tmp_path / "checkpoints/mlp").is_dir() and (tmp_path / "checkpoints/refit/mlp").is_dir()

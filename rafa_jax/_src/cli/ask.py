@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rafa_jax._src.evaluation.assessment import table_schema
+from rafa_jax._src.cli.models import table_schema
 from rafa_jax._src.model.case import Case
 from rafa_jax._src.model.model import Model
 from rafa_jax._src.support import files

@@ -5,8 +5,8 @@ import json
 import sys
 from pathlib import Path
 
+from rafa_jax._src.cli.models import table_schema
 from rafa_jax._src.evaluation import page
-from rafa_jax._src.evaluation.assessment import table_schema
 from rafa_jax._src.evaluation.evaluate import evaluate
 from rafa_jax._src.evaluation.report import baseline_table, summary_table
 from rafa_jax._src.model.model import load
@@ -14,7 +14,7 @@ from rafa_jax._src.model.model import load
 
 def run(options: argparse.Namespace) -> None:
     model = load(options.model)
-    table_schema(model)
+    table_schema(model, predicts=False)
     evaluation = evaluate(model, options.table, options.target)
     if options.json:
         print(json.dumps(evaluation.summary | {"budget": model.budget, "curves": evaluation.curves}, indent=1))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rafa_jax._src.evaluation.assessment import table_schema
+from rafa_jax._src.cli.models import table_schema
 from rafa_jax._src.model.model import Model
 from rafa_jax._src.support.errors import InputError
 from rafa_jax._src.tables.files import read_table

@@ -14,7 +14,7 @@ from rafa_jax._src.core.batch import Outcome
 from rafa_jax._src.core.sharding import Devices
 from rafa_jax._src.core.types import Rows
 from rafa_jax._src.driver.driver import Driver
-from rafa_jax._src.evaluation import assessment, curves, report
+from rafa_jax._src.evaluation import curves, report, summary
 from rafa_jax._src.evaluation.curves import Curve
 from rafa_jax._src.model.model import Model, Result
 from rafa_jax._src.stages.image_input import labelled_images
@@ -97,7 +97,7 @@ class Evaluation:
     @functools.cached_property
     def summary(self) -> dict[str, Any]:
         """At the last budget: each class's recall, the AUROC of the classes, calibration, and what is bought."""
-        return assessment.summarise(self._model, self._trial.rows, self._outcomes[-1], self.results[-1], self.curve)
+        return summary.summarise(self._model, self._trial.rows, self._outcomes[-1], self.results[-1], self.curve)
 
     @functools.cached_property
     def anytime(self) -> Curve:
@@ -154,7 +154,7 @@ def evaluate(
       driver: One whose devices and seed to use; by default one device, and seed 0.
 
     >>> evaluation = rafa.evaluate(model, x, y, budgets=(0, 2), ood={"giants": 10 * x})
-    >>> evaluation.table[["budget", "spent", "auroc"]]
+    >>> evaluation.table[["budget", "spent", "auroc"]].round(1)
        budget  spent  auroc
     0       0    0.0    0.5
     1       2    2.0    1.0

@@ -21,7 +21,7 @@ _LEAST_WARPED_SIDE = 16  # A shift of one pixel changes a smaller image too much
 def default_mixture(problem: Problem) -> MixtureSettings:
     layout = problem.layout
     each_class = len(problem.train.y) / len(problem.classes)
-    levels = 7 if layout.pixels else int(np.clip(np.sqrt(len(problem.train.y) / 12), 5, 12))
+    levels = 7 if layout.pixels else int(np.clip(np.sqrt(len(problem.train.y) / 12), 8, 12))
     room = max(1, _MOST_ENTRIES // (len(problem.classes) * layout.columns * max((levels, *layout.categories))))
     components = int(np.clip(0.38 * min(each_class, 4 * layout.columns**2) ** (2 / 3), 1, min(room, 400)))
     return MixtureSettings(

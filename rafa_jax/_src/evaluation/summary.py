@@ -9,17 +9,9 @@ from rafa_jax._src.core.types import Rows
 from rafa_jax._src.evaluation import metrics
 from rafa_jax._src.evaluation.curves import Curve, mean, rate
 from rafa_jax._src.model.model import Model, Result
-from rafa_jax._src.support.errors import InputError
-from rafa_jax._src.tables.schema import TableSchema
 
 _MOST_RESAMPLED_ROWS = 100_000
 _RESAMPLES = 200
-
-
-def table_schema(model: Model) -> TableSchema:
-    if not isinstance(model._schema, TableSchema):
-        raise InputError("This model takes images, not a table; use it from Python with rafa_jax.load.")
-    return model._schema
 
 
 def summarise(model: Model, rows: Rows, outcome: Outcome, result: Result, curve: Curve) -> dict[str, Any]:
