@@ -45,11 +45,11 @@ def sections(recipe: Recipe, task: Task, model: rafa.Model, results: dict[str, A
         ),
         *map(report.paragraph, task.notes),
         report.figure(
-            report.curve_figure(curves, {measure: title}, bought), f"{title} against budget (Figure {first})."
+            report.curve_figure(curves, {measure: title}, bought), f"The {title} against budget (Figure {first})."
         ),
     ]
     for name, rows in task.ood.items():
-        measures = {f"auroc/{name}": "AUROC, shipped score", f"auroc_msma/{name}": "AUROC, PO-MSMA alone"}
+        measures = {f"auroc/{name}": "AUROC, whole score", f"auroc_msma/{name}": "AUROC, PO-MSMA alone"}
         caption = f"Detection of {len(rows.y):,} rows of {name} against budget (Figure {first + 1})."
         parts.append(report.figure(report.curve_figure(curves, measures, bought), caption))
     parts += [report.paragraph(f"Detection of {name} was not run: its files were missing.") for name in task.not_run]
@@ -64,7 +64,7 @@ def sections(recipe: Recipe, task: Task, model: rafa.Model, results: dict[str, A
     wasted = [[name, f"{100 * curve['near_constant_share'][-1]:.1f}"] for name, curve in curves.items()]
     parts += [
         report.heading("Figures"),
-        report.paragraph(f"The shipped score weighs its standardised parts as follows: {weights}."),
+        report.paragraph(f"The detector's score weighs its standardised parts as follows: {weights}."),
         report.table(table(curves, recipe.budgets)),
         report.heading("Purchases of near-constant features"),
         report.table([["policy", "% of purchases"], *wasted]),

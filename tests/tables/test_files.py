@@ -157,3 +157,9 @@ def test_a_column_that_the_model_does_not_use_is_never_read(tmp_path):
     schema = prepared(table_of(dose=[0.5, 1.5, 2000])).schema
     for other in ('"3,4"', '"2,500"', "<5"):
         assert values(schema, saved(tmp_path, f"dose,other\n1.125,{other}\n")).dose[0] == pytest.approx(1.125, abs=1e-3)
+
+
+def test_a_wide_header_with_commas_in_its_names_does_not_decide_the_delimiter(tmp_path):
+    table = pd.DataFrame(np.arange(1200).reshape(3, 400)).add_prefix("the dose, in mg, as given on the ward on day ")
+    table.to_csv(tmp_path / "t.csv", index=False, sep=";")
+    np.testing.assert_array_equal(read_table(tmp_path / "t.csv").to_numpy(float), table)

@@ -77,7 +77,7 @@ def evaluation_page(title: str, found: dict[str, Any], curves: dict[str, Curve],
         page.heading("Quality against money"),
         _against_money(found, curves),
         page.table([list(table), *([f"{value:.4g}" for value in row] for row in table.to_numpy())]),
-        page.table(baseline_table(curves)),
+        *([page.heading("Beside the baselines"), page.table(baseline_table(curves))] if len(curves) > 1 else []),
         page.heading("What is bought"),
         page.figure(purchases, f"How often each feature is bought; at most the {_MOST_BARS} commonest."),
     ]

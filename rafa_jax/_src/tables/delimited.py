@@ -21,13 +21,17 @@ from rafa_jax._src.tables import layout
 from rafa_jax._src.tables.frames import check_shape
 
 _BLOCK_BYTES = 2**20
-_HEAD_BYTES = 2**14
+_HEAD_BYTES = 2**13
+_LONGEST_HEAD = 2**22
 
 
 def read_delimited(path: Path, raw: bytes, ragged: bool) -> pd.DataFrame:
     """Every cell as the text that was written, or missing if it is empty."""
     data = _as_utf8(path, raw)
-    head = b"\n".join(data[:_HEAD_BYTES].splitlines()[: layout.SAMPLE_ROWS]).decode("utf-8-sig", "ignore")
+    lines = data[:_LONGEST_HEAD].splitlines()[: layout.SAMPLE_ROWS]
+    # The library is slow, so it gets a few whole lines; always one more, since a wide header alone may fill them.
+    lines = lines[: np.searchsorted(np.cumsum(list(map(len, lines))), _HEAD_BYTES) + 2]
+    head = b"\n".join(lines).decode("utf-8-sig", "ignore")
     dialect = clevercsv.Detector().detect(head, delimiters=list("\t;,|"), method="consistency")
     if dialect is None:
         raise InputError(f"{path} could be split into cells in several ways; save it with commas between cells.")
@@ -41,13 +45,13 @@ def read_delimited(path: Path, raw: bytes, ragged: bool) -> pd.DataFrame:
     except csv.Error as error:
         raise InputError(f"{path}, row {reader.line_num}: {error}; look for a quote that is not closed.") from error
     position = layout.header_position(path, [row for row, _ in sample])
-    header, lines = sample[position]
+    header, skipped = sample[position]
     while not header[-1].strip():
         header.pop()
     # Arrow needs rows of one width, and rows may end in more delimiters than the header does.
     widths = collections.Counter(len(row) for row, _ in sample[position + 1 :] if len(row) >= len(header))
     width = max(widths, key=widths.__getitem__, default=len(header))
-    cells, irregular = _parsed(path, data, delimiter, lines, width) if sample[position + 1 :] else (None, {})
+    cells, irregular = _parsed(path, data, delimiter, skipped, width) if sample[position + 1 :] else (None, {})
     if cells is None:
         raise InputError(f"{path} has a header but no rows; add some, or close a quote in the header.")
     numbers = np.arange(len(cells) + len(irregular)) + position + 2
