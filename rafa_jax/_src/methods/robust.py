@@ -232,7 +232,7 @@ class Robust(ActorCritic):
     teacher_beta: Weight = FROM_DATA
 
     def defaults(self, problem: Problem) -> dict[str, Any]:
-        classifying = 0.02 if problem.error_cost is None else 0.0
+        classifying = 0.003 if problem.error_cost is None else 0.0
         return super().defaults(problem) | {"teacher_beta": 1.0 if problem.reconstructs else classifying}
 
     def _betas(self) -> dict[str, tuple[float, float]]:
