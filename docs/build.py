@@ -128,7 +128,7 @@ def _reference() -> str:
         for name, item in items.items():
             private = [b for b in getattr(item, "__mro__", ())[1:] if _is_private(b) and "Attributes:" in b.__doc__]
             inherited = [_markdown(base.__doc__[base.__doc__.index("    Attributes:") - 1 :]) for base in private]
-            call = f"```python\n{signature}\n```\n\n" if (signature := _signature(name, item)) != name else ""
+            call = f"```text\n{signature}\n```\n\n" if (signature := _signature(name, item)) != name else ""
             level = "####" if "." in name else "###"
             parts.append("\n\n".join([f"{level} `{name}`", call + _markdown(item.__doc__), *inherited]))
     return "\n\n".join(parts) + "\n"
