@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import jax.numpy as jnp
 import numpy as np
@@ -33,8 +33,10 @@ from rafa_jax._src.training.distillation import DistillationSettings, distil
 from rafa_jax._src.training.ppo import PpoSettings, fit_ppo
 from rafa_jax._src.training.rewards import Reward
 
-POLICIES = ("greedy", "anchored", "static", "tree", "ppo")
-SURROGATES = ("mixture", "forest", "mlp", "boosting", "tree")
+_PolicyName = Literal["auto", "greedy", "anchored", "static", "tree", "ppo"]
+_SurrogateName = Literal["auto", "mixture", "forest", "mlp", "boosting", "tree"]
+POLICIES = get_args(_PolicyName)[1:]
+SURROGATES = get_args(_SurrogateName)[1:]
 
 _MOST_BOOSTED_CLASSES = 40
 _LEAST_PPO_ROWS = 2000
@@ -52,8 +54,8 @@ class Auto(Method):
       surrogate: One model in place of that average.
     """
 
-    policy: Literal["auto", "greedy", "anchored", "static", "tree", "ppo"] = "auto"
-    surrogate: Literal["auto", "mixture", "forest", "mlp", "boosting", "tree"] = "auto"
+    policy: _PolicyName = "auto"
+    surrogate: _SurrogateName = "auto"
 
     def train(self, problem: Problem, driver: Driver) -> Trained:
         selection = Selection(problem, driver, self.surrogate)
