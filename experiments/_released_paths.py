@@ -66,7 +66,7 @@ def afa(values: Values, recipe: Any, stored: bool) -> Values:
 
 
 def _surrogate(values: Values, recipe: Any) -> Values:
-    """The released names `pooled` and `resnet50` are now switches of another kind."""
+    """The released names `pooled` and `resnet50` stand for a kind and one of its switches."""
     name = values.get("surrogate", values.get("method.surrogate"))
     if name is None:
         return {}
