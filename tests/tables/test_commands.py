@@ -98,7 +98,7 @@ def test_every_option_of_fit_has_a_flag(monkeypatch, tmp_path):
         given.update(options)
         raise rafa.InputError("Stopped before training.")
 
-    monkeypatch.setattr("rafa_jax._src.cli.main.fit", fit)
+    monkeypatch.setattr("rafa_jax._src.cli.fit.fit", fit)
     flags = "--groups g --categorical a b --blanks ND,- -999 --decimal , --method lspi --workdir run"
     assert main(["fit", "t.csv", "--target", "y", "--out", str(tmp_path / "model"), *flags.split()]) == 2
     assert {"data", "target", *given} == set(inspect.signature(rafa.fit).parameters)

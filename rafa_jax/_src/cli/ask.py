@@ -1,5 +1,6 @@
 """`rafa ask`: one case, question by question."""
 
+import argparse
 import sys
 from pathlib import Path
 from typing import Any
@@ -7,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from rafa_jax._src.cli.models import table_schema
+from rafa_jax._src.cli.options import given_rules
 from rafa_jax._src.model.case import Case
-from rafa_jax._src.model.model import Model
+from rafa_jax._src.model.model import Model, load
 from rafa_jax._src.support import files
 from rafa_jax._src.support.errors import InputError
 from rafa_jax._src.tables.cells import name_key
@@ -136,3 +138,19 @@ def ask(model: Model, case: Case, save_to: Path | None) -> None:
     print(f"Stopped: {case.stop_reason} ({_REASONS[case.stop_reason or '']}).")
     if case.is_ood:
         print("Warning: this case is unlike the training data, so the prediction may not hold.")
+
+
+def run(options: argparse.Namespace) -> None:
+    model = load(options.model)
+    if options.resume is None:
+        if any("=" not in item for item in options.known):
+            raise InputError("Write each --known as FEATURE=VALUE.")
+        case = model.start(known=dict(item.split("=", 1) for item in options.known), **given_rules(options))
+    elif options.known or given_rules(options):
+        raise InputError("A resumed case keeps its own rules and known values; leave out the other options.")
+    else:
+        try:
+            case = model.resume(options.resume.read_text(encoding="utf-8-sig", errors="replace"))
+        except OSError as error:
+            raise InputError(f"Cannot read {options.resume}: {error.strerror}. Check the path.") from error
+    ask(model, case, options.save or options.resume)

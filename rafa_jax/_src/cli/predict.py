@@ -1,6 +1,8 @@
 """`rafa predict`: one line of CSV for each case."""
 
+import argparse
 import re
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from rafa_jax._src.cli.models import table_schema
-from rafa_jax._src.model.model import Model
+from rafa_jax._src.cli.options import given_rules
+from rafa_jax._src.model.model import Model, load
 from rafa_jax._src.support.errors import InputError
 from rafa_jax._src.tables.files import read_table
 from rafa_jax._src.tables.frames import check_formulas, find_columns, split_names
@@ -50,3 +53,7 @@ def predictions_csv(model: Model, path: str, keep: Sequence[str], rules: dict[st
     # `DataFrame.map` would turn whole numbers beside a blank into floats.
     output[:] = np.frompyfunc(inert, 1, 1)(output.to_numpy())
     return output.to_csv(index=False, lineterminator="\n")
+
+
+def run(options: argparse.Namespace) -> None:
+    sys.stdout.write(predictions_csv(load(options.model), options.table, options.keep, given_rules(options)))

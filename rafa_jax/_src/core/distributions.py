@@ -2,7 +2,6 @@
 
 import math
 
-import distrax
 import jax
 import jax.numpy as jnp
 from flax import struct
@@ -17,7 +16,7 @@ _WIDE = 128
 def _draw(key: Array, logits: Array) -> Array:
     """A categorical draw takes a random number for each choice, so among many it picks a block of them first."""
     if len(logits) <= _WIDE:
-        return distrax.Categorical(logits).sample(seed=key)
+        return jax.random.categorical(key, logits)
     side = math.isqrt(len(logits))
     outer, inner = jax.random.split(key)
     blocks = jnp.pad(logits, (0, -len(logits) % side), constant_values=-jnp.inf).reshape(-1, side)
@@ -42,7 +41,7 @@ class Ranked(struct.PyTreeNode):
         return jnp.where(self.stop, STOP, first_max(self._logits()))
 
     def sample(self, key: Array) -> Array:
-        return jnp.where(self.stop, STOP, distrax.Categorical(self._logits()).sample(seed=key))
+        return jnp.where(self.stop, STOP, jax.random.categorical(key, self._logits()))
 
     def log_prob(self, action: Array) -> Array:
         return jnp.where(action == STOP, 0.0, jax.nn.log_softmax(self._logits())[action])
@@ -83,7 +82,7 @@ class Grouped(struct.PyTreeNode):
 
     def sample(self, key: Array) -> Array:
         group_key, slot_key = jax.random.split(key)
-        choice = distrax.Categorical(self.log_tables()[0]).sample(seed=group_key)
+        choice = jax.random.categorical(group_key, self.log_tables()[0])
         group = jnp.minimum(choice, len(self.members) - 1)
         slot = _draw(slot_key, mask_logits(self.feature_logits[group], self.legal[group]))
         return jnp.where(choice == len(self.members), STOP, self.members[group, slot])

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.stats
+import scipy
 from flax import struct
 
 from rafa_jax._src.core.types import Array, static

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any, Literal, get_args
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -17,6 +17,7 @@ from rafa_jax._src.driver.descent import Schedule
 from rafa_jax._src.driver.driver import Driver
 from rafa_jax._src.driver.sources import Episodes
 from rafa_jax._src.methods.base import Method, Trained
+from rafa_jax._src.methods.names import SURROGATES, PolicyName, SurrogateName
 from rafa_jax._src.policies.actor import Actor, SideInformation
 from rafa_jax._src.policies.baselines import FixedOrder, RandomOrder
 from rafa_jax._src.policies.fit_order import select_order
@@ -32,11 +33,6 @@ from rafa_jax._src.surrogates.guided import Guided
 from rafa_jax._src.training.distillation import DistillationSettings, distil
 from rafa_jax._src.training.ppo import PpoSettings, fit_ppo
 from rafa_jax._src.training.rewards import Reward
-
-_PolicyName = Literal["auto", "greedy", "anchored", "static", "tree", "ppo"]
-_SurrogateName = Literal["auto", "mixture", "forest", "mlp", "boosting", "tree"]
-POLICIES = get_args(_PolicyName)[1:]
-SURROGATES = get_args(_SurrogateName)[1:]
 
 _MOST_BOOSTED_CLASSES = 40
 _LEAST_PPO_ROWS = 2000
@@ -54,8 +50,8 @@ class Auto(Method):
       surrogate: One model in place of that average.
     """
 
-    policy: _PolicyName = "auto"
-    surrogate: _SurrogateName = "auto"
+    policy: PolicyName = "auto"
+    surrogate: SurrogateName = "auto"
 
     def train(self, problem: Problem, driver: Driver) -> Trained:
         selection = Selection(problem, driver, self.surrogate)

@@ -2,8 +2,8 @@
 
 import functools
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
-import distrax
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,9 @@ import numpy as np
 from rafa_jax._src.core.types import Array, Cells, Params
 from rafa_jax._src.networks.convolutional import ImageToImage, planes
 from rafa_jax._src.networks.encoder import Network
+
+if TYPE_CHECKING:
+    import distrax
 
 Conditioner = Callable[[int, Array, Array], tuple[Array, Array]]
 
@@ -83,8 +86,10 @@ class FlowNetwork(Network):
         writes = self._pairs(self.writes[layer // 2], slice(None))
         return self._affine(layer, self._hidden(layer, context, label), writes, self.offsets[:, label])
 
-    def bijector(self, columns: Array, present: Array, context: Array, label: Array) -> distrax.Bijector:
+    def bijector(self, columns: Array, present: Array, context: Array, label: Array) -> "distrax.Bijector":
         """Maps target values `(slots,)` to standard normal noise; absent slots pass through."""
+        import distrax  # Slow to import, and most models have no flow.
+
         conditioner = self._conditioner(columns, present, context, label)
 
         def affine(params: Params) -> distrax.Bijector:
@@ -100,6 +105,8 @@ class FlowNetwork(Network):
 
     def __call__(self, targets: Cells, given: Cells, label: Array) -> Array:
         """`log p(targets | given, label)`."""
+        import distrax
+
         flow = self.bijector(targets.columns, targets.present, self.context(given), label)
         noise, log_det = flow.forward_and_log_det(targets.values)
         return jnp.where(targets.present, distrax.Normal(0.0, 1.0).log_prob(noise), 0.0).sum() + log_det

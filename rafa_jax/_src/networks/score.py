@@ -1,6 +1,5 @@
 """The two networks of PO-MSMA: the masked score network, and the density of its norms."""
 
-import distrax
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -110,8 +109,10 @@ class NormDensity(Network):
         outputs = 0.3 * self._masked("output", hidden, degrees[:, None] <= owner)
         logits, means, log_scales = outputs.reshape(size, 3, self.gaussians).swapaxes(0, 1)
         # The floor keeps the spikes of all-black observations from dominating the density and the reward.
-        parts = distrax.Normal(means + jnp.linspace(-2, 2, self.gaussians), 0.03 + nn.softplus(log_scales - 1))
-        return distrax.MixtureSameFamily(distrax.Categorical(logits), parts).log_prob(norms).sum()
+        scales = 0.03 + nn.softplus(log_scales - 1)
+        standard = (norms[:, None] - (means + jnp.linspace(-2, 2, self.gaussians))) / scales
+        parts = -0.5 * standard**2 - (0.5 * np.log(2 * np.pi) + jnp.log(scales))
+        return jax.nn.logsumexp(jax.nn.log_softmax(logits) + parts, -1).sum()
 
     def _masked(self, name: str, inputs: Array, mask: np.ndarray) -> Array:
         kernel = self.param(name, nn.initializers.lecun_normal(), mask.shape)

@@ -4,10 +4,7 @@ import dataclasses
 from typing import Any
 
 import numpy as np
-import scipy.special
-from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import cross_val_predict
-from sklearn.preprocessing import StandardScaler
+import scipy
 
 from rafa_jax._src.schemas.base import Schema
 from rafa_jax._src.schemas.scenes import DESCRIPTORS, describe
@@ -64,6 +61,10 @@ def fit_descriptors(images: np.ndarray, labels: np.ndarray) -> tuple[DescriptorS
 
     Returns the schema, and the rows encoded out of fold, so that they are as noisy as new ones.
     """
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.model_selection import cross_val_predict
+    from sklearn.preprocessing import StandardScaler
+
     names = tuple(DESCRIPTORS)
     heads = []
     encoded = []

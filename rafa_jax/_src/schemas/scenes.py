@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import scipy.ndimage
+import scipy
 
 from rafa_jax._src.support.errors import InputError
 

@@ -5,9 +5,7 @@ import ctypes
 import importlib.metadata
 import os
 import platform
-
-import jax
-from jax._src import xla_bridge
+import sys
 
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_MAX = -4
@@ -18,9 +16,9 @@ _forked_after_jax = False
 
 def _note_fork() -> None:
     global _forked_after_jax
-    _forked_after_jax = bool(
-        xla_bridge._backends
-    )  # Its public accessors take a lock, which the fork may have copied held.
+    bridge = sys.modules.get("jax._src.xla_bridge")
+    # Its public accessors take a lock, which the fork may have copied held.
+    _forked_after_jax = bool(bridge and bridge._backends)
 
 
 if hasattr(os, "register_at_fork"):
@@ -83,6 +81,8 @@ def split_cpu() -> None:
 
     It yields to a count that the user has set, and does nothing after the first array.
     """
+    import jax
+
     if jax.config.values["jax_num_cpu_devices"] < 0 and "device_count" not in os.environ.get("XLA_FLAGS", ""):
         with contextlib.suppress(RuntimeError):
             jax.config.update("jax_num_cpu_devices", min(cores(), _MOST_CPU_DEVICES))

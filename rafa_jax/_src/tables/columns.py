@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import scipy.special
+import scipy
 
 from rafa_jax._src.core.types import later
 from rafa_jax._src.schemas.base import Label, Record

@@ -1,0 +1,21 @@
+"""`rafa fit`: from a table to a model folder."""
+
+import argparse
+
+from rafa_jax._src.cli.options import blanks
+from rafa_jax._src.fit import fit
+from rafa_jax._src.model import storage
+from rafa_jax._src.support import process
+
+
+def run(options: argparse.Namespace) -> None:
+    storage.check_replaceable(options.out)
+    process.keep_freed_memory()
+    options.blanks = [blank for text in options.blanks for blank in blanks(text)]
+    settings = {name: value for name, value in vars(options).items() if name not in ("run", "table", "target", "out")}
+    model = fit(options.table, options.target, **settings)
+    model.save(options.out)
+    print(
+        f"Saved {options.out}: {len(model.features)} features, {len(model.classes)} classes, "
+        f"the {model.info['policy']} policy."
+    )

@@ -1,0 +1,34 @@
+"""From the text of a command's options to their values."""
+
+import argparse
+import math
+from typing import Any
+
+from rafa_jax._src.support.errors import notice
+from rafa_jax._src.tables.numerals import read_cells, read_number, unreadable
+
+
+def number(text: str) -> float:
+    value = read_number(text)
+    if read_cells([text]).two_way.any():
+        if math.isinf(value):
+            raise argparse.ArgumentTypeError(unreadable(text))
+        notice(f"Took {text} for {value:g}; write thousands with no separator.")
+    if not math.isfinite(value):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a finite number")
+    return value
+
+
+def number_or_file(text: str) -> float | str:
+    return number(text) if math.isfinite(read_cells([text]).values.item()) else text
+
+
+def blanks(text: str) -> list[str]:
+    """`ND,pending` is two blanks, and `-99,9` is one."""
+    return [text] if math.isfinite(read_number(text)) else [text, *text.split(",")]
+
+
+def given_rules(options: argparse.Namespace) -> dict[str, Any]:
+    return {
+        name: value for name in ("budget", "error_cost", "confidence") if (value := getattr(options, name)) is not None
+    }

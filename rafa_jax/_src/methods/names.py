@@ -1,0 +1,10 @@
+"""The choices of `rafa.fit`, apart from their code, so that `rafa --help` can list them without importing JAX."""
+
+from typing import Literal, get_args
+
+PolicyName = Literal["auto", "greedy", "anchored", "static", "tree", "ppo"]
+SurrogateName = Literal["auto", "mixture", "forest", "mlp", "boosting", "tree"]
+
+METHOD_NAMES = ("auto", "robust", "gsmrl", "lspi", "greedy", "static", "random")
+POLICIES = get_args(PolicyName)[1:]
+SURROGATES = get_args(SurrogateName)[1:]
