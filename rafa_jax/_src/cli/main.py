@@ -1,6 +1,7 @@
 """The `rafa` command: fit, evaluate, predict and ask."""
 
 import argparse
+import contextlib
 import io
 import os
 import pkgutil
@@ -12,6 +13,7 @@ from typing import Any, NoReturn
 from rafa_jax._src.methods.names import METHOD_NAMES, POLICIES, SURROGATES
 from rafa_jax._src.support import process
 from rafa_jax._src.support.errors import InputError, TrainingError
+from rafa_jax._src.support.program_cache import keeping_programs
 
 
 class _Parser(argparse.ArgumentParser):
@@ -106,10 +108,13 @@ def _parser() -> argparse.ArgumentParser:
 def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
         sys.stdout.reconfigure(encoding="utf-8")  # The locale's encoding may not hold a user's labels.
+    process.collect_rarely()
     try:
         options = _parser().parse_args(arguments)
         process.compile_quickly()
-        options.run(options)
+        # Training compiles hundreds of programs that suit one table only.
+        with contextlib.nullcontext() if "out" in options else keeping_programs():
+            options.run(options)
         sys.stdout.flush()
     except (InputError, TrainingError) as error:
         print(f"error: {' '.join(str(error).splitlines())}", file=sys.stderr)

@@ -1,11 +1,14 @@
 """Process-wide settings for the commands, which importing the package never applies, and the guard against `fork`."""
 
+import atexit
 import contextlib
 import ctypes
+import gc
 import importlib.metadata
 import os
 import platform
 import sys
+from pathlib import Path
 
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_MAX = -4
@@ -70,6 +73,16 @@ def compile_quickly() -> None:
     flags = os.environ.get("XLA_FLAGS", "")
     if importlib.metadata.version("jaxlib").startswith("0.10.") and "fusion_emitters" not in flags:
         os.environ["XLA_FLAGS"] = f"{flags} --xla_cpu_use_fusion_emitters=false".strip()
+
+
+def collect_rarely() -> None:
+    """Importing and tracing make many objects and little garbage, so looking for it takes much of a short run."""
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+
+
+def cache_home() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rafa_jax"
 
 
 def cores() -> int:
