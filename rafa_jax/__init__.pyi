@@ -34,8 +34,8 @@ from ._src.fit import fit as fit
 from ._src.methods.base import Method as Method
 from ._src.model.case import Case as Case
 from ._src.model.model import Model as Model
-from ._src.model.model import Result as Result
 from ._src.model.model import load as load
+from ._src.model.result import Result as Result
 from ._src.policies.baselines import FixedOrder as FixedOrder
 from ._src.policies.baselines import RandomOrder as RandomOrder
 from ._src.policies.greedy import Greedy as Greedy

@@ -1,8 +1,16 @@
 import jax
 import numpy as np
 
+import rafa_jax as rafa
 from rafa_jax._src.core.sharding import Devices
 from rafa_jax._src.driver.driver import Driver
+
+
+class Teacher(rafa.Method):
+    """The quickest method: a mixture, and greedy purchases."""
+
+    def train(self, problem, driver):
+        return rafa.training.fit_teacher(problem, driver)
 
 
 def driver(seed=0, workdir=None, **options):

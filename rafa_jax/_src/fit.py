@@ -19,6 +19,8 @@ from rafa_jax._src.methods.base import Method
 from rafa_jax._src.methods.greedy import Greedy
 from rafa_jax._src.methods.registry import METHODS
 from rafa_jax._src.model.model import Model
+from rafa_jax._src.model.promises import Promise
+from rafa_jax._src.stages import promises
 from rafa_jax._src.stages.image_input import are_images, image_problem
 from rafa_jax._src.stages.problem import Problem
 from rafa_jax._src.support import files, process
@@ -27,6 +29,7 @@ from rafa_jax._src.tables.preparation import prepare_table
 
 _TRAINED_BUDGETS = 6
 _LONG_EPISODE = 100
+_COVERAGE = 0.9
 
 
 def fit(
@@ -37,6 +40,14 @@ def fit(
     budget: float | None = None,
     error_cost: Any = None,
     confidence: float | None = None,
+    regression: bool | None = None,
+    coverage: float = _COVERAGE,
+    tolerance: float | None = None,
+    sensitivity: Mapping[Any, float] | None = None,
+    sensitivity_confidence: float = 0.975,
+    known: Sequence[Any] = (),
+    charge_blanks: bool = False,
+    informative_blanks: bool = False,
     method: str | Method = "auto",
     seed: int = 0,
     policy: str = "auto",
@@ -61,8 +72,17 @@ def fit(
       costs: A price list (a file or a DataFrame), a mapping from column to price, or one price for each column or
         pixel. By default each costs 1.
       budget: A hard cap on each case's bill; by default the price of everything.
-      error_cost: What a wrong answer costs: one number, or a table of true class by predicted class.
+      error_cost: What a wrong answer costs: one number, or a table of true class by predicted class. For a numeric
+        target, the cost of one unit of absolute error.
       confidence: Stop once a class is this likely.
+      regression: Whether the target is a number to estimate. By default it is if it looks continuous.
+      coverage: How often the interval of a numeric target holds its true value.
+      tolerance: Stop once half that interval is this narrow.
+      sensitivity: The least recall of some classes, such as `{"ill": 0.95}`.
+      sensitivity_confidence: How sure it must be that each of those floors holds on new rows.
+      known: Features that are at hand for every case, and so free.
+      charge_blanks: Whether asking for a value that turns out blank is paid for.
+      informative_blanks: Whether finding a blank is evidence about the target.
       method: `auto`, `robust`, `gsmrl`, `lspi`, `greedy`, `static` or `random`; or a `Method` with its settings.
       seed: The same seed, versions and devices give the same model.
       policy: For `auto`: `greedy`, `anchored`, `static`, `tree` or `ppo`, in place of its own choice.
@@ -88,7 +108,12 @@ def fit(
     True
     """
     process.require_unforked()
-    _check_options(seed, false_alarm_rate)
+    _check_options(seed, regression=regression, charge_blanks=charge_blanks, informative_blanks=informative_blanks)
+    false_alarm_rate = promises.checked_share(false_alarm_rate, "false_alarm_rate")
+    coverage = promises.checked_share(coverage, "coverage")
+    sensitivity_confidence = promises.checked_share(sensitivity_confidence, "sensitivity_confidence")
+    if target is None and (regression or sensitivity is not None or informative_blanks):
+        raise InputError("regression, sensitivity and informative_blanks need a target; give one, or leave them out.")
     method = _method(method, policy, surrogate, reconstructs=target is None)
     driver = Driver(seed, devices=Devices.local(), progress=progress)
     reading = {"categorical": categorical, "numeric": numeric, "ignore": ignore, "blanks": blanks}
@@ -97,23 +122,56 @@ def fit(
         if are_images(data) and not isinstance(method, Auto):
             if decimal or any(map(len, reading.values())):
                 raise InputError(f"{', '.join(reading)} and decimal describe a table; leave them out for images.")
+            if regression or informative_blanks or len(known):
+                raise InputError("regression, known and informative_blanks need a table; flatten the images first.")
             problem = image_problem(driver.rng("split"), data, target, costs, validation, groups)
         else:
             table = prepare_table(
-                driver.rng("split"), data, target, costs, validation, groups=groups, decimal=decimal, **reading
+                driver.rng("split"),
+                data,
+                target,
+                costs,
+                validation,
+                groups=groups,
+                decimal=decimal,
+                known=known,
+                informative_blanks=informative_blanks,
+                regression=regression,
+                coverage=coverage,
+                **reading,
             )
-            problem = Problem(
-                table.schema, table.prices, table.classes, table.train, table.validation, (), groups=table.groups
-            )
+            problem = Problem(**vars(table), budgets=())
+        if coverage != _COVERAGE and not problem.ordered:
+            raise InputError("coverage is for a numeric target; ask for regression, or leave it out.")
         labelled = np.concatenate([problem.train.y, problem.validation.y]) if validation is None else problem.train.y
         problem = dataclasses.replace(
             _with_budget(problem, budget),
+            prices=problem.prices.replace(charges_blanks=bool(charge_blanks)),
+            tolerance=tolerance,
             error_cost=error_cost,
             confidence=confidence,
             false_alarm_rate=false_alarm_rate,
             class_counts=np.bincount(labelled, minlength=len(problem.classes)),
         )
         _review(problem, method)
+        problem, promise = _reserved(problem, driver, sensitivity, sensitivity_confidence)
+    model = _trained(problem, method, driver, workdir, progress)
+    return promises.promised(model, promise, problem) if promise else model
+
+
+def _reserved(problem: Problem, driver: Driver, sensitivity: Any, confidence: float) -> tuple[Problem, Promise | None]:
+    """A method may train on every row that it is given, so the rows that bear out a promise are kept from it."""
+    if problem.ordered and sensitivity is not None:
+        raise InputError("sensitivity is for classes, and the target is a number; leave it out.")
+    if problem.ordered:
+        return promises.reserve_for_coverage(driver.rng("reserve"), problem)
+    if sensitivity is not None:
+        return promises.reserve_for_floor(driver.rng("reserve"), problem, sensitivity, confidence)
+    return problem, None
+
+
+def _trained(problem: Problem, method: Method, driver: Driver, workdir: files.PathLike | None, progress: bool) -> Model:
+    seed = driver.seed
     if workdir is None:
         return method.fit(problem, driver)
     folder = WorkFolder(workdir, {"method": method.name, "seed": int(seed)} | _identity(problem))
@@ -123,11 +181,12 @@ def fit(
         return method.fit(problem, Driver(seed, folder.path, progress=progress))
 
 
-def _check_options(seed: Any, false_alarm_rate: Any) -> None:
+def _check_options(seed: Any, **switches: Any) -> None:
     if not isinstance(seed, numbers.Integral) or seed < 0:
         raise InputError(f"seed is {seed!r}; give a whole number of 0 or more.")
-    if not 0 < money.checked_amount(false_alarm_rate, "false_alarm_rate") < 1:
-        raise InputError(f"false_alarm_rate is {false_alarm_rate}; give a share between 0 and 1.")
+    for name, value in switches.items():
+        if not isinstance(value, bool | np.bool_ | None):
+            raise InputError(f"{name} is {value!r}; give True or False.")
 
 
 def _method(method: Any, policy: str, surrogate: str, reconstructs: bool) -> Method:
@@ -176,7 +235,8 @@ def _identity(problem: Problem) -> dict[str, Any]:
     for array in jax.tree.leaves((problem.train, problem.validation, problem.prices)):
         # Half precision, so that another machine's rounding of the encoded values rarely matters.
         digest.update(np.asarray(array, np.float16 if array.dtype.kind == "f" else None).tobytes())
-    return {"data": digest.hexdigest()[:16]} | dataclasses.asdict(problem.rules)
+    options = {"charge_blanks": problem.prices.charges_blanks, "known": list(problem.prices.given or ())}
+    return {"data": digest.hexdigest()[:16]} | problem.rules.as_dict() | {k: v for k, v in options.items() if v}
 
 
 def _chosen(method: Method, paths: Mapping[str, Any]) -> list[str]:

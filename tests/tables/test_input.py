@@ -17,7 +17,20 @@ TABLE = ROWS.assign(illness=Y)
     [
         (TABLE, {"target": "ilness"}, "Did you mean 'illness'"),
         (TABLE.assign(illness="flu"), {}, "only one class"),
-        (TABLE, {"target": "iron"}, "continuous"),
+        (TABLE, {"target": "iron", "regression": False}, "continuous"),
+        (TABLE, {"regression": True}, "in a column of numbers"),
+        (TABLE.assign(illness=2.5), {"regression": True}, "always 2.5"),
+        (TABLE, {"target": "iron", "confidence": 0.9}, "give tolerance"),
+        (TABLE, {"target": "iron", "error_cost": [[0, 1], [1, 0]]}, "one unit of the target"),
+        (TABLE, {"target": "iron", "coverage": 90}, "share between 0 and 1"),
+        (TABLE, {"target": "iron", "sensitivity": {1: 0.9}}, "is for classes"),
+        (TABLE, {"tolerance": 1}, "for a numeric target"),
+        (TABLE, {"coverage": 0.8}, "for a numeric target"),
+        (TABLE, {"sensitivity": {"pox": 0.9}}, "no class"),
+        (TABLE, {"sensitivity": {"flu": 1}}, "share between 0 and 1"),
+        (TABLE, {"sensitivity": 0.9}, "least recall"),
+        (TABLE, {"known": ["agee"]}, "Did you mean 'age'"),
+        (TABLE, {"charge_blanks": "no"}, "True or False"),
         (TABLE.assign(illness=[f"p{i}" for i in range(150)]), {}, "150 classes"),
         (TABLE.rename(columns={"salt": "Iron"}), {}, "duplicate columns"),
         (TABLE.assign(salt=[np.inf, *np.linspace(0, 1, 149)]), {}, "Row 0, column 'salt' holds an infinite"),
@@ -34,7 +47,7 @@ TABLE = ROWS.assign(illness=Y)
         (TABLE, {"validation": TABLE.assign(illness="pox")}, "'pox'"),
         (ROWS, {"target": Y[:-1]}, "one label for each row"),
     ],
-    ids=range(18),
+    ids=range(31),
 )
 def test_bad_input_is_refused_in_one_line_before_training(monkeypatch, table, options, message):
     monkeypatch.delattr(Driver, "run")

@@ -1,30 +1,27 @@
 """`rafa ask`: one case, question by question."""
 
 import argparse
+import contextlib
+import math
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rafa_jax._src.cli.models import table_schema
+from rafa_jax._src.cli.models import opened, table_schema
 from rafa_jax._src.cli.options import given_rules
 from rafa_jax._src.model.case import Case
-from rafa_jax._src.model.model import Model, load
+from rafa_jax._src.model.model import Model
+from rafa_jax._src.model.result import STOP_REASONS
 from rafa_jax._src.support import files
 from rafa_jax._src.support.errors import InputError
 from rafa_jax._src.tables.cells import name_key
-from rafa_jax._src.tables.columns import CategoryColumn, Column
+from rafa_jax._src.tables.columns import CategoryColumn, Column, doubt
 from rafa_jax._src.tables.schema import TableSchema
 
 _SHOWN_CLASSES = 5
-_FAR = 0.5  # Beyond the training range, in widths of that range.
-_REASONS = {
-    "confident": "the answer is likely enough",
-    "exhausted": "nothing is left to ask",
-    "budget": "the budget pays for nothing more",
-    "not_worth_it": "no further test is worth its price",
-}
 
 
 class _Leave(Exception):
@@ -33,6 +30,10 @@ class _Leave(Exception):
     def __init__(self, save: bool, path: str = "") -> None:
         self.save = save
         self.path = path
+
+
+class _Undo(Exception):
+    """The user takes back their last answer."""
 
 
 def _say(text: str, end: str = "\n") -> None:
@@ -48,21 +49,54 @@ def _read(prompt: str) -> str:
         raise _Leave(save=True) from None
 
 
+def _shown(answer: Any, case: Case) -> str:
+    """A number gets the digits that its interval can tell apart."""
+    if case.interval is None:
+        return str(answer)
+    width = case.interval[1] - case.interval[0]
+    if not 0 < width < math.inf:
+        return f"{answer:.7g}"
+    return f"{round(answer, 2 - math.floor(math.log10(width))):.15g}"
+
+
 def _standing(model: Model, case: Case) -> str:
+    if case.interval is not None and model.agent.bins is not None:
+        estimate, low, high = (_shown(value, case) for value in (case.prediction, *case.interval))
+        coverage = model.agent.bins.coverage * 100
+        return f"Estimate: {estimate} ({coverage:g}% interval {low} to {high}). Bill: {case.spent:g}."
     likeliest = np.argsort(-case.probabilities, kind="stable")[:_SHOWN_CLASSES]
     odds = ", ".join(f"{model.classes[k]} {case.probabilities[k]:.1%}" for k in likeliest)
     return f"Probabilities: {odds}. Bill: {case.spent:g}."
 
 
-def _doubt(column: Column, encoded: float) -> str | None:
-    """Why an answer that can be read deserves a second look."""
-    if isinstance(column, CategoryColumn):
-        return "was not seen in training" if encoded == len(column.categories) else None
-    return "is far outside the usual range" if abs(column.beyond(column.decode(np.array(encoded)))) > _FAR else None
+def _warning(case: Case) -> str:
+    causes = ", ".join(map(str, case.ood_causes))
+    return f"Warning: this case is unlike the training data, so the prediction may not hold. Check: {causes}."
 
 
-def _answer(schema: TableSchema, column: Column) -> str | None:
-    """A value for one column, or None if it is unavailable."""
+def _reasons(case: Case) -> list[str]:
+    """How each value so far moved the answer, and what each candidate could do to it."""
+    lines = []
+    for effect in case.explain():
+        if case.interval is None:
+            moved = f"the chance of {case.prediction} from {effect.before:.1%} to {effect.after:.1%}"
+        else:
+            moved = f"the estimate from {_shown(effect.before, case)} to {_shown(effect.after, case)}"
+        if effect.kind != "unavailable":
+            lines.append(f"  {effect.feature} = {'blank' if effect.value is None else effect.value} moved {moved}.")
+    for candidate in case.candidates() if case.next_feature is not None else ():
+        outlook = case.outlook(candidate.feature)
+        worth = "" if outlook.worth is None else f", and by itself is expected to save {outlook.worth:,.2f} in errors"
+        lines.append(f"  {outlook.feature} costs {outlook.price:g}{worth}.")
+        lines += [
+            f"    With {change.result} ({change.chance:.1%} likely), the answer is {_shown(change.prediction, case)}."
+            for change in outlook.changes[:_SHOWN_CLASSES]
+        ] or ["    No likely result of it alone would change the answer."]
+    return lines
+
+
+def _answer(schema: TableSchema, column: Column, why: Callable[[], list[str]]) -> str | None:
+    """A value for one column: empty if it came back blank, and None if it is unavailable."""
     doubted = None
     while True:
         text = _read(f"{column.name} ({column.describe()}): ")
@@ -72,14 +106,20 @@ def _answer(schema: TableSchema, column: Column) -> str | None:
             return text
         if word.lower() == "save" or text.lower() == "quit":
             raise _Leave(word.lower() == "save", rest.strip())
+        if text.lower() == "undo":
+            raise _Undo
         if not text:
-            _say("Type a value, or 'unavailable', 'save' or 'quit'.")
-        elif text.lower() in ("unavailable", "skip") or np.isnan(encoded):
+            _say("Type a value, or 'unavailable', 'why', 'undo', 'save' or 'quit'.")
+        elif text.lower() == "why":
+            _say("\n".join(why()))
+        elif text.lower() in ("unavailable", "skip"):
             return None
+        elif text.lower() == "blank" or np.isnan(encoded):
+            return ""
         elif np.isinf(encoded):
             _say(f"{text!r} is not a number like 1234.5, or reads two ways; try again.")
-        elif (doubt := _doubt(column, encoded)) and name_key(text) != doubted:
-            _say(f"{text!r} {doubt}. Type it again to confirm, or correct it.")
+        elif (reason := doubt(column, encoded)) and name_key(text) != doubted:
+            _say(f"{text!r} {reason}. Type it again to confirm, or correct it.")
             doubted = name_key(text)
         else:
             return text
@@ -87,6 +127,8 @@ def _answer(schema: TableSchema, column: Column) -> str | None:
 
 def _next(model: Model, case: Case) -> Case:
     _say("\n" + _standing(model, case))
+    if case.is_ood:
+        _say(_warning(case))
     offers = [
         f"{c.feature} (price {c.price:g}" + (")" if c.gain is None else f", {c.gain:.2f} bits)")
         for c in case.candidates()
@@ -94,8 +136,34 @@ def _next(model: Model, case: Case) -> Case:
     _say(f"Next: {offers[0]}." + (f" Alternatives: {', '.join(offers[1:])}." if offers[1:] else ""))
     schema = table_schema(model)
     columns = schema.columns_of(model.features.index(case.next_feature))
-    values: dict[Any, str | None] = {column.name: _answer(schema, column) for column in columns}
+    values: dict[Any, str | None] = {}
+    while len(values) < len(columns):
+        column = columns[len(values)]
+        try:
+            values[column.name] = _answer(schema, column, lambda: _reasons(case))
+        except _Undo:
+            if values:
+                values.popitem()
+            elif case.can_undo:
+                _say(f"Took back {case.history[-1].feature}.")
+                return case.undo()
+            else:
+                _say("There is nothing to undo.")
+    if all(value is None for value in values.values()):
+        return case.skip(case.next_feature)
     return case.observe(case.next_feature, values if len(values) > 1 else values[columns[0].name])
+
+
+def _takes_back(model: Model, case: Case) -> bool:
+    """The last answer may be a slip too. Only a person is asked, since a script would not expect the question."""
+    if not case.can_undo or not sys.stdin.isatty():
+        return False
+    _say(f"\n{_standing(model, case)}" + (f"\n{_warning(case)}" if case.is_ood else ""))
+    with contextlib.suppress(_Leave):
+        while (text := _read("No more questions. Press Enter to finish, or type 'why' or 'undo': ").lower()) == "why":
+            _say("\n".join(_reasons(case)))
+        return text == "undo"
+    return False
 
 
 def _unused_path() -> Path:
@@ -112,14 +180,20 @@ def _save(case: Case, path: Path) -> None:
 def ask(model: Model, case: Case, save_to: Path | None) -> None:
     """With `save_to`, the case is saved after every answer. Answers are never lost to a closed terminal either way."""
     table_schema(model)
-    _say("Answer with a value, or 'unavailable'. 'save [FILE]' leaves and keeps the case; 'quit' just leaves.")
+    _say("Answer with a value, or 'unavailable'. 'why' explains, and 'undo' takes back the last answer.")
+    if model.agent.prices.charges_blanks or model.agent.prices.first_flag:
+        _say("Answer 'blank' for a test that was ordered and gave no result.")
+    _say("'save [FILE]' leaves and keeps the case; 'quit' just leaves.")
     while True:
         if save_to:
             _save(case, save_to)
-        if case.next_feature is None:
-            break
         try:
-            case = _next(model, case)
+            if case.next_feature is not None:
+                case = _next(model, case)
+            elif _takes_back(model, case):
+                case = case.undo()
+            else:
+                break
         except _Leave as leave:
             if not leave.save:
                 return
@@ -133,15 +207,15 @@ def ask(model: Model, case: Case, save_to: Path | None) -> None:
                 continue
             _say(f"Saved. Go on with --resume {path}")
             return
-    print(f"Prediction: {case.prediction}")
+    print(f"Prediction: {_shown(case.prediction, case)}")
     print(_standing(model, case))
-    print(f"Stopped: {case.stop_reason} ({_REASONS[case.stop_reason or '']}).")
+    print(f"Stopped: {case.stop_reason} ({STOP_REASONS[case.stop_reason or '']}).")
     if case.is_ood:
-        print("Warning: this case is unlike the training data, so the prediction may not hold.")
+        print(_warning(case))
 
 
 def run(options: argparse.Namespace) -> None:
-    model = load(options.model)
+    model = opened(options)
     if options.resume is None:
         if any("=" not in item for item in options.known):
             raise InputError("Write each --known as FEATURE=VALUE.")

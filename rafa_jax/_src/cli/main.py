@@ -45,14 +45,47 @@ def _add_reading(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
 
 
-def _add_rules(parser: argparse.ArgumentParser) -> None:
+def _add_rules(parser: argparse.ArgumentParser, costs: str = "a new price list; what it omits is withdrawn") -> None:
     parser.add_argument("--budget", type=_number, help="a hard cap on each case's bill")
     parser.add_argument(
         "--error_cost",
         type=_number_or_file,
-        help="what a wrong answer costs: a number, or a file of true class by predicted class",
+        help="what a wrong answer costs: a number, or a file of true class by predicted class; "
+        "for a numeric target, the cost of one unit of error",
     )
     parser.add_argument("--confidence", type=_number, help="stop once a class is this likely")
+    parser.add_argument("--tolerance", type=_number, help="stop once half a numeric target's interval is this narrow")
+    parser.add_argument("--costs", help=costs)
+
+
+def _add_promises(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("the target")
+    group.add_argument(
+        "--regression",
+        action=argparse.BooleanOptionalAction,
+        help="whether it is a number to estimate; by default if it looks continuous",
+    )
+    group.add_argument("--coverage", type=_number, default=0.9, help="of a number's interval; default %(default)s")
+    group.add_argument(
+        "--sensitivity", action="extend", nargs="+", metavar="CLASS=RECALL", help="the least recall of a class"
+    )
+    group.add_argument(
+        "--sensitivity_confidence",
+        type=_number,
+        default=0.975,
+        help="how sure it must be that the floor holds on new rows; default %(default)s",
+    )
+
+
+def _add_known(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--known",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="FEATURE",
+        help="features at hand for every row; free",
+    )
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -68,8 +101,10 @@ def _parser() -> argparse.ArgumentParser:
 
     sub = command("fit", "train a model on a table", "table")
     sub.add_argument("--target", required=True, help="the column to predict")
-    sub.add_argument("--costs", help="the price list; without one, every column costs 1")
-    _add_rules(sub)
+    _add_rules(sub, "the price list; without one, every column costs 1")
+    _add_known(sub)
+    sub.add_argument("--charge_blanks", action="store_true", help="asking for a value that is blank is paid for")
+    sub.add_argument("--informative_blanks", action="store_true", help="finding a blank is evidence")
     sub.add_argument("--out", default="model", help="the model folder to write; default %(default)s")
     sub.add_argument("--method", default="auto", choices=METHOD_NAMES, help="how to train; default %(default)s")
     sub.add_argument("--policy", default="auto", choices=("auto", *POLICIES), help="what buys, under the method auto")
@@ -81,9 +116,10 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument(
         "--progress",
         action=argparse.BooleanOptionalAction,
-        default=sys.stderr.isatty(),
-        help="show progress bars; by default on a terminal",
+        default=True,
+        help="show progress on stderr",
     )
+    _add_promises(sub)
     _add_reading(sub)
 
     sub = command("evaluate", "quality against money spent, beside the baselines", "model", "table")
@@ -93,6 +129,9 @@ def _parser() -> argparse.ArgumentParser:
 
     sub = command("predict", "one line of CSV for each row, on stdout", "model", "table")
     sub.add_argument("--keep", action="extend", nargs="+", default=[], help="columns to copy to the output")
+    sub.add_argument("--probabilities", action="store_true", help="add every class's probability")
+    sub.add_argument("--causes", action="store_true", help="add the features that raised each alarm")
+    _add_known(sub)
     _add_rules(sub)
 
     sub = command("ask", "one case, question by question", "model")

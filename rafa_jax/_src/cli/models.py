@@ -1,8 +1,16 @@
 """Which models the commands can use."""
 
-from rafa_jax._src.model.model import Model
+import argparse
+
+from rafa_jax._src.model.model import Model, load
 from rafa_jax._src.support.errors import InputError
 from rafa_jax._src.tables.schema import TableSchema
+
+
+def opened(options: argparse.Namespace) -> Model:
+    """The model that a command names, at the prices of its `--costs`."""
+    model = load(options.model)
+    return model if options.costs is None else model.with_costs(options.costs)
 
 
 def table_schema(model: Model, predicts: bool = True) -> TableSchema:

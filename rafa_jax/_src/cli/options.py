@@ -4,7 +4,7 @@ import argparse
 import math
 from typing import Any
 
-from rafa_jax._src.support.errors import notice
+from rafa_jax._src.support.errors import InputError, notice
 from rafa_jax._src.tables.numerals import read_cells, read_number, unreadable
 
 
@@ -28,7 +28,20 @@ def blanks(text: str) -> list[str]:
     return [text] if math.isfinite(read_number(text)) else [text, *text.split(",")]
 
 
+def floors(items: list[str]) -> dict[str, float]:
+    """From `CLASS=RECALL`. A class's own name may hold an equals sign."""
+    found = {}
+    for item in items:
+        label, sign, recall = item.rpartition("=")
+        if not sign or not math.isfinite(read_number(recall)) or label in found:
+            raise InputError(f"--sensitivity has {item!r}; write CLASS=RECALL once for each class, like ill=0.95.")
+        found[label] = read_number(recall)
+    return found
+
+
 def given_rules(options: argparse.Namespace) -> dict[str, Any]:
     return {
-        name: value for name in ("budget", "error_cost", "confidence") if (value := getattr(options, name)) is not None
+        name: value
+        for name in ("budget", "error_cost", "confidence", "tolerance")
+        if (value := getattr(options, name)) is not None
     }

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rafa_jax._src.cli.models import table_schema
+from rafa_jax._src.cli.models import opened, table_schema
 from rafa_jax._src.cli.options import given_rules
-from rafa_jax._src.model.model import Model, load
-from rafa_jax._src.support.errors import InputError
+from rafa_jax._src.model.model import Model
+from rafa_jax._src.model.tabulate import tabulated
+from rafa_jax._src.support.errors import InputError, notice
 from rafa_jax._src.tables.files import read_table
 from rafa_jax._src.tables.frames import check_formulas, find_columns, split_names
 
@@ -27,7 +28,14 @@ def inert(cell: Any) -> Any:
     return f"'{text}" if text.startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text) else text
 
 
-def predictions_csv(model: Model, path: str, keep: Sequence[str], rules: dict[str, Any]) -> str:
+def predictions_csv(
+    model: Model,
+    path: str,
+    keep: Sequence[str],
+    rules: dict[str, Any],
+    probabilities: bool = False,
+    causes: bool = False,
+) -> str:
     """Kept columns come out as they were written, leading zeros included."""
     table_schema(model)
     table = read_table(path)
@@ -35,20 +43,11 @@ def predictions_csv(model: Model, path: str, keep: Sequence[str], rules: dict[st
     check_formulas(table, names)
     kept = table[names].astype(object).reset_index(drop=True)
     result = model.acquire(table, **rules)
-    answers = (result.prediction[:, None] == np.array(model.classes, object)).argmax(1)
-    features = list(map(str, model.features))
-    output = pd.DataFrame(
-        {
-            "prediction": result.prediction,
-            "probability": result.probabilities[np.arange(len(table)), answers].astype(float).round(6),
-            "spent": result.spent,
-            "bought": ["&".join(features[i] for i in order if i >= 0) for order in result.order.tolist()],
-            "stop_reason": result.stop_reason,
-            "is_ood": result.is_ood,
-        }
-    )
+    output = tabulated(model, result, probabilities, causes)
     if clashes := [name for name in kept if name in output]:
         raise InputError(f"--keep {clashes[0]} would clash with the output column of that name; rename it in {path}.")
+    if not causes and result.is_ood is not None and result.is_ood.any():
+        notice(f"Unlike the training data: {result.is_ood.sum():,} of {len(table):,} rows. --causes says which values.")
     output = pd.concat([kept, output], axis=1).astype(object).rename(columns=inert)
     # `DataFrame.map` would turn whole numbers beside a blank into floats.
     output[:] = np.frompyfunc(inert, 1, 1)(output.to_numpy())
@@ -56,4 +55,7 @@ def predictions_csv(model: Model, path: str, keep: Sequence[str], rules: dict[st
 
 
 def run(options: argparse.Namespace) -> None:
-    sys.stdout.write(predictions_csv(load(options.model), options.table, options.keep, given_rules(options)))
+    rules = given_rules(options) | {"known": options.known}
+    sys.stdout.write(
+        predictions_csv(opened(options), options.table, options.keep, rules, options.probabilities, options.causes)
+    )

@@ -13,15 +13,17 @@ from flax import struct
 from rafa_jax._src.core import episode
 from rafa_jax._src.core.episode import Agent, State
 from rafa_jax._src.core.precision import full_precision
+from rafa_jax._src.core.prices import Prices
 from rafa_jax._src.core.sharding import Devices
-from rafa_jax._src.core.types import Array, Batch
+from rafa_jax._src.core.types import Array, Batch, as_values
 
 _CHUNK = 256
 
 
 class Outcome(struct.PyTreeNode):
     """How episodes ended. The fields are traced, or NumPy arrays. `spent` is in price units;
-    the OOD fields are None without detection.
+    the OOD fields are None without detection. `estimate` is `Bins.estimate` for a numeric target. `columns` lists
+    the cells seen, padded with -1, where some can come without a purchase.
     """
 
     order: Any
@@ -34,6 +36,12 @@ class Outcome(struct.PyTreeNode):
     ood_parts: Any = None
     unreadable: Any = None
     reconstruction: Any = None
+    estimate: Any = None
+    columns: Any = None
+
+    def seen_columns(self, prices: Prices) -> np.ndarray:
+        """For each row, the columns that it was shown, in order, padded with -1."""
+        return prices.columns_of(self.order) if self.columns is None else self.columns
 
 
 @full_precision
@@ -44,6 +52,8 @@ def conclude(agent: Agent, state: State, detect: bool) -> Outcome:
     outcome = Outcome(state.order, log_probs, prediction, observation.spent, observation.count, state.stop_reason)
     if agent.reconstructs:
         outcome = outcome.replace(reconstruction=agent.surrogate.impute(state.belief, observation)[0])
+    if agent.bins is not None:
+        outcome = outcome.replace(estimate=agent.bins.estimate(log_probs))
     if not detect or agent.detector is None:
         return outcome
     score, parts = agent.detector.score(agent.surrogate, state.belief, observation)
@@ -71,16 +81,21 @@ class Sweep:
     detect: bool
     extend: bool
 
-    def __call__(self, shared: tuple[Agent, Array, Array], chunk: Batch) -> Outcome:
-        agent, budgets, seed = shared
+    def __call__(self, shared: tuple[Agent, Array, Array, Array], chunk: Batch) -> Outcome:
+        agent, budgets, seed, known = shared
         x, row_ids = chunk
         keys = jax.vmap(functools.partial(jax.random.fold_in, jax.random.key(seed)))(row_ids)
         fresh = jax.vmap(lambda _: episode.start(agent, 0, self.purchases))(row_ids)
+        if len(known):
+            fresh = jax.vmap(functools.partial(_knowing, agent, known))(fresh, x)
 
         def at_budget(states: State, units: Array) -> tuple[State, Outcome]:
             states = jax.vmap(lambda state: episode.with_budget(agent, state, units))(states)
             states = finish(keys, agent, states, x)
             outcome = jax.vmap(lambda state: conclude(agent, state, self.detect))(states)
+            if len(known) or agent.prices.given or agent.prices.first_flag:
+                trail = states.observation.trail
+                outcome = outcome.replace(columns=jnp.where(trail.present, trail.columns, -1))
             if x.dtype != jnp.uint8:
                 outcome = outcome.replace(unreadable=jax.vmap(functools.partial(_unreadable, agent))(states, x))
             return states, outcome
@@ -92,10 +107,20 @@ class Sweep:
         return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), outcomes)
 
 
+def _knowing(agent: Agent, known: Array, state: State, x: Array) -> State:
+    """Takes in the features `known`, which are padded with -1, for free."""
+
+    def take(index: Array, state: State) -> State:
+        return episode.reveal(agent, state, known[index], as_values(x[agent.prices.columns[known[index]]]), True)
+
+    return jax.lax.fori_loop(0, (known >= 0).sum(), take, state)
+
+
 def _unreadable(agent: Agent, state: State, x: Array) -> Array:
     """A column that was asked for and held infinity, the mark of a cell that could not be read; else -1."""
     columns = agent.prices.columns
-    asked = state.observation.known | state.observation.unavailable
+    withdrawn = agent.prices.mask(agent.prices.withdrawn)
+    asked = state.observation.known | (state.observation.unavailable & ~withdrawn)
     return jnp.where(asked[:, None] & (columns >= 0) & jnp.isinf(x[columns]), columns, -1).max()
 
 
@@ -108,11 +133,20 @@ def room_for(agent: Agent, purchases: int) -> int:
 
 
 def run_episodes(
-    devices: Devices, agent: Agent, x: np.ndarray, budgets: Sequence[int], *, detect: bool = True, seed: int = 0
+    devices: Devices,
+    agent: Agent,
+    x: np.ndarray,
+    budgets: Sequence[int],
+    *,
+    detect: bool = True,
+    seed: int = 0,
+    known: Sequence[int] = (),
 ) -> list[Outcome]:
-    """The outcome of every row of `x` at each budget, given in price units."""
+    """The outcome of every row of `x` at each budget, given in price units. The features `known` are free."""
     extend = len(budgets) > 1 and agent.policy.anytime and agent.prices.uniform and list(budgets) == sorted(budgets)
-    sweep = Sweep(room_for(agent, agent.prices.most_purchases(max(budgets))), detect, extend)
-    shared = (agent, np.asarray(budgets, np.int32), np.uint32(seed))
+    sweep = Sweep(room_for(agent, agent.prices.most_purchases(max(budgets)) + len(known)), detect, extend)
+    # One length for every list of known features, so that another list does not compile again.
+    padded = np.array([*known, *[-1] * (agent.prices.features - len(known))] if known else [], np.int32)
+    shared = (agent, np.asarray(budgets, np.int32), np.uint32(seed), padded)
     outcomes = devices.map_rows(sweep, shared, (x, np.arange(len(x), dtype=np.int32)), _CHUNK if len(x) > 8 else 8)
     return [jax.tree.map(lambda leaf, i=i: leaf[:, i], outcomes) for i in range(len(budgets))]

@@ -8,6 +8,7 @@ import numpy as np
 from flax import struct
 
 from rafa_jax._src.core import money
+from rafa_jax._src.core.bins import Bins
 from rafa_jax._src.core.policy import Policy, View
 from rafa_jax._src.core.precision import full_precision
 from rafa_jax._src.core.prices import Prices, quote
@@ -24,6 +25,7 @@ from rafa_jax._src.core.types import (
     Observation,
     StopReason,
     as_values,
+    later,
     static,
 )
 from rafa_jax._src.support.errors import InputError
@@ -40,6 +42,10 @@ class Agent(Component):
       horizon: The default length of `rollout`'s scan.
       error_cost: `(true class, answer)` in price units. It allows the stop action and decides the answer.
       confidence: The episode stops once a class is this likely.
+      bins: For a numeric target, the ranges that serve as its classes.
+      tolerance: The episode stops once half the target's interval is this narrow.
+      stakes: Under a recall floor, the error cost that purchases are weighed against.
+      decision: Under a recall floor, the error cost that decides the answer.
     """
 
     prices: Prices
@@ -50,6 +56,10 @@ class Agent(Component):
     detector: "Detector | None" = None
     error_cost: Array | None = None
     confidence: Array | None = None
+    bins: Bins | None = later(None, leaf=True)
+    tolerance: Array | None = later(None, leaf=True)
+    stakes: Array | None = later(None, leaf=True)
+    decision: Array | None = later(None, leaf=True)
 
     @property
     def reconstructs(self) -> bool:
@@ -129,7 +139,7 @@ def start(agent: Agent, units: Array | int, purchases: int) -> State:
         trail=Cells.empty(min(prices.column_count, purchases * prices.columns.shape[1])),
         count=zero,
         known=nothing,
-        unavailable=nothing,
+        unavailable=jnp.asarray(prices.mask(prices.withdrawn)),
         price=prices.cost,
         legal=nothing,
         spent=zero,
@@ -157,25 +167,37 @@ def _requoted(agent: Agent, state: State) -> State:
 def look(agent: Agent, state: State) -> View:
     observation = state.observation
     log_probs = jnp.where(observation.count > 0, agent.surrogate.log_probs(state.belief, observation), agent.log_prior)
-    return View(observation, log_probs, agent.prices, agent.error_cost, agent.surrogate, state.belief)
+    stakes = agent.error_cost if agent.stakes is None else agent.stakes
+    return View(observation, log_probs, agent.prices, stakes, agent.surrogate, state.belief)
 
 
 @full_precision
 def answer(agent: Agent, log_probs: Array) -> Array:
-    if agent.error_cost is None:
+    costs = agent.error_cost if agent.decision is None else agent.decision
+    if costs is None:
         return log_probs.argmax(-1)
-    return (jnp.exp(log_probs) @ agent.error_cost).argmin(-1)
+    return (jnp.exp(log_probs) @ costs).argmin(-1)
+
+
+def _pending(agent: Agent, state: State) -> Array:
+    """The features that are at hand and have not been taken in yet."""
+    return state.offered & agent.prices.mask(agent.prices.given)
 
 
 def stop_reason(agent: Agent, state: State, view: View) -> Array:
     """The first stopping rule that fires, or 0."""
     observation = state.observation
     rules = [(state.stop_reason > 0, state.stop_reason)]
+    if agent.prices.given:
+        rules.append((_pending(agent, state).any(), jnp.int32(StopReason.OPEN)))
+    if agent.tolerance is not None and agent.bins is not None:
+        _, low, high = agent.bins.estimate(view.log_probs)
+        rules.append((high - low <= 2 * agent.tolerance, jnp.int32(StopReason.CONFIDENT)))
     if agent.confidence is not None:
         rules.append((jnp.exp(view.log_probs.max()) >= agent.confidence, jnp.int32(StopReason.CONFIDENT)))
     rules.append((~state.offered.any(), jnp.int32(StopReason.EXHAUSTED)))
     rules.append((~observation.legal.any(), jnp.int32(StopReason.BUDGET)))
-    if agent.error_cost is not None:
+    if agent.error_cost is not None and not getattr(agent.policy, "exhaustive", False):
         # Not even a perfect test could pay for itself.
         rules.append(
             (~(observation.legal & (observation.price <= view.risk())).any(), jnp.int32(StopReason.NOT_WORTH_IT))
@@ -198,6 +220,9 @@ def decide(key: Array, agent: Agent, state: State, sample: bool = False) -> tupl
     # Legality is enforced here, so that it holds for a user's own policy too.
     legal = (action >= 0) & (action < agent.prices.features) & observation.legal[action]
     action = jnp.where(valid & legal, action, STOP).astype(jnp.int32)
+    if agent.prices.given:
+        pending = _pending(agent, state)
+        action = jnp.where(valid & ~legal & pending.any(), pending.argmax().astype(jnp.int32), action)
     reason = jnp.where(valid & (action == STOP), jnp.int32(StopReason.NOT_WORTH_IT), reason)
     log_prob = jnp.where(valid, distribution.log_prob(action), 0.0)
     record = Step(
@@ -208,13 +233,15 @@ def decide(key: Array, agent: Agent, state: State, sample: bool = False) -> tupl
 
 @full_precision
 def reveal(agent: Agent, state: State, feature: Array, values: Array, free: Array | bool = False) -> State:
-    """Takes in the `values` of a feature's columns. All NaN marks it unavailable; `STOP` changes nothing."""
+    """Takes in the `values` of a feature's columns. With no value it is unavailable; `STOP` changes nothing."""
     prices = agent.prices
     seen = state.observation
     cells = Cells.holding(jnp.where(feature >= 0, prices.columns[feature], -1), values)
-    obtained = cells.present.any()
+    obtained = (cells.present & (cells.columns < prices.first_flag) if prices.first_flag else cells.present).any()
     asked = jnp.arange(prices.features) == feature
-    billed = obtained & ~jnp.asarray(free)
+    billed = (feature >= 0 if prices.charges_blanks else obtained) & ~jnp.asarray(free)
+    if prices.given:
+        billed &= ~jnp.asarray(prices.mask(prices.given))[feature]
     where = jnp.where(cells.present, cells.columns, prices.column_count)
     observation = seen.replace(
         values=seen.values.at[where].set(cells.values, mode="drop"),
@@ -222,7 +249,7 @@ def reveal(agent: Agent, state: State, feature: Array, values: Array, free: Arra
         trail=_appended(seen.trail, seen.count, cells),
         count=seen.count + cells.present.sum(),
         known=seen.known | (asked & obtained),
-        unavailable=seen.unavailable | (asked & ~obtained),
+        unavailable=jnp.where(asked, ~obtained, seen.unavailable),
         spent=seen.spent + jnp.where(billed, prices.cost[0] if prices.uniform else seen.price[feature], 0),
     )
     next_slot = jnp.arange(len(state.order)) == (state.order >= 0).sum()
@@ -290,13 +317,13 @@ def revisit(agent: Agent, trajectory: Trajectory, index: Array) -> State:
         trail=cells,
         count=evidence.count,
         known=known,
-        unavailable=asked & final.unavailable,
+        unavailable=(asked | prices.mask(prices.withdrawn)) & final.unavailable,
         spent=trajectory.spent[index],
     )
     state = State(
         observation,
         offered=known,
-        fees_paid=(prices.charges & known[:, None]).any(0),
+        fees_paid=(prices.charges & (asked if prices.charges_blanks else known)[:, None]).any(0),
         # With the values left in place, all the states of an episode share one lookup.
         belief=agent.surrogate.update(agent.surrogate.start(), final.trail.replace(present=cells.present)),
         memory=agent.policy.update(agent.policy.start(), cells),

@@ -72,6 +72,8 @@ class View(struct.PyTreeNode):
 class Policy(Component):
     """Chooses the next action. A subclass needs only `choose`; `start` and `update` let it carry a memory."""
 
+    exhaustive = False  # Whether it buys on even when no test could pay for itself, as a fixed panel does.
+
     @property
     def samples(self) -> bool:
         """Whether it draws its action even at prediction time."""

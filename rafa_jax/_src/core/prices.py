@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from rafa_jax._src.core import money
-from rafa_jax._src.core.types import Array, Component, static
+from rafa_jax._src.core.types import Array, Component, later, static
 from rafa_jax._src.support.errors import InputError
 
 
@@ -24,6 +24,10 @@ class Prices(Component):
       column_count: The width of a row.
       uniform: Whether every purchase costs the same, with no fees or prerequisites.
       depth: The longest chain of prerequisites.
+      charges_blanks: Whether a feature that turns out blank is paid for too.
+      first_flag: The columns from here on hold no value; each says whether its feature is blank.
+      given: The features that every case has at hand. They are free, and are taken first.
+      withdrawn: The features that are no longer on offer.
     """
 
     cost: Array
@@ -35,6 +39,10 @@ class Prices(Component):
     column_count: int = static()
     uniform: bool = static()
     depth: int = static()
+    charges_blanks: bool = later(False)
+    first_flag: int | None = later(None)
+    given: tuple[int, ...] | None = later(None)
+    withdrawn: tuple[int, ...] | None = later(None)
 
     @property
     def features(self) -> int:
@@ -50,6 +58,27 @@ class Prices(Component):
         """The columns that each row of feature indices reveals, in order, with the padding of -1 moved to the end."""
         columns = np.where(order[..., None] >= 0, np.asarray(self.columns)[order], -1).reshape(len(order), -1)
         return np.take_along_axis(columns, np.argsort(columns < 0, axis=1, kind="stable"), 1)[:, : self.column_count]
+
+    def mask(self, features: Sequence[int] | None) -> np.ndarray:
+        """`(features,)` bool, true at these indices."""
+        return np.isin(np.arange(self.features), features or ())
+
+    def obtained(self, x: np.ndarray) -> np.ndarray:
+        """`(rows, features)` bool: whether asking for a feature would give a value."""
+        columns = np.asarray(self.columns)
+        holds_value = (columns >= 0) & (columns < (self.first_flag or self.column_count))
+        return (~np.isnan(x[:, columns]) & holds_value).any(-1) & ~self.mask(self.withdrawn)
+
+    def bills(self, x: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What each row gets from the fixed panel `wanted`, `(rows, features)` bool, and its bill in units."""
+        requires = np.asarray(self.requires)
+        obtained = self.obtained(x)
+        asked = np.broadcast_to((wanted | self.mask(self.given)) & ~self.mask(self.withdrawn), obtained.shape)
+        for _ in range(self.depth):
+            asked = asked & ((asked & obtained)[:, requires] | (requires < 0)).all(-1)
+        paid = asked if self.charges_blanks else asked & obtained
+        fees = (paid @ np.asarray(self.charges)) @ np.asarray(self.fee)
+        return asked & obtained, paid @ np.asarray(self.cost) + fees
 
     def units(self, budget: object) -> int:
         """An amount of money in whole units, rounded down."""
@@ -144,7 +173,11 @@ def quote(
         price += (prices.charges * jnp.where(fees_paid, 0, prices.fee)).sum(-1)
     if prices.requires.size:
         offered &= ((prices.requires < 0) | known[prices.requires]).all(-1)
-    return price, offered, offered & ((price[0] if prices.uniform else price) <= left)
+    legal = offered & ((price[0] if prices.uniform else price) <= left)
+    if prices.given:
+        pending = offered & prices.mask(prices.given)
+        legal = jnp.where(pending.any(), pending, legal)
+    return price, offered, legal
 
 
 def bundles(prices: Prices, known: Array) -> Array:

@@ -7,11 +7,16 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from rafa_jax._src.core import batch, episode, money
 from rafa_jax._src.core.episode import Agent, State
+from rafa_jax._src.core.replay import PROPOSED, Move, Way
+from rafa_jax._src.core.sharding import Devices
 from rafa_jax._src.core.types import STOP, Array, StopReason
+from rafa_jax._src.model import alarm, outlook
+from rafa_jax._src.model.outlook import Outlook
 from rafa_jax._src.model.rules import Rules
 from rafa_jax._src.schemas.base import Label, Schema
 from rafa_jax._src.support.errors import InputError, suggestion
@@ -31,12 +36,30 @@ class Candidate(NamedTuple):
 
 
 class Entry(NamedTuple):
-    """One line of a case's history. `kind` is `known`, `bought` or `unavailable`."""
+    """One line of a case's history. `kind` is `known`, `bought` or `unavailable`; or `blank` for a feature that was
+    asked for in vain, if the model charges for that or takes it as evidence.
+    """
 
     feature: Label
     kind: str
     value: Any
     price: float
+
+
+class Effect(NamedTuple):
+    """An `Entry`, and how it moved the answer.
+
+    `before` and `after` are the probability of the case's present answer, or the estimate of a numeric target.
+    `prediction` is the answer just after it.
+    """
+
+    feature: Label
+    kind: str
+    value: Any
+    price: float
+    before: float
+    after: float
+    prediction: Label
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,7 +70,10 @@ class Setting:
     schema: Schema
     classes: Sequence[Label]
     rules: Rules
-    threshold: Callable[[], float]
+    calibration: np.ndarray
+    devices: Devices
+    agent_knowing: Callable[[Sequence[int]], Agent]
+    threshold: Callable[[tuple[Move, ...], bool], float]
     fingerprint: Callable[[], str]
 
     @functools.cached_property
@@ -58,6 +84,9 @@ class Setting:
     def _indices(self) -> dict[Label, int]:
         exact = {name: i for i, name in enumerate(self.features)}
         return {name_key(name): i for name, i in exact.items()} | exact
+
+    def is_ever_blank(self, feature: int) -> bool:
+        return bool(np.isnan(self.calibration[:, np.asarray(self.agent.prices.columns)[feature, 0]]).any())
 
     def index(self, feature: Label) -> int:
         key = plain(feature) if isinstance(feature, str | int | np.generic) else None
@@ -78,6 +107,7 @@ class _Status(NamedTuple):
     log_probs: Any
     prediction: Any
     spent: Any
+    estimate: Any
 
 
 @jax.jit
@@ -86,7 +116,8 @@ def _advance(agent: Agent, state: State, feature: Array, values: Array, free: Ar
     state = episode.reveal(agent, state, feature, values, free)
     decided, record = episode.decide(batch.step_key(jax.random.key(0), state), agent, state)
     prediction = episode.answer(agent, record.log_probs)
-    return state, _Status(record.action, decided.stop_reason, record.log_probs, prediction, record.spent)
+    estimate = jnp.zeros(0) if agent.bins is None else agent.bins.estimate(record.log_probs)
+    return state, _Status(record.action, decided.stop_reason, record.log_probs, prediction, record.spent, estimate)
 
 
 _start = jax.jit(episode.start, static_argnums=2)
@@ -96,16 +127,18 @@ _gains = jax.jit(lambda agent, state: episode.look(agent, state).gains())
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Case:
-    """Made by `Model.start`. It is immutable: `observe` and `skip` return a new case.
+    """Made by `Model.start`. It is immutable: `observe`, `skip` and `undo` return another case.
 
-    `prediction`, `probabilities`, `spent`, `stop_reason` and `is_ood` are those of a `Result`, so far. An open case's
-    `stop_reason` is None. `history` is the itemised bill, with the values.
+    `prediction`, `interval`, `probabilities`, `spent`, `stop_reason` and `is_ood` are those of a `Result`, so far. An
+    open case's `stop_reason` is None. `history` is the itemised bill, with the values.
     """
 
     _setting: Setting
     _state: State
     _status: _Status
     history: tuple[Entry, ...] = ()
+    _moves: tuple[Move, ...] = ()
+    _previous: "Case | None" = None
 
     def __repr__(self) -> str:
         return f"Case(prediction={self.prediction!r}, spent={self.spent:g}, next_feature={self.next_feature!r})"
@@ -123,7 +156,15 @@ class Case:
 
     @property
     def prediction(self) -> Label:
-        return self._setting.classes[int(self._status.prediction)]
+        bins = self._setting.agent.bins
+        if bins is None:
+            return self._setting.classes[int(self._status.prediction)]
+        return bins.in_units(self._status.estimate)[0].item()
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        bins = self._setting.agent.bins
+        return None if bins is None else tuple(bins.in_units(self._status.estimate)[1:].tolist())
 
     @property
     def probabilities(self) -> np.ndarray:
@@ -150,7 +191,31 @@ class Case:
     @property
     def is_ood(self) -> bool:
         score = self.ood_score
-        return score is not None and int(self._outcome.count) > 0 and score > self._setting.threshold()
+        if score is None or int(self._outcome.count) == 0:
+            return False
+        known = sorted(self._moves[: self._opening])
+        return score > self._setting.threshold((*known, *self._moves[self._opening :]), self.stop_reason is None)
+
+    @property
+    def ood_causes(self) -> list[Label]:
+        """The features whose values raise the alarm, worst first; empty without an alarm."""
+        if not self.is_ood:
+            return []
+        setting = self._setting
+        seen = jax.tree.map(np.asarray, self._state.observation)
+        columns = np.where(seen.trail.present, seen.trail.columns, -1)
+        (found,) = alarm.causes(setting.devices, setting.agent, seen.values[None], columns[None])
+        return [setting.features[i] for i in found]
+
+    @property
+    def can_undo(self) -> bool:
+        """Whether anything has been recorded since the case was started."""
+        return len(self.history) > self._opening
+
+    @property
+    def _opening(self) -> int:
+        """How many features it was started with."""
+        return sum(way == Way.KNOWN for _, way in self._moves)
 
     @functools.cached_property
     def _outcome(self) -> batch.Outcome:
@@ -175,23 +240,73 @@ class Case:
             for i in ranked[:count]
         ]
 
+    def outlook(self, feature: Label) -> Outlook:
+        """What buying a feature now is expected to be worth, and which of its results would change the answer.
+
+        >>> [change.prediction for change in model.start().outlook(3).changes if "or more" in change.result]
+        [2]
+        """
+        require_unforked()
+        setting = self._setting
+        agent = setting.agent
+        if agent.reconstructs:
+            raise InputError("A reconstruction model has no answer to change; read case.reconstruction.")
+        index = self._unasked(feature)
+        trial = outlook.try_results(agent, self._state, index, setting.calibration)
+        columns = setting.schema.columns_of(index) if isinstance(setting.schema, TableSchema) else []
+        column = columns[0] if len(columns) == 1 else None
+        return Outlook(
+            setting.features[index],
+            setting.money(np.asarray(self._state.observation.price)[index]),
+            outlook.worth(agent, trial),
+            outlook.changes(agent, trial, self._status, column, setting.classes),
+        )
+
+    def explain(self) -> list[Effect]:
+        """How each line of the history moved the answer. A value's effect depends on what was known before it.
+
+        >>> (effect,) = model.start().observe(3, 0.2).explain()
+        >>> effect.prediction, round(effect.before, 2), effect.after > 0.9
+        (0, 0.33, True)
+        """
+        cases = [self]
+        while cases[0]._previous is not None:
+            cases.insert(0, cases[0]._previous)
+        if self._setting.agent.bins is None:
+            levels = [float(case.probabilities[int(self._status.prediction)]) for case in cases]
+        else:
+            levels = [case.prediction for case in cases]
+        return [
+            Effect(*entry, levels[i], levels[i + 1], cases[i + 1].prediction) for i, entry in enumerate(self.history)
+        ]
+
     def observe(self, feature: Label, value: Any) -> "Case":
-        """Pays for any legal feature and takes in its value: for many columns, a mapping. A blank is a `skip`."""
+        """Pays for any legal feature and takes in its value: for many columns, a mapping.
+
+        A blank is a `skip`, unless the model was fitted with `charge_blanks` or `informative_blanks`.
+        """
         index = self._unasked(feature)
         if not np.asarray(self._state.observation.legal)[index]:
             raise InputError(self._why_illegal(index))
-        return self._after(index, value, free=False)
+        return self._after(index, value, Way.ASKED)
 
     def skip(self, feature: Label) -> "Case":
-        """Marks a feature as unavailable. That costs nothing, and blocks whatever requires it."""
-        return self._after(self._unasked(feature), None, free=False)
+        """Marks a feature as unavailable. That costs nothing, is no evidence, and blocks whatever requires it."""
+        return self._after(self._unasked(feature), None, Way.SKIPPED)
+
+    def undo(self) -> "Case":
+        """The case as it was before the last `observe` or `skip`."""
+        if not self.can_undo or self._previous is None:
+            raise InputError("There is nothing to undo; to change a known value, start the case again.")
+        return self._previous
 
     def to_json(self) -> str:
         """The format version, the model's fingerprint, the rules, and the itemised history with its values."""
         saved = {
             "format_version": FORMAT_VERSION,
             "model": self._setting.fingerprint(),
-            "rules": dataclasses.asdict(self._setting.rules),
+            "rules": self._setting.rules.as_dict(),
+            "known": self._opening,
             "history": [entry._asdict() for entry in self.history],
         }
         return json.dumps(saved, indent=1, allow_nan=False)
@@ -206,7 +321,12 @@ class Case:
     def _why_illegal(self, index: int) -> str:
         observation = self._state.observation
         names = self._setting.features
-        needed = np.asarray(self._setting.agent.prices.requires[index]).tolist()
+        prices = self._setting.agent.prices
+        if index in (prices.withdrawn or ()):
+            return f"{names[index]!r} has been withdrawn from the price list; choose another feature."
+        if pending := [names[i] for i in prices.given or () if observation.legal[i]]:
+            return f"The model takes {' and '.join(map(repr, pending))} to be known; give or skip that first."
+        needed = np.asarray(prices.requires[index]).tolist()
         missing = [names[i] for i in needed if i >= 0 and not observation.known[i]]
         if missing:
             return f"{names[index]!r} requires {' and '.join(map(repr, missing))} to be known first."
@@ -214,33 +334,46 @@ class Case:
         left = self._setting.rules.budget - self.spent
         return f"{names[index]!r} costs {price:g}, and only {left:g} of the budget is left."
 
-    def _after(self, index: int, value: Any, free: bool) -> "Case":
+    def _after(self, index: int, value: Any, way: Way) -> "Case":
         require_unforked()
         setting = self._setting
-        values = np.full(setting.agent.prices.columns.shape[1], np.nan, np.float32)
-        if value is not None:
+        prices = setting.agent.prices
+        values = np.full(prices.columns.shape[1], np.nan, np.float32)
+        if value is not None or (prices.first_flag and way != Way.SKIPPED):
             encoded = setting.schema.encode_feature(index, value)
             values[: len(encoded)] = encoded
-        state, status = _advance(setting.agent, self._state, np.int32(index), values, np.bool_(free))
+        state, status = _advance(setting.agent, self._state, np.int32(index), values, np.bool_(way != Way.ASKED))
         status = _Status(*map(np.asarray, status))
-        entry = Entry(setting.features[index], "unavailable", None, 0.0)
-        if not np.isnan(values).all():
-            price = setting.money(int(status.spent - self._status.spent))
-            entry = Entry(entry.feature, "known" if free else "bought", plain(value), price)
-        return Case(setting, state, status, (*self.history, entry))
+        price = setting.money(int(status.spent - self._status.spent))
+        blanks_count = prices.charges_blanks or prices.first_flag
+        if np.asarray(state.observation.known)[index]:
+            kind = "known" if way == Way.KNOWN or index in (prices.given or ()) else "bought"
+            entry = Entry(setting.features[index], kind, plain(value), price)
+        else:
+            entry = Entry(
+                setting.features[index], "blank" if blanks_count and way != Way.SKIPPED else "unavailable", None, price
+            )
+        proposed = way != Way.KNOWN and index == self._status.action
+        if entry.kind == "unavailable" and way != Way.KNOWN:
+            # The calibration rows meet blanks of their own, which stand for this one unless they never would.
+            usual = proposed and not blanks_count and setting.is_ever_blank(index)
+            way = Way.ASKED if usual else Way.SKIPPED
+        moves = (*self._moves, (PROPOSED if proposed else index, way))
+        return Case(setting, state, status, (*self.history, entry), moves, self)
 
     @classmethod
     def _opened(cls, setting: Setting, known: Mapping[Label, Any]) -> "Case":
         if not hasattr(known, "items"):
             raise InputError("known must be a mapping from feature to value.")
-        agent = setting.agent
+        agent = setting.agent_knowing([setting.index(feature) for feature, _ in known.items()])
+        setting = dataclasses.replace(setting, agent=agent)
         units = setting.agent.prices.units(setting.rules.budget)
         state = _start(agent, np.int32(units), batch.room_for(agent, agent.prices.most_purchases(units) + len(known)))
         nothing = np.full(agent.prices.columns.shape[1], np.nan, np.float32)
         state, status = _advance(agent, state, np.int32(STOP), nothing, np.bool_(False))
         case = cls(setting, state, _Status(*map(np.asarray, status)))
         for feature, value in known.items():
-            case = case._after(case._unasked(feature), value, free=True)
+            case = case._after(case._unasked(feature), value, Way.KNOWN)
         return case
 
     @classmethod
@@ -252,10 +385,11 @@ class Case:
             if saved["model"] != fingerprint:
                 raise InputError("The case was saved by another model; resume it with the model that started it.")
             history = [Entry(**entry) for entry in saved["history"]]
-            rules = saved["rules"]
+            rules = {"tolerance": None} | saved["rules"]
             given = max((i + 1 for i, entry in enumerate(history) if entry.kind == "known"), default=0)
-            if not isinstance(rules["error_cost"], list | None):
-                raise TypeError("error_cost must be a table")
+            given = saved.get("known", given)  # The first release did not write it.
+            if not isinstance(rules["error_cost"], list | float | int | None):
+                raise TypeError("error_cost must be a table or a number")
             case = cls._opened(setting_for(rules), {entry.feature: entry.value for entry in history[:given]})
             for entry in history[given:]:
                 case = (

@@ -12,22 +12,27 @@ from rafa_jax._src.core import money
 from rafa_jax._src.core.batch import Outcome, run_episodes
 from rafa_jax._src.core.episode import Agent
 from rafa_jax._src.core.policy import Policy
+from rafa_jax._src.core.replay import PROPOSED, Move, Way
 from rafa_jax._src.core.sharding import Devices
 from rafa_jax._src.core.types import StopReason
 from rafa_jax._src.detector.combined import conformal_threshold
-from rafa_jax._src.model import storage
+from rafa_jax._src.model import alarm, stand_in, storage
 from rafa_jax._src.model.case import Case, Setting
+from rafa_jax._src.model.description import described
+from rafa_jax._src.model.promises import Promise
+from rafa_jax._src.model.result import Result
 from rafa_jax._src.model.rules import Rules
-from rafa_jax._src.policies.actor import Actor
-from rafa_jax._src.policies.baselines import FixedOrder
-from rafa_jax._src.policies.greedy import Greedy
-from rafa_jax._src.policies.tree import FollowTree
 from rafa_jax._src.schemas.base import ImageSchema, Label, Schema
 from rafa_jax._src.support import files, process
 from rafa_jax._src.support.errors import InputError, notice
-from rafa_jax._src.surrogates.guided import Guided
-from rafa_jax._src.surrogates.product import ProductOfExperts
+from rafa_jax._src.tables.declarations import as_list
+from rafa_jax._src.tables.price_list import find_features
+from rafa_jax._src.tables.repricing import repriced
 from rafa_jax._src.tables.schema import TableSchema
+
+Known = tuple[int, ...]  # Rising indices of features that are at hand, beyond those of training.
+
+_MOST_REMEMBERED = 1024
 
 
 class _Default(enum.Enum):
@@ -35,32 +40,6 @@ class _Default(enum.Enum):
 
 
 FITTED = _Default.FITTED
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Result:
-    """What `Model.acquire` found; every field has one entry for each row.
-
-    Attributes:
-      order: `(rows, steps)` feature indices as bought; -1 after the stop.
-      prediction: In the user's own labels; None for each row of a reconstruction model.
-      probabilities: `(rows, classes)`.
-      spent: In the price list's currency.
-      stop_reason: `confident`, `exhausted`, `budget` or `not_worth_it`.
-      ood_score: Higher is more unusual; None without detection.
-      is_ood: None without detection.
-      reconstruction: The rows with what was not bought imputed: images from 0 to 1, or a table in its own units.
-        None for a classifier.
-    """
-
-    order: np.ndarray
-    prediction: np.ndarray
-    probabilities: np.ndarray
-    spent: np.ndarray
-    stop_reason: np.ndarray
-    ood_score: np.ndarray | None
-    is_ood: np.ndarray | None
-    reconstruction: Any = None
 
 
 class Model:
@@ -86,6 +65,7 @@ class Model:
         false_alarm_rate: float = 0.05,
         info: dict[str, Any] | None = None,
         baselines: dict[str, Agent] | None = None,
+        promise: Promise | None = None,
     ) -> None:
         self.agent = rules.applied_to(agent)
         self.info = info or {}
@@ -96,7 +76,10 @@ class Model:
         self._baselines = baselines or {}
         self._calibration = calibration
         self._false_alarm_rate = false_alarm_rate
-        self._thresholds: dict[Rules, float] = {}
+        self._promise = promise
+        self._thresholds: dict[tuple[Rules, Known], float] = {}
+        self._agent_for = functools.lru_cache(_MOST_REMEMBERED)(self._new_agent)
+        self._case_threshold = functools.lru_cache(_MOST_REMEMBERED)(self._new_case_threshold)
         self._noticed: set[str] = set()
         self._devices = Devices.local()
 
@@ -114,7 +97,8 @@ class Model:
         return _unpickled, (storage.to_bytes(self._content),)
 
     def __repr__(self) -> str:
-        return f"Model({len(self.features)} features, {len(self.classes)} classes, budget={self.budget:g})"
+        target = f"{len(self.classes)} classes" if self.agent.bins is None else "a numeric target"
+        return f"Model({len(self.features)} features, {target}, budget={self.budget:g})"
 
     @property
     def features(self) -> list[Label]:
@@ -123,8 +107,18 @@ class Model:
 
     @property
     def classes(self) -> list[Label]:
-        """The labels, in the order of the probabilities."""
+        """The labels, in the order of the probabilities. Those of a numeric target are ranges of it, as text."""
         return list(self._classes)
+
+    @property
+    def schema(self) -> dict[Label, dict[str, Any]]:
+        """Each feature in plain values: `price`, shared `fee`, `requires`, whether it is `known` or `withdrawn`, `kind`
+        (`number`, `flag`, `category`, `group` or `pixel`), `categories`, `usual` range, and its `columns`.
+
+        >>> model.schema[2]["price"], model.schema[2]["kind"], model.schema[2]["usual"]
+        (1.0, 'number', [1.1, 6.7])
+        """
+        return described(self._schema, self.agent.prices)
 
     @property
     def baselines(self) -> dict[str, "Model"]:
@@ -147,15 +141,21 @@ class Model:
         *,
         error_cost: Any = FITTED,
         confidence: Any = FITTED,
+        tolerance: Any = FITTED,
+        known: Sequence[Label] = (),
         detect: bool = True,
     ) -> Result:
         """Runs an episode for each row, reading only the cells that it asks for.
 
-        The stopping rules are the fitted ones unless given; None turns `error_cost` or `confidence` off.
+        The stopping rules are the fitted ones unless given; None turns `error_cost`, `confidence` or `tolerance` off.
+        The features named in `known` are at hand for every row, and free.
         """
-        rules = self._rules_for(budget, error_cost, confidence)
-        (outcome,) = self._outcomes(self.encode(rows), rows, [rules], detect, self._devices)
-        return self._result(outcome, rules, np.shape(rows) if isinstance(self._schema, ImageSchema) else ())
+        rules = self._rules_for(budget, error_cost, confidence, tolerance)
+        names = as_list(known, "known")
+        free = self._beyond_training(find_features(self._features, names)) if names else ()
+        x = self.encode(rows)
+        (outcome,) = self._outcomes(x, rows, [rules], detect, self._devices, known=free)
+        return self._result(outcome, rules, np.shape(rows) if isinstance(self._schema, ImageSchema) else (), free, x)
 
     def start(
         self,
@@ -164,6 +164,7 @@ class Model:
         *,
         error_cost: Any = FITTED,
         confidence: Any = FITTED,
+        tolerance: Any = FITTED,
     ) -> Case:
         """Opens one live case. Features in `known` are free, and need no prerequisite.
 
@@ -173,7 +174,7 @@ class Model:
         >>> case.prediction, case.spent, case.stop_reason
         (0, 2.0, 'budget')
         """
-        return Case._opened(self._setting(self._rules_for(budget, error_cost, confidence)), known or {})
+        return Case._opened(self._setting(self._rules_for(budget, error_cost, confidence, tolerance)), known or {})
 
     def resume(self, text: str) -> Case:
         """Reopens what `Case.to_json` wrote, if this is the model that wrote it."""
@@ -188,7 +189,33 @@ class Model:
         if not isinstance(policy, Policy):
             raise InputError(f"with_policy takes an instance of rafa_jax.Policy, not {policy!r}.")
         agent = self.agent.replace(policy=policy)
-        return self._with(agent=agent, info=self.info | {"policy": type(policy).__name__})
+        return self._with(agent=agent, info=self.info | {"policy": type(policy).__name__})._settled()
+
+    def with_costs(self, costs: Any) -> "Model":
+        """A new model that buys at these prices, with no refit. Its alarm and its promises are calibrated again.
+
+        `costs` is a whole price list, as in `fit`: a feature that it leaves out is withdrawn. A budget that paid for
+        everything still does.
+
+        >>> model.with_costs({0: 0.5, 1: 0.25}).acquire(x[:1]).spent.tolist()
+        [0.75]
+        """
+        old = self.agent.prices
+        schema = self._schema
+        if isinstance(schema, TableSchema):
+            schema, prices = repriced(schema, old, costs)
+        elif isinstance(schema, ImageSchema):
+            prices = schema.prices(costs)
+        else:
+            raise InputError("with_costs needs a model of a table or of images; fit this one again.")
+        prices = prices.replace(charges_blanks=old.charges_blanks)
+        rules = self._rules
+        if old.units(rules.budget) >= old.total:
+            total = money.one_in_currency(prices.total, prices.unit)
+            rules = dataclasses.replace(rules, budget=max(rules.budget, total))
+        agent = stand_in.with_prices(self.agent, prices)
+        baselines = {name: stand_in.with_prices(other, prices) for name, other in self._baselines.items()}
+        return self._with(agent=agent, schema=schema, rules=rules, baselines=baselines)._settled()
 
     def save(self, folder: files.PathLike) -> None:
         """Writes a model folder, or replaces one, completely or not at all."""
@@ -197,9 +224,20 @@ class Model:
     def _with(self, **changes: Any) -> "Model":
         return Model(**self._content | changes)
 
+    def _with_stand_in(self, agent: Agent) -> "Model":
+        if agent.policy is self.agent.policy:
+            return self
+        name = type(agent.policy).__name__.lower()
+        notice(f"The {name} policy takes the place of the trained one, which has other costs built in.")
+        return self._with(agent=agent, info=self.info | {"policy": name})
+
+    def _settled(self) -> "Model":
+        """With its promise calibrated in `agent` itself, where `rollout` finds it."""
+        return self._with(agent=self._promising(self.agent, self._rules, ())) if self._promise else self
+
     def _of(self, baseline: Agent, info: dict[str, Any]) -> "Model":
         """A baseline keeps only the stopping rules that it was given."""
-        unused = {name: None for name in ("error_cost", "confidence") if getattr(baseline, name) is None}
+        unused = {name: None for name in ("error_cost", "confidence", "tolerance") if getattr(baseline, name) is None}
         rules = dataclasses.replace(self._rules, **unused)  # type: ignore[arg-type]
         return self._with(agent=baseline, rules=rules, info=info, baselines={})
 
@@ -214,17 +252,31 @@ class Model:
             "false_alarm_rate": self._false_alarm_rate,
             "info": self.info,
             "baselines": self._baselines,
-        }
+        } | ({"promise": self._promise} if self._promise else {})
 
     @functools.cached_property
     def _fingerprint(self) -> str:
         return storage.fingerprint(self._content)
 
     def _setting(self, rules: Rules) -> Setting:
-        threshold = functools.partial(self._threshold, rules)
-        return Setting(self._agent_for(rules), self._schema, self.classes, rules, threshold, lambda: self._fingerprint)
+        return Setting(
+            self._agent_for(rules, ()),
+            self._schema,
+            self.classes,
+            rules,
+            self._calibration,
+            self._devices,
+            lambda known: self._agent_for(rules, self._beyond_training(known)),
+            functools.partial(self._case_threshold, rules),
+            lambda: self._fingerprint,
+        )
 
-    def _rules_for(self, budget: float | None = None, error_cost: Any = FITTED, confidence: Any = FITTED) -> Rules:
+    def _beyond_training(self, known: Sequence[int]) -> Known:
+        return tuple(sorted(set(known) - set(self.agent.prices.given or ())))
+
+    def _rules_for(
+        self, budget: float | None = None, error_cost: Any = FITTED, confidence: Any = FITTED, tolerance: Any = FITTED
+    ) -> Rules:
         process.require_unforked()
         fitted = self._rules
         prices = self.agent.prices
@@ -233,6 +285,8 @@ class Model:
             fitted.budget if budget is None else budget,
             fitted.error_cost if error_cost is FITTED else error_cost,
             fitted.confidence if confidence is FITTED else confidence,
+            fitted.tolerance if tolerance is FITTED else tolerance,
+            numeric=self.agent.bins is not None,
         )
         if self.agent.reconstructs and (rules.error_cost, rules.confidence) != (None, None):
             raise InputError("A reconstruction model stops at its budget; leave out error_cost and confidence.")
@@ -242,73 +296,111 @@ class Model:
             )
         return rules
 
-    def _agent_for(self, rules: Rules) -> Agent:
-        if (rules.error_cost, rules.confidence) == (self._rules.error_cost, self._rules.confidence):
-            return self.agent
-        agent = rules.applied_to(self.agent)
-        tied = isinstance(agent.policy, Actor | FollowTree | FixedOrder)
-        if (
-            rules.error_cost == self._rules.error_cost
-            or not tied
-            or not isinstance(agent.surrogate, Guided | ProductOfExperts)
-        ):
+    def _new_agent(self, rules: Rules, known: Known) -> Agent:
+        agent = self.agent
+        settled = agent.decision is not None or (agent.bins is not None and agent.bins.stretch is not None)
+        if settled and rules == self._rules and not known:
             return agent
-        self._notice_once("The policy was trained for another error_cost, so the greedy policy serves this one.")
-        return agent.replace(policy=Greedy())
+        if dataclasses.replace(rules, budget=self.budget) != self._rules:
+            agent = rules.applied_to(agent)
+        if rules.error_cost != self._rules.error_cost and (other := stand_in.following(agent)) is not agent:
+            name = type(other.policy).__name__.lower()
+            self._notice_once(f"The policy was trained for another error_cost, so the {name} policy serves this one.")
+            agent = other
+        return self._promising(agent, rules, known)
+
+    def _promising(self, agent: Agent, rules: Rules, known: Known) -> Agent:
+        def play(agent: Agent, x: np.ndarray) -> Outcome:
+            units = agent.prices.units(rules.budget)
+            return run_episodes(self._devices, agent, x, [units], detect=False, known=known)[0]
+
+        return self._promise.kept(agent, play) if self._promise else agent
 
     def _outcomes(
-        self, x: np.ndarray, rows: Any, rules: Sequence[Rules], detect: bool, devices: Devices, seed: int = 0
+        self,
+        x: np.ndarray,
+        rows: Any,
+        rules: Sequence[Rules],
+        detect: bool,
+        devices: Devices,
+        seed: int = 0,
+        known: Known = (),
     ) -> list[Outcome]:
         """For `rows` encoded as `x`, under rules that differ only in their budget. `detect` calibrates each."""
         if not len(x):
             raise InputError("There are no rows to predict; give at least one.")
-        outcomes = self._episodes(x, rules, detect, devices, seed)
+        outcomes = self._episodes(x, rules, detect, devices, seed, known)
         for outcome in outcomes:
             if outcome.unreadable is not None and (outcome.unreadable >= 0).any():
                 row = int((outcome.unreadable >= 0).argmax())
                 raise InputError(self._schema.complaint(rows, row, int(outcome.unreadable[row])))
         if outcomes[0].ood_score is not None:
-            self._calibrate(rules, devices)
+            self._calibrated(rules, devices, known)
         return outcomes
 
     def _episodes(
-        self, x: np.ndarray, rules: Sequence[Rules], detect: bool, devices: Devices, seed: int
+        self, x: np.ndarray, rules: Sequence[Rules], detect: bool, devices: Devices, seed: int, known: Known = ()
     ) -> list[Outcome]:
+        if self._promise and len(rules) > 1:  # Each budget then has an agent of its own.
+            return [self._episodes(x, [each], detect, devices, seed, known)[0] for each in rules]
         units = [self.agent.prices.units(each.budget) for each in rules]
-        return run_episodes(devices, self._agent_for(rules[0]), x, units, detect=detect, seed=seed)
+        return run_episodes(devices, self._agent_for(rules[0], known), x, units, detect=detect, seed=seed, known=known)
 
-    def _calibrate(self, rules: Sequence[Rules], devices: Devices) -> None:
-        """Split conformal calibration on the held-out rows, once for each set of rules."""
-        if any(each not in self._thresholds for each in rules):
-            for each, outcome in zip(rules, self._episodes(self._calibration, rules, True, devices, 0), strict=True):
-                self._thresholds.setdefault(each, conformal_threshold(outcome.ood_score, self._false_alarm_rate))
+    def _calibrated(self, rules: Sequence[Rules], devices: Devices, known: Known) -> list[float]:
+        """The thresholds of finished cases: split conformal calibration, once for each set of rules."""
+        found = [self._thresholds.get((each, known)) for each in rules]
+        if None in found:
+            outcomes = self._episodes(self._calibration, rules, True, devices, 0, known)
+            found = [conformal_threshold(outcome.ood_score, self._false_alarm_rate) for outcome in outcomes]
+            if len(self._thresholds) > _MOST_REMEMBERED:
+                self._thresholds.clear()
+            self._thresholds.update({(each, known): bound for each, bound in zip(rules, found, strict=True)})  # type: ignore[misc]
+        return found  # type: ignore[return-value]
 
-    def _threshold(self, rules: Rules) -> float:
-        self._calibrate([rules], self._devices)
-        return self._thresholds[rules]
+    def _threshold(self, rules: Rules, known: Known = ()) -> float:
+        return self._calibrated([rules], self._devices, known)[0]
 
-    def _result(self, outcome: Outcome, rules: Rules, shape: tuple[int, ...]) -> Result:
-        """`shape` is that of the rows as they were given, which reconstructed images take."""
+    def _new_case_threshold(self, rules: Rules, moves: tuple[Move, ...], is_open: bool) -> float:
+        known = self._beyond_training([feature for feature, way in moves if way == Way.KNOWN])
+        if not is_open and all(feature == PROPOSED or way == Way.KNOWN for feature, way in moves):
+            return self._threshold(rules, known)
+        agent = self._agent_for(rules, known)
+        units = agent.prices.units(rules.budget)
+        return alarm.threshold_after(self._devices, agent, self._calibration, units, moves, self._false_alarm_rate)
+
+    def _result(
+        self, outcome: Outcome, rules: Rules, shape: tuple[int, ...], known: Known = (), x: np.ndarray | None = None
+    ) -> Result:
+        """`shape` is that of the rows as they were given, which reconstructed images take; `x` the encoded rows."""
         prices = self.agent.prices
         is_ood = None
         if outcome.ood_score is not None:
-            is_ood = (outcome.count > 0) & (outcome.ood_score > self._threshold(rules))
+            is_ood = (outcome.count > 0) & (outcome.ood_score > self._threshold(rules, known))
+        estimate = None if self.agent.bins is None else self.agent.bins.in_units(outcome.estimate)
         reconstruction = outcome.reconstruction
         if reconstruction is not None:
             schema = self._schema
             reconstruction = (
                 schema.decode(reconstruction) if isinstance(schema, TableSchema) else reconstruction.reshape(shape)
             )
-        return Result(
+        result = Result(
             order=outcome.order[:, : prices.most_purchases(prices.units(rules.budget))],
-            prediction=_label_array(self.classes)[outcome.prediction],
+            prediction=_label_array(self.classes)[outcome.prediction] if estimate is None else estimate[:, 0],
             probabilities=np.exp(outcome.log_probs),
             spent=np.minimum(money.in_currency(outcome.spent, prices.unit), rules.budget),
             stop_reason=np.array([reason.name.lower() for reason in StopReason])[outcome.stop_reason],
             ood_score=outcome.ood_score,
             is_ood=is_ood,
             reconstruction=reconstruction,
+            interval=None if estimate is None else estimate[:, 1:],
         )
+        if is_ood is None or x is None:
+            return result
+        return result._blaming(functools.partial(self._causes, outcome, is_ood.copy(), x[is_ood]))
+
+    def _causes(self, outcome: Outcome, is_ood: np.ndarray, flagged: np.ndarray) -> list[list[Label]]:
+        found = iter(alarm.causes(self._devices, self.agent, flagged, outcome.seen_columns(self.agent.prices)[is_ood]))
+        return [[self._features[i] for i in next(found)] if alarmed else [] for alarmed in is_ood.tolist()]
 
     def _notice_once(self, message: str) -> None:
         if message not in self._noticed:

@@ -3,12 +3,14 @@
 import dataclasses
 from typing import Any
 
+from rafa_jax._src.core.bins import Bins
 from rafa_jax._src.core.episode import Agent
 from rafa_jax._src.core.policy import Policy
 from rafa_jax._src.core.prices import Prices
 from rafa_jax._src.core.surrogate import Surrogate
 from rafa_jax._src.core.types import Component, Layout
 from rafa_jax._src.detector import combined, msma
+from rafa_jax._src.model.promises import Coverage, RecallFloor
 from rafa_jax._src.model.rules import Rules
 from rafa_jax._src.networks import convolutional, flow, heads, partial_vae, score
 from rafa_jax._src.networks.encoder import Network
@@ -26,6 +28,7 @@ _OWN_TYPES: dict[str, type] = {
     "Actor": actor.Actor,
     "Agent": Agent,
     "Anchored": greedy.Anchored,
+    "Bins": Bins,
     "BoostedTrees": trees.BoostedTrees,
     "Bounds": combined.Bounds,
     "CategoryColumn": CategoryColumn,
@@ -33,6 +36,7 @@ _OWN_TYPES: dict[str, type] = {
     "ConvFlowNetwork": flow.ConvFlowNetwork,
     "ConvNetwork": convolutional.ConvNetwork,
     "ConvScoreNetwork": score.ConvScoreNetwork,
+    "Coverage": Coverage,
     "DecisionTree": trees.DecisionTree,
     "DescriptorSchema": DescriptorSchema,
     "Detector": combined.Detector,
@@ -65,6 +69,7 @@ _OWN_TYPES: dict[str, type] = {
     "Prices": Prices,
     "Probed": probed.Probed,
     "RandomOrder": baselines.RandomOrder,
+    "RecallFloor": RecallFloor,
     "Reconstructor": reconstructor.Reconstructor,
     "Record": Record,
     "ResNet": convolutional.ResNet,

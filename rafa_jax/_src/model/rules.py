@@ -10,6 +10,7 @@ import pandas as pd
 
 from rafa_jax._src.core import money
 from rafa_jax._src.core.episode import Agent
+from rafa_jax._src.core.types import later
 from rafa_jax._src.schemas.base import Label, Record
 from rafa_jax._src.support.errors import InputError
 from rafa_jax._src.tables.amounts import read_amounts
@@ -20,27 +21,52 @@ from rafa_jax._src.tables.spellings import Vocabulary
 
 @dataclasses.dataclass(frozen=True)
 class Rules(Record):
-    """Amounts are in the price list's currency; `error_cost` is by true class, then by answer."""
+    """Amounts are in the price list's currency. `error_cost` is by true class, then by answer; for a numeric target
+    it is the cost of one unit of absolute error.
+    """
 
     budget: float
-    error_cost: tuple[tuple[float, ...], ...] | None = None
+    error_cost: tuple[tuple[float, ...], ...] | float | None = None
     confidence: float | None = None
+    tolerance: float | None = later(None)
 
     @classmethod
-    def of(cls, classes: Sequence[Label], budget: Any, error_cost: Any = None, confidence: Any = None) -> "Rules":
+    def of(
+        cls,
+        classes: Sequence[Label],
+        budget: Any,
+        error_cost: Any = None,
+        confidence: Any = None,
+        tolerance: Any = None,
+        numeric: bool = False,
+    ) -> "Rules":
+        if numeric and confidence is not None:
+            raise InputError("confidence is for classes, and the target is a number; give tolerance in its place.")
+        if tolerance is not None:
+            if not numeric:
+                raise InputError("tolerance is for a numeric target; fit with regression, or give confidence.")
+            tolerance = money.checked_amount(tolerance, "tolerance")
         if confidence is not None:
             confidence = money.checked_amount(confidence, "confidence")
             if not 0 < confidence <= 1:
                 raise InputError(f"confidence is {confidence:g}; give a probability above 0 and at most 1.")
-        matrix = None if error_cost is None else _error_matrix(error_cost, classes)
-        return cls(money.checked_amount(budget, "The budget"), matrix, confidence)
+        if error_cost is not None:
+            what = "The error_cost of one unit of the target"
+            error_cost = money.checked_amount(error_cost, what) if numeric else _error_matrix(error_cost, classes)
+        return cls(money.checked_amount(budget, "The budget"), error_cost, confidence, tolerance)
+
+    def as_dict(self) -> dict[str, Any]:
+        """As a saved case and a work folder hold them. Those of the first release have no `tolerance`."""
+        return {key: value for key, value in dataclasses.asdict(self).items() if (key, value) != ("tolerance", None)}
 
     def applied_to(self, agent: Agent) -> Agent:
         error_cost = None
         if self.error_cost is not None:
-            error_cost = jnp.asarray(np.minimum(np.array(self.error_cost) / agent.prices.unit, 1e30), jnp.float32)
+            matrix = np.array(self.error_cost) * (1 if agent.bins is None else agent.bins.distances)
+            error_cost = jnp.asarray(np.minimum(matrix / agent.prices.unit, 1e30), jnp.float32)
         confidence = None if self.confidence is None else jnp.float32(self.confidence)
-        return agent.replace(error_cost=error_cost, confidence=confidence)
+        tolerance = None if self.tolerance is None else jnp.float32(self.tolerance)
+        return agent.replace(error_cost=error_cost, confidence=confidence, tolerance=tolerance)
 
 
 def _error_matrix(error_cost: Any, classes: Sequence[Label]) -> tuple[tuple[float, ...], ...]:

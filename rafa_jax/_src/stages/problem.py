@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from rafa_jax._src.core.batch import run_episodes
+from rafa_jax._src.core.bins import Bins
 from rafa_jax._src.core.episode import Agent
 from rafa_jax._src.core.policy import Policy
 from rafa_jax._src.core.prices import Prices
@@ -45,6 +46,10 @@ class Problem:
       groups: A number for each training row. Rows that share one belong in the same fold.
       class_counts: What the prior is taken from; by default the training rows.
       horizon: The agents' `horizon`; by default `steps`.
+      bins: For a numeric target, the rising ranges that serve as its classes.
+      train_values: The exact targets of the training rows, if they are numbers.
+      validation_values: The same for the validation rows.
+      tolerance: As in `rafa.fit`.
     """
 
     schema: Schema
@@ -60,10 +65,19 @@ class Problem:
     groups: np.ndarray | None = None
     class_counts: np.ndarray | None = None
     horizon: int | None = None
+    bins: Bins | None = None
+    train_values: np.ndarray | None = None
+    validation_values: np.ndarray | None = None
+    tolerance: float | None = None
 
     @functools.cached_property
     def rules(self) -> Rules:
-        return Rules.of(self.classes, self.budgets[-1], self.error_cost, self.confidence)
+        return Rules.of(self.classes, self.budgets[-1], self.error_cost, self.confidence, self.tolerance, self.ordered)
+
+    @property
+    def ordered(self) -> bool:
+        """Whether the classes are the ranges of a numeric target."""
+        return self.bins is not None
 
     @property
     def reconstructs(self) -> bool:
@@ -109,7 +123,8 @@ class Problem:
             np.bincount(self.train.y, minlength=len(self.classes)) if self.class_counts is None else self.class_counts
         )
         log_prior = jnp.asarray(np.log((counts + 1e-9) / counts.sum()), jnp.float32)
-        return self.rules.applied_to(Agent(self.prices, surrogate, policy, log_prior, self.horizon or self.steps))
+        agent = Agent(self.prices, surrogate, policy, log_prior, self.horizon or self.steps, bins=self.bins)
+        return self.rules.applied_to(agent)
 
     def episodes(self, agent: Agent, augment: Augment | None = None) -> Episodes:
         """A source of `agent`'s episodes, each at one of `budgets`."""
@@ -129,7 +144,7 @@ class Problem:
     def purchases(self, driver: Driver, agent: Agent, x: np.ndarray) -> np.ndarray:
         """For each row, the columns that `agent` buys with the last budget, in order, padded with -1."""
         (outcome,) = run_episodes(driver.devices, agent.replace(detector=None), x, [self.units], detect=False)
-        return self.prices.columns_of(outcome.order)
+        return outcome.seen_columns(self.prices)
 
     def trails(self, driver: Driver, agent: Agent, x: np.ndarray) -> Cells:
         """The same purchases with their values."""

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +16,9 @@ from rafa_jax._src.tables.spellings import Vocabulary
 
 MOST_CATEGORIES = 63
 _KNOTS = 128
+_FAR_WIDTHS = 0.5
+_FAR_BELOW_LEAST = 1.5
+_FAR_FROM_USUAL = 3
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -57,6 +61,13 @@ class NumberColumn(Record):
         sizes = np.abs(self.knots[self.knots != 0])
         return (np.abs(numbers) * 3 >= sizes.min(initial=np.inf)) & (np.abs(numbers) / 3 <= sizes.max(initial=0))
 
+    def is_far(self, number: float) -> bool:
+        """A skewed column is wide, so a value in other units can lie close to its range; its ratio gives it away."""
+        low, high = self.usual
+        too_small = low > 0 and number < max(self.knots[0] / _FAR_BELOW_LEAST, low / _FAR_FROM_USUAL)
+        too_large = 0 <= low < high and number > high * _FAR_FROM_USUAL
+        return bool(too_small or too_large or abs(self.beyond(number)) > _FAR_WIDTHS)
+
     def encode(self, numbers: np.ndarray) -> np.ndarray:
         encoded = np.interp(numbers, self.knots, self.scores)
         outside = (numbers < self.knots[0]) | (numbers > self.knots[-1])
@@ -72,7 +83,15 @@ class NumberColumn(Record):
         return np.interp(encoded, self.scores, self.knots) + outside / 2 * self._width
 
     def describe(self) -> str:
-        return "0 or 1" if self.is_flag else f"usually {self.usual[0]:g} to {self.usual[1]:g}"
+        return "0 or 1" if self.is_flag else f"usually {self.rounded(self.usual[0])} to {self.rounded(self.usual[1])}"
+
+    def rounded(self, number: float) -> str:
+        """To three digits, or as many as a column needs whose values lie close together."""
+        width = self.usual[1] - self.usual[0] or self._width
+        if abs(number) < 1e-6 * width:
+            return "0"
+        digits = 3 + max(0, math.floor(math.log10(abs(number))) - math.floor(math.log10(width)))
+        return f"{float(f'{number:.{digits}g}'):.15g}"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -105,7 +124,14 @@ class CategoryColumn(Record):
         return np.array([*self.categories, None], object)[np.nan_to_num(codes, nan=-1).astype(int)]
 
     def describe(self) -> str:
-        return ", ".join(self.categories[:8]) + (", ..." if len(self.categories) > 8 else "")
+        return ", ".join(self.categories)
 
 
 Column = NumberColumn | CategoryColumn
+
+
+def doubt(column: Column, encoded: float) -> str | None:
+    """Why an answer that can be read deserves a second look."""
+    if isinstance(column, CategoryColumn):
+        return "was not seen in training" if encoded == len(column.categories) else None
+    return "is far outside the usual range" if column.is_far(column.decode(np.array([encoded])).item()) else None

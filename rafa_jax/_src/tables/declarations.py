@@ -21,25 +21,27 @@ class Declarations:
     ignore: frozenset[Label] = frozenset()
     blanks: tuple[str, ...] = ()
     decimal: str | None = None
+    known: tuple[Label, ...] = ()
+    informative_blanks: bool = False
 
     @classmethod
     def of(cls, table: pd.DataFrame, blanks: Any, decimal: str | None, **kinds: Any) -> "Declarations":
         if decimal not in (None, ".", ","):
             raise InputError(f"decimal is {decimal!r}; give '.' or ','.")
-        found = {}
+        found: dict[str, Any] = {}
         owners: dict[Label, str] = {}
         for kind, names in kinds.items():
-            found[kind] = frozenset(find_columns(table, split_names(table, _as_list(names, kind))))
+            found[kind] = frozenset(find_columns(table, split_names(table, as_list(names, kind))))
             for name in found[kind]:
                 if owners.setdefault(name, kind) != kind:
                     raise InputError(f"The column {name!r} is in both {owners[name]} and {kind}; keep it in one.")
-        return cls(**found, blanks=tuple(sorted(set(map(name_key, _as_list(blanks, "blanks"))))), decimal=decimal)
+        return cls(**found, blanks=tuple(sorted(set(map(name_key, as_list(blanks, "blanks"))))), decimal=decimal)
 
 
 NOTHING_DECLARED = Declarations()
 
 
-def _as_list(items: Any, option: str) -> list[Any]:
+def as_list(items: Any, option: str) -> list[Any]:
     if isinstance(items, Mapping):
         raise InputError(f"{option} is a mapping; give a list.")
     return [] if items is None else list(items) if pd.api.types.is_list_like(items) else [items]

@@ -125,6 +125,15 @@ def _category(cells: pd.Series, declared: Declarations, keep: bool) -> FittedCol
 def _number(
     cells: pd.Series, reading: Reading, shown: collections.Counter[str], declared: Declarations
 ) -> FittedColumn:
+    numbers, mark = settled_numbers(cells, reading, shown, declared)
+    column = NumberColumn.fit(plain(cells.name), numbers)
+    return FittedColumn(column, column.encode(numbers).astype(np.float32), mark)
+
+
+def settled_numbers(
+    cells: pd.Series, reading: Reading, shown: collections.Counter[str], declared: Declarations
+) -> tuple[np.ndarray, str | None]:
+    """A column's numbers, with NaN for a blank, and the decimal mark that they were read with."""
     numbers = reading.values
     mark = None
     if reading.point.any() or reading.comma.any():
@@ -142,8 +151,7 @@ def _number(
     if not declared.decimal and mark != "." and not reading.marks and reading.two_way.any():
         row = int(reading.two_way.argmax())
         notice(f"{place(cells, row)}: took {cells.iloc[row]!r} for {numbers[row]:g}; declare decimal if that is wrong.")
-    column = NumberColumn.fit(plain(cells.name), numbers)
-    return FittedColumn(column, column.encode(numbers).astype(np.float32), mark)
+    return numbers, mark
 
 
 def notice_kinds(columns: Sequence[Column], x: np.ndarray, decimal: str | None) -> None:

@@ -9,12 +9,16 @@ from rafa_jax._src.schemas.base import Label
 from rafa_jax._src.support.errors import InputError, notice
 from rafa_jax._src.tables.cells import plain
 from rafa_jax._src.tables.frames import is_numeric, listed
-from rafa_jax._src.tables.numerals import read_number
+from rafa_jax._src.tables.numerals import read_cells, read_number
 from rafa_jax._src.tables.spellings import Vocabulary, case_matters, filled_values, loose_key, merged
 
 MOST_CLASSES = 500
 _LEAST_ROWS = 20
 _MOST_VALIDATION_ROWS = 4000
+
+
+class ContinuousTarget(InputError):
+    """A target whose numbers are too many to be classes."""
 
 
 def find_classes(labels: pd.Series, what: str, blanks: Collection[str] = (), declared: bool = False) -> list[Label]:
@@ -35,14 +39,15 @@ def find_classes(labels: pd.Series, what: str, blanks: Collection[str] = (), dec
         classes = [plain(label) for label, _ in merged(values, what, declared or case_matters(values))]
     fractional = any(isinstance(label, float) and not label.is_integer() for label in classes)
     rarely_repeats = len(classes) > max(20, labels.count() / 4)
-    if numeric and ((fractional and len(classes) > 20) or rarely_repeats or len(classes) > MOST_CLASSES):
-        raise InputError(
+    too_many = rarely_repeats or len(classes) > MOST_CLASSES
+    if (numeric and fractional and len(classes) > 20) or (too_many and _are_mostly_numbers(classes)):
+        raise ContinuousTarget(
             f"{what} looks continuous, with {len(classes):,} distinct numbers; group it into classes first."
         )
-    if rarely_repeats or len(classes) > MOST_CLASSES:
+    if too_many:
         raise InputError(
             f"{what} has {len(classes):,} classes in {labels.count():,} rows; the limit is {MOST_CLASSES}, "
-            "with four rows a class on average. Check the target, or merge classes."
+            "with four rows a class on average. Check the target, merge classes, or ask for regression."
         )
     if len(classes) < 2:
         found = f"only one class, {classes[0]!r}" if classes else "only blanks"
@@ -50,6 +55,12 @@ def find_classes(labels: pd.Series, what: str, blanks: Collection[str] = (), dec
     if numeric and not fractional:
         classes = [int(label) for label in classes]
     return sorted(classes, key=lambda label: (isinstance(label, str), label))
+
+
+def _are_mostly_numbers(labels: Sequence[Label]) -> bool:
+    """Such as with decimal commas, or with a stray word that the reader of numbers will then point out."""
+    reading = read_cells(labels[:1000])
+    return bool(np.isfinite(reading.values).mean() > 0.8 and not reading.padded.any())
 
 
 def encode_labels(labels: pd.Series, classes: Sequence[Label], what: str, blanks: Collection[str] = ()) -> np.ndarray:
@@ -89,11 +100,11 @@ def _held_groups(rng: np.random.Generator, y: np.ndarray, groups: np.ndarray, sh
 
 
 def hold_out(
-    rng: np.random.Generator, y: np.ndarray, groups: np.ndarray | None = None
+    rng: np.random.Generator, y: np.ndarray, groups: np.ndarray | None = None, share: float | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Training and validation indices in random order: a fifth of each class's rows or groups is held out."""
+    """Training and validation indices in random order: a `share` of each class's rows or groups, or a fifth."""
     order = rng.permutation(len(y))
-    share = min(0.2, _MOST_VALIDATION_ROWS / len(y))
+    share = share or min(0.2, _MOST_VALIDATION_ROWS / len(y))
     held = _first_of_each(y[order], share) if groups is None else _held_groups(rng, y, groups, share)[order]
     if not held.any():
         raise InputError("No class has five rows, so none can be held out for validation; add rows or merge classes.")

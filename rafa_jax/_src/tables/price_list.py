@@ -33,13 +33,19 @@ class Item:
     fees: tuple[tuple[str, float], ...] = ()
 
 
-def read_price_list(costs: Any, columns: Sequence[Any], declared: Declarations = NOTHING_DECLARED) -> list[Item]:
+def read_price_list(
+    costs: Any,
+    columns: Sequence[Any],
+    declared: Declarations = NOTHING_DECLARED,
+    fitted: Mapping[Any, Sequence[Any]] | None = None,
+) -> list[Item]:
     """The purchases in the order of their first columns, so that the order of the list's rows changes nothing.
 
     Args:
       costs: A file, a DataFrame, a mapping from column to price, or one price for each column.
       columns: The names of the table's columns, without the target.
-      declared: An ignored column needs no price, and is left out even if it has one.
+      declared: An ignored column needs no price, and is left out even if it has one. Nor does a known one.
+      fitted: For a trained model, each feature's columns, which the list then need not repeat.
     """
     table = _as_table(costs, columns, declared.ignore)
     source = table.attrs.get("source", "The price list")
@@ -52,9 +58,15 @@ def read_price_list(costs: Any, columns: Sequence[Any], declared: Declarations =
         if name_key(cell) in names:
             raise InputError(f"{source} lists {str(cell).strip()!r} twice; keep one row.")
         names[name_key(cell)] = by_key.get(name_key(cell), cell.strip() if isinstance(cell, str) else plain(cell))
+    own_columns = {name_key(name): list(members) for name, members in (fitted or {}).items()}
+    unlisted = {name_key(name): by_key.get(name_key(name), name) for name in declared.known}
+    unlisted = {key: name for key, name in unlisted.items() if key not in names and key in by_key | own_columns}
+    prices = np.append(prices, np.zeros(len(unlisted)))
+    names |= unlisted
     fees = _fees(table, fee_amounts, source)
+    rows = [row for _, row in table.iterrows()] + [dict.fromkeys(_FIELDS)] * len(unlisted)
     items = []
-    for name, cost, (_, row) in zip(names.values(), prices, table.iterrows(), strict=True):
+    for name, cost, row in zip(names.values(), prices, rows, strict=True):
         if np.isnan(cost):
             raise InputError(f"{source} has no cost for {name!r}; write 0 if it is free.")
         needed = _split(row["requires"], names)
@@ -67,7 +79,7 @@ def read_price_list(costs: Any, columns: Sequence[Any], declared: Declarations =
             Item(
                 name,
                 money.checked_amount(cost, f"{source}: the cost of {name!r}"),
-                _matching(_split(row["columns"], by_key) or [name], by_key, source),
+                _matching(_split(row["columns"], by_key) or own_columns.get(name_key(name), [name]), by_key, source),
                 tuple(names[name_key(other)] for other in needed),
                 tuple((name_key(fee), fees[name_key(fee)]) for fee in _split(row["fee_name"], fees)),
             )
@@ -75,7 +87,7 @@ def read_price_list(costs: Any, columns: Sequence[Any], declared: Declarations =
     _check_items(items, source)
     used = set(columns) - declared.ignore
     priced = {column for item in items for column in item.columns}
-    if unpriced := [column for column in columns if column in used and column not in priced]:
+    if not fitted and (unpriced := [column for column in columns if column in used and column not in priced]):
         notice(f"Left out, because the price list does not mention them: {listed(unpriced, 100)}.")
     position = {column: i for i, column in enumerate(columns)}
     return sorted(restricted(items, used), key=lambda item: position[item.columns[0]])
@@ -91,8 +103,18 @@ def restricted(items: Sequence[Item], columns: Collection[Any]) -> list[Item]:
     return [item for item in cut if item.columns]
 
 
-def prices_of(items: Sequence[Item], positions: Sequence[tuple[int, ...]]) -> Prices:
-    """`positions` are those of each item's columns in an encoded row."""
+def find_features(features: Sequence[Any], names: Sequence[Any]) -> tuple[int, ...]:
+    """The rising indices of the features that `known` names."""
+    index = {name_key(feature): i for i, feature in enumerate(features)}
+    for name in names:
+        if name_key(name) not in index:
+            raise InputError(f"known names {name!r}, which is no feature. {suggestion(name, features)}")
+    return tuple(sorted({index[name_key(name)] for name in names}))
+
+
+def prices_of(items: Sequence[Item], positions: Sequence[Sequence[int]], given: tuple[int, ...] = ()) -> Prices:
+    """`positions` are those of each item's columns in an encoded row. The items at `given` are free."""
+    items = [Item(item.name, 0.0, item.columns) if i in given else item for i, item in enumerate(items)]
     index = {item.name: i for i, item in enumerate(items)}
     fees = sorted({fee for item in items for fee in item.fees})
     return make_prices(
@@ -100,7 +122,7 @@ def prices_of(items: Sequence[Item], positions: Sequence[tuple[int, ...]]) -> Pr
         columns=positions,
         fees=[(fee[1], [i for i, item in enumerate(items) if fee in item.fees]) for fee in fees],
         requires=[sorted({index[name] for name in item.requires}) for item in items],
-    )
+    ).replace(given=given or None)
 
 
 def _as_table(costs: Any, columns: Sequence[Any], ignored: Collection[Any]) -> pd.DataFrame:

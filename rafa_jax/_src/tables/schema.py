@@ -19,7 +19,7 @@ from rafa_jax._src.tables.frames import check_formulas, counted, find_columns, l
 from rafa_jax._src.tables.inputs import as_table, is_unnamed
 from rafa_jax._src.tables.kinds import fit_columns
 from rafa_jax._src.tables.numerals import Reading, read_cells, read_columns, read_number, unreadable
-from rafa_jax._src.tables.price_list import Item, prices_of, read_price_list, restricted
+from rafa_jax._src.tables.price_list import Item, find_features, prices_of, read_price_list, restricted
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -33,6 +33,8 @@ class TableSchema(Schema):
       blanks: The name keys of what the user declared blank.
       decimal: The decimal mark of the training table, if it was written with one.
       delimiter: That of the training file. A file with the same one is likely to have the same decimal mark.
+      flagged: The features whose being blank is evidence. Each has one of the last `columns` to say so.
+      optional: The positions of the columns that a table may lack, since their feature was withdrawn.
     """
 
     columns: tuple[Column, ...]
@@ -42,6 +44,13 @@ class TableSchema(Schema):
     blanks: tuple[str, ...] | None = later(None)
     decimal: str | None = later(None)
     delimiter: str | None = later(None)
+    flagged: tuple[int, ...] | None = later(None)
+    optional: tuple[int, ...] | None = later(None)
+
+    @property
+    def value_columns(self) -> tuple[Column, ...]:
+        """Those that come from the user's table."""
+        return self.columns[: len(self.columns) - len(self.flagged or ())]
 
     @property
     def features(self) -> tuple[Label, ...]:
@@ -57,13 +66,17 @@ class TableSchema(Schema):
 
     def encode(self, rows: Any) -> np.ndarray:
         table = as_table(rows, self.inputs)
-        names = find_columns(table, [column.name for column in self.columns])
+        present = set(map(name_key, table.columns)) if self.optional else set()
+        lacking = {i for i in self.optional or () if name_key(self.columns[i].name) not in present}
+        columns = {i: column for i, column in enumerate(self.value_columns) if i not in lacking}
+        names = find_columns(table, [column.name for column in columns.values()])
         check_formulas(table, names)
         delimiter = table.attrs.get("delimiter")
         table = pd.DataFrame(table, copy=False)  # Without `attrs`, which each column would copy.
         encoded = np.empty((len(self.columns), len(table)), np.float32)
+        encoded[list(lacking)] = np.nan
         numbers = []
-        for i, (column, name) in enumerate(zip(self.columns, names, strict=True)):
+        for (i, column), name in zip(columns.items(), names, strict=True):
             cells = table[name]
             if isinstance(column, CategoryColumn):
                 encoded[i] = column.vocabulary.codes(cells, self.blanks or (), len(column.categories))
@@ -75,7 +88,16 @@ class TableSchema(Schema):
         for position, reading, shown in read_columns([cells for _, _, cells, _ in numbers], self.blanks or ()):
             i, column, cells, each = numbers[position]
             encoded[i] = column.encode(self._numbers(column, cells.array, reading, "".join(shown), delimiter))[each]
+        for i, feature in enumerate(self.flagged or (), len(self.value_columns)):
+            encoded[i] = self._flag(feature, encoded[list(self.purchases[feature][1])])
         return np.ascontiguousarray(encoded.T)
+
+    def _flag(self, feature: int, encoded: np.ndarray) -> np.ndarray:
+        """The encoded flag of a feature whose columns are `encoded`, `(columns, rows)`."""
+        assert self.flagged
+        column = self.columns[len(self.value_columns) + self.flagged.index(feature)]
+        assert isinstance(column, NumberColumn)
+        return column.scores[np.isnan(encoded).all(0).astype(int)]
 
     def encode_cell(self, column: Column, cell: Any) -> float:
         if isinstance(column, CategoryColumn):
@@ -116,7 +138,7 @@ class TableSchema(Schema):
     def decode(self, x: Any) -> np.ndarray | pd.DataFrame:
         """Encoded rows in the user's units, with a column for each of `inputs`; the unused ones are blank."""
         x = np.asarray(x, float)
-        decoded = {column.name: column.decode(x[:, i]) for i, column in enumerate(self.columns)}
+        decoded = {column.name: column.decode(x[:, i]) for i, column in enumerate(self.value_columns)}
         table = pd.DataFrame(decoded, dtype=object if self._is_numeric_array else None)
         table = table.reindex(columns=list(self.inputs))
         return table.to_numpy(float, na_value=np.nan) if self._is_numeric_array else table
@@ -148,6 +170,8 @@ class TableSchema(Schema):
         if np.isinf(encoded).any():
             bad = int(np.isinf(encoded).argmax())
             raise InputError(f"{wanted[bad]!r} takes a finite number, and got {unreadable(cells[bad])}.")
+        if feature in (self.flagged or ()):
+            encoded = np.append(encoded, self._flag(feature, encoded[:, None])).astype(np.float32)
         return encoded
 
     def complaint(self, rows: Any, row: int, column: int) -> str:
@@ -163,7 +187,7 @@ def fit_encoding(
     inputs = table.columns.tolist()
     if costs is None:
         items = [Item(name, 1.0, (name,)) for name in inputs if name not in declared.ignore]
-        wanted = set()
+        wanted = {name for name in inputs if name_key(name) in set(map(name_key, declared.known))}
     else:
         items = read_price_list(costs, inputs, declared)
         required = {name for item in items for name in item.requires}
@@ -177,16 +201,24 @@ def fit_encoding(
     columns, encoded, marks = zip(*fitted.values(), strict=True)
     counts = collections.Counter(filter(None, marks))
     decimal = declared.decimal or max(counts, key=counts.__getitem__, default=None)
+    blank = [np.all([np.isnan(encoded[i]) for i in where], 0) for where in positions if declared.informative_blanks]
+    flagged = [feature for feature, rows in enumerate(blank) if 0 < rows.sum() < len(rows)]
+    flags = [NumberColumn.fit(f"{items[feature].name} is blank", blank[feature] * 1.0) for feature in flagged]
+    encoded += tuple(flag.scores[blank[f] * 1].astype(np.float32) for f, flag in zip(flagged, flags, strict=True))
     schema = TableSchema(
-        columns,
+        (*columns, *flags),
         tuple((plain(item.name), where) for item, where in zip(items, positions, strict=True)),
         tuple(map(plain, inputs)),
         plain(target),
         declared.blanks or None,
         decimal,
         table.attrs.get("delimiter") if decimal else None,
+        tuple(flagged) or None,
     )
-    return schema, prices_of(items, positions), np.stack(encoded).T
+    for place_of_flag, feature in enumerate(flagged, len(columns)):
+        positions[feature] += (place_of_flag,)
+    prices = prices_of(items, positions, find_features(schema.features, declared.known))
+    return schema, prices.replace(first_flag=len(columns) if flagged else None), np.stack(encoded).T
 
 
 def fit_schema(table: pd.DataFrame, costs: Any, target: Label | None) -> tuple[TableSchema, Prices]:
