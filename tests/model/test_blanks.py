@@ -27,8 +27,6 @@ def model():
 
 def test_every_feature_asked_for_is_billed_within_the_budget(model):
     result = model.acquire(ROWS, 1.5)
-    scanned = jax.vmap(rafa.rollout, (None, None, 0, None))(jax.random.key(0), model.agent, model.encode(ROWS), 1.5)
-    np.testing.assert_allclose(scanned.spent[:, -1] / 10, result.spent)
     blanks = 0
     for i, row in ROWS.iterrows():
         case = clinic.step_by_step(model.start(1.5), row)
@@ -38,6 +36,12 @@ def test_every_feature_asked_for_is_billed_within_the_budget(model):
         np.testing.assert_allclose(case.probabilities, result.probabilities[i], atol=1e-4)
         blanks += sum(entry.kind == "blank" and entry.price > 0 for entry in case.history)
     assert blanks > 10
+
+
+@pytest.mark.slow
+def test_a_rollout_bills_as_a_batch_does(model):
+    scanned = jax.vmap(rafa.rollout, (None, None, 0, None))(jax.random.key(0), model.agent, model.encode(ROWS), 1.5)
+    np.testing.assert_allclose(scanned.spent[:, -1] / 10, model.acquire(ROWS, 1.5).spent)
 
 
 def test_a_blank_is_evidence_and_a_skip_is_not(model):

@@ -37,6 +37,7 @@ def model():
     return rafa.fit(table, y, costs=clinic.COSTS, error_cost=5, sensitivity={"gout": 0.9}, method=Teacher())
 
 
+@pytest.mark.slow
 def test_the_floor_holds_under_other_rules_prices_and_known_features(model, tmp_path):
     model.save(tmp_path / "model")
     results = [
@@ -51,6 +52,7 @@ def test_the_floor_holds_under_other_rules_prices_and_known_features(model, tmp_
     assert model.info["sensitivity"]["gout"]["promised"]
 
 
+@pytest.mark.slow
 def test_the_floor_buys_tests_where_they_are_cheaper_than_false_alarms(model):
     """At this error cost the scan does not pay for itself, and answering gout for everyone would cost 4."""
     result = model.acquire(TEST, detect=False)
@@ -62,6 +64,14 @@ def test_the_floor_buys_tests_where_they_are_cheaper_than_false_alarms(model):
     assert clinic.step_by_step(model.start(), TEST.iloc[0]).prediction == result.prediction[0]
 
 
+@pytest.mark.slow
+def test_another_currency_changes_no_decision_under_a_floor(model):
+    cents = model.with_costs(clinic.COSTS.assign(cost=clinic.COSTS.cost * 100, fee=clinic.COSTS.fee * 100))
+    ours, theirs = model.acquire(TEST, 2, detect=False), cents.acquire(TEST, 200, error_cost=500, detect=False)
+    np.testing.assert_array_equal(ours.order, theirs.order)
+    np.testing.assert_array_equal(ours.prediction, theirs.prediction)
+
+
 def test_too_few_rows_are_reported(caplog):
     class Ready(rafa.Method):
         def train(self, problem, driver):
@@ -71,3 +81,4 @@ def test_too_few_rows_are_reported(caplog):
     model = rafa.fit(TABLE, y, costs=clinic.COSTS, sensitivity={"gout": 0.95}, method=Ready())
     assert "Too few rows" in caplog.text and "takes 72" in caplog.text
     assert model.info["sensitivity"]["gout"] == {"floor": 0.95, "confidence": 0.975, "rows": 9, "promised": False}
+    assert (model.acquire(model._schema.decode(model._promise.x), detect=False).prediction == "gout").all()

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import rafa_jax as rafa
+from rafa_jax._src.model.rules import Rules
+from rafa_jax._src.surrogates.guided import Guided
 from tests import clinic
 from tests.model.test_rules import ROWS, TABLE, bought, build
 
@@ -54,6 +56,18 @@ def test_a_withdrawn_test_is_never_bought_and_its_columns_may_be_gone(model, tmp
         other.start(known={"age": 50}).observe("scan", {"scan_left": 1, "scan_right": 1})
     with pytest.raises(rafa.InputError, match="as the one feature 'scan'"):
         model.with_costs({"scan_left": 1})
+
+
+@pytest.mark.slow
+def test_a_fixed_order_gives_way_when_its_test_has_become_dear(model, caplog):
+    agent = model.agent.replace(surrogate=Guided(*[model.agent.surrogate] * 2), policy=rafa.FixedOrder.of([0, 5], 6))
+    fixed = model._with(agent=agent, rules=Rules.of(model.classes, 100, 20))
+    dear = fixed.with_costs(clinic.COSTS.assign(cost=[0.1, 0.1, 0.7, 0.3, 0, 8]))
+    table, truth = clinic.patients(1000, seed=9)
+    results = [each.acquire(table, detect=False) for each in (dear, dear.with_policy(agent.policy))]
+    ours, kept = [(result.spent + 20 * (result.prediction != truth)).mean() for result in results]
+    assert ours < kept - 1 and "takes the place" in caplog.text
+    assert isinstance(fixed.with_costs({"age": 0.1, "scan": 1}).agent.policy, rafa.FixedOrder)
 
 
 def test_explain_and_undo_retrace_a_case(model):
@@ -112,7 +126,9 @@ def alarm_rates(cases, rows, choose):
     return rates
 
 
-@pytest.mark.parametrize("way", ["proposed", "known", "chosen"])
+@pytest.mark.parametrize(
+    "way", ["proposed", *(pytest.param(way, marks=pytest.mark.slow) for way in ("known", "chosen"))]
+)
 def test_false_alarms_hold_their_rate_at_every_step_of_an_open_case(model, way):
     """The detector here is not standardised, so one threshold for all steps would be far off."""
     rows = clinic.patients(400, seed=7)[0]

@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import math
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -12,6 +11,7 @@ import numpy as np
 
 from rafa_jax._src.cli.models import opened, table_schema
 from rafa_jax._src.cli.options import given_rules
+from rafa_jax._src.cli.wording import reasons, shown, standing, warning
 from rafa_jax._src.model.case import Case
 from rafa_jax._src.model.model import Model
 from rafa_jax._src.model.result import STOP_REASONS
@@ -20,8 +20,6 @@ from rafa_jax._src.support.errors import InputError
 from rafa_jax._src.tables.cells import name_key
 from rafa_jax._src.tables.columns import CategoryColumn, Column, doubt
 from rafa_jax._src.tables.schema import TableSchema
-
-_SHOWN_CLASSES = 5
 
 
 class _Leave(Exception):
@@ -47,52 +45,6 @@ def _read(prompt: str) -> str:
     except (EOFError, KeyboardInterrupt):
         _say("")
         raise _Leave(save=True) from None
-
-
-def _shown(answer: Any, case: Case) -> str:
-    """A number gets the digits that its interval can tell apart."""
-    if case.interval is None:
-        return str(answer)
-    width = case.interval[1] - case.interval[0]
-    if not 0 < width < math.inf:
-        return f"{answer:.7g}"
-    return f"{round(answer, 2 - math.floor(math.log10(width))):.15g}"
-
-
-def _standing(model: Model, case: Case) -> str:
-    if case.interval is not None and model.agent.bins is not None:
-        estimate, low, high = (_shown(value, case) for value in (case.prediction, *case.interval))
-        coverage = model.agent.bins.coverage * 100
-        return f"Estimate: {estimate} ({coverage:g}% interval {low} to {high}). Bill: {case.spent:g}."
-    likeliest = np.argsort(-case.probabilities, kind="stable")[:_SHOWN_CLASSES]
-    odds = ", ".join(f"{model.classes[k]} {case.probabilities[k]:.1%}" for k in likeliest)
-    return f"Probabilities: {odds}. Bill: {case.spent:g}."
-
-
-def _warning(case: Case) -> str:
-    causes = ", ".join(map(str, case.ood_causes))
-    return f"Warning: this case is unlike the training data, so the prediction may not hold. Check: {causes}."
-
-
-def _reasons(case: Case) -> list[str]:
-    """How each value so far moved the answer, and what each candidate could do to it."""
-    lines = []
-    for effect in case.explain():
-        if case.interval is None:
-            moved = f"the chance of {case.prediction} from {effect.before:.1%} to {effect.after:.1%}"
-        else:
-            moved = f"the estimate from {_shown(effect.before, case)} to {_shown(effect.after, case)}"
-        if effect.kind != "unavailable":
-            lines.append(f"  {effect.feature} = {'blank' if effect.value is None else effect.value} moved {moved}.")
-    for candidate in case.candidates() if case.next_feature is not None else ():
-        outlook = case.outlook(candidate.feature)
-        worth = "" if outlook.worth is None else f", and by itself is expected to save {outlook.worth:,.2f} in errors"
-        lines.append(f"  {outlook.feature} costs {outlook.price:g}{worth}.")
-        lines += [
-            f"    With {change.result} ({change.chance:.1%} likely), the answer is {_shown(change.prediction, case)}."
-            for change in outlook.changes[:_SHOWN_CLASSES]
-        ] or ["    No likely result of it alone would change the answer."]
-    return lines
 
 
 def _answer(schema: TableSchema, column: Column, why: Callable[[], list[str]]) -> str | None:
@@ -126,9 +78,9 @@ def _answer(schema: TableSchema, column: Column, why: Callable[[], list[str]]) -
 
 
 def _next(model: Model, case: Case) -> Case:
-    _say("\n" + _standing(model, case))
+    _say("\n" + standing(model, case))
     if case.is_ood:
-        _say(_warning(case))
+        _say(warning(case))
     offers = [
         f"{c.feature} (price {c.price:g}" + (")" if c.gain is None else f", {c.gain:.2f} bits)")
         for c in case.candidates()
@@ -140,7 +92,7 @@ def _next(model: Model, case: Case) -> Case:
     while len(values) < len(columns):
         column = columns[len(values)]
         try:
-            values[column.name] = _answer(schema, column, lambda: _reasons(case))
+            values[column.name] = _answer(schema, column, lambda: reasons(case))
         except _Undo:
             if values:
                 values.popitem()
@@ -158,10 +110,10 @@ def _takes_back(model: Model, case: Case) -> bool:
     """The last answer may be a slip too. Only a person is asked, since a script would not expect the question."""
     if not case.can_undo or not sys.stdin.isatty():
         return False
-    _say(f"\n{_standing(model, case)}" + (f"\n{_warning(case)}" if case.is_ood else ""))
+    _say(f"\n{standing(model, case)}" + (f"\n{warning(case)}" if case.is_ood else ""))
     with contextlib.suppress(_Leave):
         while (text := _read("No more questions. Press Enter to finish, or type 'why' or 'undo': ").lower()) == "why":
-            _say("\n".join(_reasons(case)))
+            _say("\n".join(reasons(case)))
         return text == "undo"
     return False
 
@@ -177,7 +129,7 @@ def _save(case: Case, path: Path) -> None:
     files.write_text(path, case.to_json())
 
 
-def ask(model: Model, case: Case, save_to: Path | None) -> None:
+def ask(model: Model, case: Case, save_to: Path | None, costs: str | None = None) -> None:
     """With `save_to`, the case is saved after every answer. Answers are never lost to a closed terminal either way."""
     table_schema(model)
     _say("Answer with a value, or 'unavailable'. 'why' explains, and 'undo' takes back the last answer.")
@@ -205,13 +157,13 @@ def ask(model: Model, case: Case, save_to: Path | None) -> None:
                     raise
                 _say(str(error))
                 continue
-            _say(f"Saved. Go on with --resume {path}")
+            _say(f"Saved. Go on with --resume {path}" + ("" if costs is None else f" --costs {costs}"))
             return
-    print(f"Prediction: {_shown(case.prediction, case)}")
-    print(_standing(model, case))
+    print(f"Prediction: {shown(case.prediction, case)}")
+    print(standing(model, case))
     print(f"Stopped: {case.stop_reason} ({STOP_REASONS[case.stop_reason or '']}).")
     if case.is_ood:
-        print(_warning(case))
+        print(warning(case))
 
 
 def run(options: argparse.Namespace) -> None:
@@ -227,4 +179,4 @@ def run(options: argparse.Namespace) -> None:
             case = model.resume(options.resume.read_text(encoding="utf-8-sig", errors="replace"))
         except OSError as error:
             raise InputError(f"Cannot read {options.resume}: {error.strerror}. Check the path.") from error
-    ask(model, case, options.save or options.resume)
+    ask(model, case, options.save or options.resume, options.costs)

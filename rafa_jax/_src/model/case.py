@@ -2,127 +2,25 @@
 
 import dataclasses
 import functools
-import json
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from rafa_jax._src.core import batch, episode, money
-from rafa_jax._src.core.episode import Agent, State
+from rafa_jax._src.core import batch
+from rafa_jax._src.core.episode import State
 from rafa_jax._src.core.replay import PROPOSED, Move, Way
-from rafa_jax._src.core.sharding import Devices
-from rafa_jax._src.core.types import STOP, Array, StopReason
-from rafa_jax._src.model import alarm, outlook
-from rafa_jax._src.model.outlook import Outlook
-from rafa_jax._src.model.rules import Rules
-from rafa_jax._src.schemas.base import Label, Schema
-from rafa_jax._src.support.errors import InputError, suggestion
+from rafa_jax._src.core.types import STOP, StopReason
+from rafa_jax._src.model import alarm, outlook, stepping
+from rafa_jax._src.model.history import Effect, Entry, SavedCase
+from rafa_jax._src.model.outlook import Candidate, Outlook
+from rafa_jax._src.model.setting import Setting
+from rafa_jax._src.schemas.base import Label
+from rafa_jax._src.support.errors import InputError
 from rafa_jax._src.support.process import require_unforked
-from rafa_jax._src.tables.cells import name_key, plain
+from rafa_jax._src.tables.cells import plain
 from rafa_jax._src.tables.schema import TableSchema
-
-FORMAT_VERSION = 1
-
-
-class Candidate(NamedTuple):
-    """A feature that could be bought next: its price now, and the bits of information about the class to expect."""
-
-    feature: Label
-    price: float
-    gain: float | None
-
-
-class Entry(NamedTuple):
-    """One line of a case's history. `kind` is `known`, `bought` or `unavailable`; or `blank` for a feature that was
-    asked for in vain, if the model charges for that or takes it as evidence.
-    """
-
-    feature: Label
-    kind: str
-    value: Any
-    price: float
-
-
-class Effect(NamedTuple):
-    """An `Entry`, and how it moved the answer.
-
-    `before` and `after` are the probability of the case's present answer, or the estimate of a numeric target.
-    `prediction` is the answer just after it.
-    """
-
-    feature: Label
-    kind: str
-    value: Any
-    price: float
-    before: float
-    after: float
-    prediction: Label
-
-
-@dataclasses.dataclass(frozen=True)
-class Setting:
-    """What a case needs from its model."""
-
-    agent: Agent
-    schema: Schema
-    classes: Sequence[Label]
-    rules: Rules
-    calibration: np.ndarray
-    devices: Devices
-    agent_knowing: Callable[[Sequence[int]], Agent]
-    threshold: Callable[[tuple[Move, ...], bool], float]
-    fingerprint: Callable[[], str]
-
-    @functools.cached_property
-    def features(self) -> tuple[Label, ...]:
-        return self.schema.features
-
-    @functools.cached_property
-    def _indices(self) -> dict[Label, int]:
-        exact = {name: i for i, name in enumerate(self.features)}
-        return {name_key(name): i for name, i in exact.items()} | exact
-
-    def is_ever_blank(self, feature: int) -> bool:
-        return bool(np.isnan(self.calibration[:, np.asarray(self.agent.prices.columns)[feature, 0]]).any())
-
-    def index(self, feature: Label) -> int:
-        key = plain(feature) if isinstance(feature, str | int | np.generic) else None
-        found = self._indices.get(key, self._indices.get(name_key(key))) if key is not None else None
-        if found is None:
-            raise InputError(f"The model has no feature {feature!r}. {suggestion(feature, self.features)}")
-        return found
-
-    def money(self, units: int) -> float:
-        return money.one_in_currency(units, self.agent.prices.unit)
-
-
-class _Status(NamedTuple):
-    """Traced in `_advance`, and NumPy arrays in a case."""
-
-    action: Any
-    stop_reason: Any
-    log_probs: Any
-    prediction: Any
-    spent: Any
-    estimate: Any
-
-
-@jax.jit
-def _advance(agent: Agent, state: State, feature: Array, values: Array, free: Array) -> tuple[State, _Status]:
-    """The two halves of `episode.step` in the other order, since the value comes from outside."""
-    state = episode.reveal(agent, state, feature, values, free)
-    decided, record = episode.decide(batch.step_key(jax.random.key(0), state), agent, state)
-    prediction = episode.answer(agent, record.log_probs)
-    estimate = jnp.zeros(0) if agent.bins is None else agent.bins.estimate(record.log_probs)
-    return state, _Status(record.action, decided.stop_reason, record.log_probs, prediction, record.spent, estimate)
-
-
-_start = jax.jit(episode.start, static_argnums=2)
-_conclude = jax.jit(batch.conclude, static_argnums=2)
-_gains = jax.jit(lambda agent, state: episode.look(agent, state).gains())
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -135,7 +33,7 @@ class Case:
 
     _setting: Setting
     _state: State
-    _status: _Status
+    _status: stepping.Status
     history: tuple[Entry, ...] = ()
     _moves: tuple[Move, ...] = ()
     _previous: "Case | None" = None
@@ -220,7 +118,7 @@ class Case:
     @functools.cached_property
     def _outcome(self) -> batch.Outcome:
         require_unforked()
-        return _conclude(self._setting.agent, self._state, True)
+        return stepping.conclude(self._setting.agent, self._state, True)
 
     def candidates(self, count: int = 3) -> list[Candidate]:
         """The proposed feature, then the other legal ones by expected gain for their price."""
@@ -228,7 +126,7 @@ class Case:
         legal = np.asarray(self._state.observation.legal)
         price = np.asarray(self._state.observation.price)
         try:
-            bits = np.asarray(_gains(self._setting.agent, self._state)) / np.log(2)
+            bits = np.asarray(stepping.gains(self._setting.agent, self._state)) / np.log(2)
         except NotImplementedError:
             bits = None
         rate = (1.0 if bits is None else bits) / np.maximum(price, 1e-6)
@@ -287,7 +185,7 @@ class Case:
         """
         index = self._unasked(feature)
         if not np.asarray(self._state.observation.legal)[index]:
-            raise InputError(self._why_illegal(index))
+            raise InputError(self._setting.why_illegal(index, self._state.observation))
         return self._after(index, value, Way.ASKED)
 
     def skip(self, feature: Label) -> "Case":
@@ -302,14 +200,8 @@ class Case:
 
     def to_json(self) -> str:
         """The format version, the model's fingerprint, the rules, and the itemised history with its values."""
-        saved = {
-            "format_version": FORMAT_VERSION,
-            "model": self._setting.fingerprint(),
-            "rules": self._setting.rules.as_dict(),
-            "known": self._opening,
-            "history": [entry._asdict() for entry in self.history],
-        }
-        return json.dumps(saved, indent=1, allow_nan=False)
+        setting = self._setting
+        return SavedCase(setting.fingerprint(), setting.rules.as_dict(), self._opening, self.history).to_json()
 
     def _unasked(self, feature: Label) -> int:
         index = self._setting.index(feature)
@@ -318,32 +210,13 @@ class Case:
                 raise InputError(f"{entry.feature!r} is already recorded as {entry.kind}; choose another feature.")
         return index
 
-    def _why_illegal(self, index: int) -> str:
-        observation = self._state.observation
-        names = self._setting.features
-        prices = self._setting.agent.prices
-        if index in (prices.withdrawn or ()):
-            return f"{names[index]!r} has been withdrawn from the price list; choose another feature."
-        if pending := [names[i] for i in prices.given or () if observation.legal[i]]:
-            return f"The model takes {' and '.join(map(repr, pending))} to be known; give or skip that first."
-        needed = np.asarray(prices.requires[index]).tolist()
-        missing = [names[i] for i in needed if i >= 0 and not observation.known[i]]
-        if missing:
-            return f"{names[index]!r} requires {' and '.join(map(repr, missing))} to be known first."
-        price = self._setting.money(int(observation.price[index]))
-        left = self._setting.rules.budget - self.spent
-        return f"{names[index]!r} costs {price:g}, and only {left:g} of the budget is left."
-
     def _after(self, index: int, value: Any, way: Way) -> "Case":
         require_unforked()
         setting = self._setting
         prices = setting.agent.prices
-        values = np.full(prices.columns.shape[1], np.nan, np.float32)
-        if value is not None or (prices.first_flag and way != Way.SKIPPED):
-            encoded = setting.schema.encode_feature(index, value)
-            values[: len(encoded)] = encoded
-        state, status = _advance(setting.agent, self._state, np.int32(index), values, np.bool_(way != Way.ASKED))
-        status = _Status(*map(np.asarray, status))
+        tells = value is not None or (prices.first_flag and way != Way.SKIPPED)
+        encoded = setting.schema.encode_feature(index, value) if tells else ()
+        state, status = stepping.advance(setting.agent, self._state, index, encoded, free=way != Way.ASKED)
         price = setting.money(int(status.spent - self._status.spent))
         blanks_count = prices.charges_blanks or prices.first_flag
         if np.asarray(state.observation.known)[index]:
@@ -367,11 +240,7 @@ class Case:
             raise InputError("known must be a mapping from feature to value.")
         agent = setting.agent_knowing([setting.index(feature) for feature, _ in known.items()])
         setting = dataclasses.replace(setting, agent=agent)
-        units = setting.agent.prices.units(setting.rules.budget)
-        state = _start(agent, np.int32(units), batch.room_for(agent, agent.prices.most_purchases(units) + len(known)))
-        nothing = np.full(agent.prices.columns.shape[1], np.nan, np.float32)
-        state, status = _advance(agent, state, np.int32(STOP), nothing, np.bool_(False))
-        case = cls(setting, state, _Status(*map(np.asarray, status)))
+        case = cls(setting, *stepping.start(agent, setting.rules.budget, len(known)))
         for feature, value in known.items():
             case = case._after(case._unasked(feature), value, Way.KNOWN)
         return case
@@ -379,19 +248,9 @@ class Case:
     @classmethod
     def _resumed(cls, text: str, fingerprint: str, setting_for: Callable[[dict[str, Any]], Setting]) -> "Case":
         try:
-            saved = json.loads(text)
-            if saved["format_version"] > FORMAT_VERSION:
-                raise InputError("The case was saved by a newer release; upgrade rafa_jax.")
-            if saved["model"] != fingerprint:
-                raise InputError("The case was saved by another model; resume it with the model that started it.")
-            history = [Entry(**entry) for entry in saved["history"]]
-            rules = {"tolerance": None} | saved["rules"]
-            given = max((i + 1 for i, entry in enumerate(history) if entry.kind == "known"), default=0)
-            given = saved.get("known", given)  # The first release did not write it.
-            if not isinstance(rules["error_cost"], list | float | int | None):
-                raise TypeError("error_cost must be a table or a number")
-            case = cls._opened(setting_for(rules), {entry.feature: entry.value for entry in history[:given]})
-            for entry in history[given:]:
+            _, rules, known, history = SavedCase.read(text, fingerprint)
+            case = cls._opened(setting_for(rules), {entry.feature: entry.value for entry in history[:known]})
+            for entry in history[known:]:
                 case = (
                     case.skip(entry.feature)
                     if entry.kind == "unavailable"
@@ -400,7 +259,7 @@ class Case:
             return case
         except InputError:
             raise
-        except (ValueError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise InputError(
                 f"The saved case is damaged ({type(error).__name__}: {error}); restore it from a copy."
             ) from error

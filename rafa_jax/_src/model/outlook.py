@@ -20,6 +20,14 @@ _LEAST_CHANCE = 1e-3
 _NOTABLE_MOVE = 0.5  # Of a numeric answer, as a share of its expected error.
 
 
+class Candidate(NamedTuple):
+    """A feature that could be bought next: its price now, and the bits of information about the class to expect."""
+
+    feature: Label
+    price: float
+    gain: float | None
+
+
 class Change(NamedTuple):
     """Results that would change the answer, in words like `6.1 or more`; the answer then; and their chance."""
 

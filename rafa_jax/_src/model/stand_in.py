@@ -1,9 +1,12 @@
 """Serves an error cost or prices that a policy was not trained for."""
 
 import jax.numpy as jnp
+import numpy as np
 
+from rafa_jax._src.core.batch import run_episodes
 from rafa_jax._src.core.episode import Agent
 from rafa_jax._src.core.prices import Prices
+from rafa_jax._src.core.sharding import Devices
 from rafa_jax._src.policies.actor import Actor
 from rafa_jax._src.policies.baselines import FixedOrder
 from rafa_jax._src.policies.greedy import Greedy
@@ -23,6 +26,25 @@ def following(agent: Agent) -> Agent:
     if not is_tied(agent) or not isinstance(agent.surrogate, Guided | ProductOfExperts):
         return agent
     return agent.replace(policy=Greedy())
+
+
+def is_cheaper(devices: Devices, agent: Agent, other: Agent, x: np.ndarray, units: int) -> bool:
+    """Whether `agent` is expected to lose less than `other` on the rows `x`, by two standard errors.
+
+    A model keeps no labels, so the probabilities that follow from a whole row stand for its label.
+    """
+    (whole,) = run_episodes(devices, other, x, [0], detect=False, known=range(other.prices.features))
+    truth = np.exp(whole.log_probs.astype(float))
+    mistakes = 1 - np.eye(truth.shape[1]) if agent.bins is None else agent.bins.distances
+
+    def losses(each: Agent) -> np.ndarray:
+        (outcome,) = run_episodes(devices, each, x, [units], detect=False)
+        if each.error_cost is None:
+            return (truth * mistakes.T[outcome.prediction]).sum(1)
+        return outcome.spent + (truth * np.asarray(each.error_cost, float).T[outcome.prediction]).sum(1)
+
+    saving = losses(other) - losses(agent)
+    return bool(saving.mean() > 2 * saving.std() / np.sqrt(len(saving)))
 
 
 def with_prices(agent: Agent, prices: Prices) -> Agent:

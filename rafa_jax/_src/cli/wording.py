@@ -1,0 +1,57 @@
+"""A live case in sentences, for the terminal."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from rafa_jax._src.model.case import Case
+from rafa_jax._src.model.model import Model
+
+_SHOWN_CLASSES = 5
+
+
+def shown(answer: Any, case: Case) -> str:
+    """A number gets the digits that its interval can tell apart."""
+    if case.interval is None:
+        return str(answer)
+    width = case.interval[1] - case.interval[0]
+    if not 0 < width < math.inf:
+        return f"{answer:.7g}"
+    return f"{round(answer, 2 - math.floor(math.log10(width))):.15g}"
+
+
+def standing(model: Model, case: Case) -> str:
+    if case.interval is not None and model.agent.bins is not None:
+        estimate, low, high = (shown(value, case) for value in (case.prediction, *case.interval))
+        coverage = model.agent.bins.coverage * 100
+        return f"Estimate: {estimate} ({coverage:g}% interval {low} to {high}). Bill: {case.spent:g}."
+    likeliest = np.argsort(-case.probabilities, kind="stable")[:_SHOWN_CLASSES]
+    odds = ", ".join(f"{model.classes[k]} {case.probabilities[k]:.1%}" for k in likeliest)
+    return f"Probabilities: {odds}. Bill: {case.spent:g}."
+
+
+def warning(case: Case) -> str:
+    causes = ", ".join(map(str, case.ood_causes))
+    return f"Warning: this case is unlike the training data, so the prediction may not hold. Check: {causes}."
+
+
+def reasons(case: Case) -> list[str]:
+    """How each value so far moved the answer, and what each candidate could do to it."""
+    lines = []
+    for effect in case.explain():
+        if case.interval is None:
+            moved = f"the chance of {case.prediction} from {effect.before:.1%} to {effect.after:.1%}"
+        else:
+            moved = f"the estimate from {shown(effect.before, case)} to {shown(effect.after, case)}"
+        if effect.kind != "unavailable":
+            lines.append(f"  {effect.feature} = {'blank' if effect.value is None else effect.value} moved {moved}.")
+    for candidate in case.candidates() if case.next_feature is not None else ():
+        outlook = case.outlook(candidate.feature)
+        worth = "" if outlook.worth is None else f", and by itself is expected to save {outlook.worth:,.2f} in errors"
+        lines.append(f"  {outlook.feature} costs {outlook.price:g}{worth}.")
+        lines += [
+            f"    With {change.result} ({change.chance:.1%} likely), the answer is {shown(change.prediction, case)}."
+            for change in outlook.changes[:_SHOWN_CLASSES]
+        ] or ["    No likely result of it alone would change the answer."]
+    return lines

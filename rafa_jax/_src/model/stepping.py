@@ -1,0 +1,53 @@
+"""The compiled steps of a live case."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rafa_jax._src.core import batch, episode
+from rafa_jax._src.core.episode import Agent, State
+from rafa_jax._src.core.types import STOP, Array
+
+
+class Status(NamedTuple):
+    """Traced in `_advance`, and NumPy arrays in a case."""
+
+    action: Any
+    stop_reason: Any
+    log_probs: Any
+    prediction: Any
+    spent: Any
+    estimate: Any
+
+
+@jax.jit
+def _advance(agent: Agent, state: State, feature: Array, values: Array, free: Array) -> tuple[State, Status]:
+    """The two halves of `episode.step` in the other order, since the value comes from outside."""
+    state = episode.reveal(agent, state, feature, values, free)
+    decided, record = episode.decide(batch.step_key(jax.random.key(0), state), agent, state)
+    prediction = episode.answer(agent, record.log_probs)
+    estimate = jnp.zeros(0) if agent.bins is None else agent.bins.estimate(record.log_probs)
+    return state, Status(record.action, decided.stop_reason, record.log_probs, prediction, record.spent, estimate)
+
+
+_start = jax.jit(episode.start, static_argnums=2)
+conclude = jax.jit(batch.conclude, static_argnums=2)
+gains = jax.jit(lambda agent, state: episode.look(agent, state).gains())
+
+
+def advance(agent: Agent, state: State, feature: int, encoded: ArrayLike, free: bool) -> tuple[State, Status]:
+    """Takes in a feature's `encoded` columns, which are blank as far as they are left out."""
+    values = np.full(agent.prices.columns.shape[1], np.nan, np.float32)
+    values[: np.size(encoded)] = encoded
+    state, status = _advance(agent, state, np.int32(feature), values, np.bool_(free))
+    return state, Status(*map(np.asarray, status))
+
+
+def start(agent: Agent, budget: float, known: int) -> tuple[State, Status]:
+    """An empty case, with room for so many `known` features too."""
+    units = agent.prices.units(budget)
+    state = _start(agent, np.int32(units), batch.room_for(agent, agent.prices.most_purchases(units) + known))
+    return advance(agent, state, STOP, (), False)
