@@ -25,6 +25,7 @@ from rafa_jax._src.stages.image_input import are_images, image_problem
 from rafa_jax._src.stages.problem import Problem
 from rafa_jax._src.support import files, process
 from rafa_jax._src.support.errors import InputError, notice
+from rafa_jax._src.tables.declarations import as_list
 from rafa_jax._src.tables.preparation import prepare_table
 
 _TRAINED_BUDGETS = 6
@@ -122,7 +123,7 @@ def fit(
         if are_images(data) and not isinstance(method, Auto):
             if decimal or any(map(len, reading.values())):
                 raise InputError(f"{', '.join(reading)} and decimal describe a table; leave them out for images.")
-            if regression or informative_blanks or len(known):
+            if regression or informative_blanks or as_list(known, "known"):
                 raise InputError("regression, known and informative_blanks need a table; flatten the images first.")
             problem = image_problem(driver.rng("split"), data, target, costs, validation, groups)
         else:

@@ -90,6 +90,13 @@ def test_the_bins_give_back_the_quantiles_of_a_skewed_target_with_ties(offset):
     np.testing.assert_allclose(found - offset, np.quantile(values - offset, [0.5, 0.05, 0.95]), rtol=0.02)
 
 
+@pytest.mark.parametrize(("least", "low"), [(0.123456789, 0), (0, 0), (-1, -86)])
+def test_an_interval_goes_below_zero_only_if_the_target_does(least, low):
+    bins = Bins.fit(least + np.linspace(0, 100, 1000), 0.9).replace(stretch=jnp.float32(1))
+    found = bins.in_units(bins.estimate(jnp.full(len(bins.knots), -np.log(len(bins.knots)))))[1]
+    assert found == pytest.approx(low, rel=0.02, abs=1e-7) and (found < 0) == (least < 0)
+
+
 def test_a_continuous_target_is_read_like_a_column_with_a_notice(tmp_path, caplog):
     cells = [f"{i},25" for i in range(58)] + ["1.200,5", ""]
     table = prepared(saved(tmp_path, table_of(y=cells, a=["1,5", "2"]), sep=";"))

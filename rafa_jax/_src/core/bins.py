@@ -67,7 +67,8 @@ class Bins(Component):
 
     def in_units(self, values: Array | np.ndarray) -> np.ndarray:
         """Values in the user's units, without the digits that float32 would add on its way to float64."""
-        return np.asarray(values, np.float32).astype(str).astype(float) + self.origin
+        values = np.asarray(values, np.float32).astype(str).astype(float) + self.origin
+        return np.maximum(values, 0) if np.asarray(self.knots)[0, 0] >= 0 else values
 
     def quantile(self, log_probs: Array, level: Array | float) -> Array:
         probs = jnp.exp(log_probs)
@@ -80,7 +81,8 @@ class Bins(Component):
         """The median, which has the least expected absolute error, and the two ends of the interval."""
         median, low, high, width = self._quantiles(log_probs)
         margin = 0.0 if self.stretch is None else self.stretch * width
-        return jnp.stack([median, jnp.minimum(low - margin, median), jnp.maximum(high + margin, median)])
+        least = jnp.where(self.knots[0, 0] >= 0, -self.origin, -jnp.inf)  # A target that is never negative stays so.
+        return jnp.stack([median, jnp.clip(low - margin, least, median), jnp.maximum(high + margin, median)])
 
     def nonconformity(self, log_probs: Array, value: Array) -> Array:
         """The least `stretch` that covers `value`: conformalised quantile regression, scaled by the width."""

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from rafa_jax._src.core import money
 from rafa_jax._src.core.episode import Agent
@@ -129,7 +130,8 @@ class Model(Runner):
         >>> case.prediction, case.spent, case.stop_reason
         (0, 2.0, 'budget')
         """
-        return Case._opened(self._setting(self._rules_for(budget, error_cost, confidence, tolerance)), known or {})
+        setting = self._setting(self._rules_for(budget, error_cost, confidence, tolerance))
+        return Case._opened(setting, known if isinstance(known, pd.Series) else known or {})
 
     def resume(self, text: str) -> Case:
         """Reopens what `Case.to_json` wrote, if this is the model that wrote it."""
