@@ -13,7 +13,7 @@ from sklearn.covariance import graphical_lasso
 
 import rafa_jax as rafa
 from experiments import _ablation_report, _afa, _afa_report, _fully_observed, _released_paths
-from experiments._afa_recipes import MNIST, Recipe
+from experiments._afa_recipes import IMITATING, Recipe
 from experiments._fully_observed import FullyObservedConfig
 from experiments._runner import Curve, Experiment, Findings
 from experiments._tasks import DataSettings, Task
@@ -29,7 +29,7 @@ from rafa_jax.training import (
 _GRAPH_ROWS = 5000
 _SIGNS = {"positive": 1.0, "zero": 0.0, "negative": -1.0}
 
-_RECIPE = MNIST.but(
+_RECIPE = IMITATING.but(
     data=DataSettings("mnist", validation=1000, calibration=1000, side=16),
     budgets=(2, 4, 6, 8, 10, 12),
     mixture=methods.MixtureSettings(components=30, steps=30, temper=0.25, prior=3.0),
@@ -38,8 +38,11 @@ _RECIPE = MNIST.but(
     actor=methods.ActorSettings((96, 96), groups=16),
     warm_start=methods.WarmStartSettings(enabled=False),
     ppo=methods.PpoSettings(Schedule(300, 256, 3e-3), gae_lambda=0.5, entropy_bonus=0.02),
-    detector=methods.DetectorSettings(Schedule(1500, 64, 5e-3), Schedule(400, 64, 5e-3), width=48, rollouts=3000),
+    detector=methods.DetectorSettings(
+        Schedule(1500, 64, 5e-3), Schedule(400, 64, 5e-3), width=48, rollouts=3000, ratio_weight=0.0
+    ),
     beta=0.03,
+    stranger_prior=0.0,
     spare_flow=None,
 )
 
@@ -60,7 +63,7 @@ class AblationConfig(Settings):
     ddpg: methods.DdpgSettings = methods.DdpgSettings()
 
     def check(self) -> None:
-        if not self.arms or self.recipe.method.warm_start.enabled:
+        if not self.arms or self.recipe.robust.warm_start.enabled:
             raise InputError("An ablation needs an arm, and trains from scratch: a warm start would hide the effect.")
 
 
@@ -102,7 +105,7 @@ def _grouping(arm: str, seed: int, config: AblationConfig, problem: Problem, dri
     if arm == "graph":
         pixels = problem.train.x[:_GRAPH_ROWS].reshape(-1, features, problem.image_shape[2]).mean(-1)
         ranks = driver.cached(
-            "graph", lambda: graph_ranks(pixels, config.recipe.method.actor.groups, driver.seed).tolist()
+            "graph", lambda: graph_ranks(pixels, config.recipe.robust.actor.groups, driver.seed).tolist()
         )
         return {"actor.group_scores": [-rank for rank in ranks]}
     return {}
@@ -110,7 +113,7 @@ def _grouping(arm: str, seed: int, config: AblationConfig, problem: Problem, dri
 
 def _trained(arm: str, seed: int, config: AblationConfig, task: Task, driver: Driver) -> rafa.Model:
     """Stages that keep their names, like the mixture's, are trained once and then read from their checkpoints."""
-    base = config.recipe.method.updated({"baselines": ()})
+    base = config.recipe.robust.updated({"baselines": ()})
     if not task.ood and arm not in _SIGNS:
         base = base.updated({"detector.scores.steps": 0, "detector.weights": (0, 0, 0)})
     shared: dict[str, Any] = {name: getattr(base, name) for name in ("mixture", "surrogate", "augment", "detector")}

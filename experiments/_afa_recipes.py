@@ -1,14 +1,20 @@
 """The recipes of `experiments.afa`."""
 
 import dataclasses
+import logging
+from collections.abc import Mapping
+from typing import Any
 
 from experiments._tasks import DataSettings
 from rafa_jax import InputError
 from rafa_jax.methods import (
     ActorSettings,
     Augment,
+    CompilationSettings,
+    Compiled,
     DetectorSettings,
     FlowSettings,
+    ImitationSettings,
     MixtureOnly,
     MixtureSettings,
     MlpSettings,
@@ -18,10 +24,11 @@ from rafa_jax.methods import (
     Schedule,
     SecondRoundSettings,
     SideInformation,
+    TreeSettings,
     VaeSettings,
     WarmStartSettings,
 )
-from rafa_jax.training import Count, Rate, Settings
+from rafa_jax.training import Count, Rate, Settings, Whole
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,22 +37,40 @@ class Recipe(Settings):
 
     Attributes:
       budgets: Where the curves are measured. One model serves all, and is trained for the last.
+      held_out_classes: So many classes, the last, are kept from a second, cheaper model, to see if it flags them.
+      confidences: For images, the accuracy is also measured when cases stop at each of these.
       compiles_quickly: See `rafa.training.tune_process`.
       splits_cpu: The same.
       spare_flow: The flow that `--set surrogate=flow` starts from, if the method has another surrogate.
+      former: The recipe that this name stood for in release 0.1. It runs if a setting is given that only it has.
     """
 
     data: DataSettings
     budgets: tuple[Count, ...]
-    method: Robust
+    method: Robust | Compiled
     false_alarm_rate: Rate = 0.05
+    held_out_classes: Whole = 2
+    confidences: tuple[Rate, ...] = ()
     compiles_quickly: bool = False
     splits_cpu: bool = False
     spare_flow: FlowSettings | None = dataclasses.field(default=None, metadata={"listed": False})
+    former: "Recipe | None" = dataclasses.field(default=None, metadata={"listed": False})
 
     def check(self) -> None:
         if not self.budgets or list(self.budgets) != sorted(set(self.budgets)):
             raise InputError(f"budgets is {self.budgets}; give one or more, in rising order.")
+
+    @property
+    def robust(self) -> Robust:
+        """The method, where only the first paper's will do."""
+        assert isinstance(self.method, Robust)
+        return self.method
+
+    def updated(self, values: Mapping[str, Any], _prefix: str = "") -> Any:
+        if self.former and (old := set(values) & (set(self.former.fields()) - set(self.fields()))):
+            logging.getLogger(__name__).warning(f"{min(old)} is a setting of this recipe's release 0.1, so that runs.")
+            return self.former.updated(values, _prefix)
+        return super().updated(values, _prefix)
 
     def but(self, **changes: object) -> "Recipe":
         """The same with some of its own fields, or of its method's, replaced."""
@@ -53,8 +78,16 @@ class Recipe(Settings):
         return dataclasses.replace(self, method=dataclasses.replace(self.method, **changes), **own)  # type: ignore[arg-type]
 
 
+def image_detector(
+    scores: Schedule, density: Schedule, width: int, rollouts: int = 4000, **rest: Any
+) -> DetectorSettings:
+    """The background's likelihood ratio, with a little of PO-MSMA and of the likelihood."""
+    return DetectorSettings(scores, density, width, rollouts, weights=(0.1, 0.1, 0.0), **rest)
+
+
+_MATCHED = ("omniglot_matched", "notmnist_matched")
 _SMALL_FLOW = FlowSettings(Schedule(400, 64, 5e-3), width=48, couplings=2, prefixes=3)
-_MNIST_FLOW = FlowSettings(Schedule(3500, 64, 4e-3))
+_MNIST_FLOW = FlowSettings(Schedule(1000, 64, 5e-3), product=True)
 
 DIGITS = Recipe(
     DataSettings("digits", ("photo_patches",), validation=150, calibration=200),
@@ -66,8 +99,7 @@ DIGITS = Recipe(
         actor=ActorSettings((96, 96), groups=8),
         warm_start=WarmStartSettings(Schedule(300, 64, 5e-3), states=4, priming=Schedule(300, 64, 5e-3)),
         ppo=PpoSettings(Schedule(40, 128, 2e-4), gae_lambda=0.3),
-        detector=DetectorSettings(Schedule(400, 64, 5e-3), Schedule(150, 32, 5e-3), width=48),
-        teacher_beta=0.02,
+        detector=image_detector(Schedule(400, 64, 5e-3), Schedule(150, 32, 5e-3), 48),
         baselines=("gsmrl", "greedy", "static", "random"),
     ),
     compiles_quickly=True,
@@ -75,18 +107,27 @@ DIGITS = Recipe(
 )
 
 MNIST = DIGITS.but(
-    data=DataSettings("mnist", ("omniglot", "fashion_mnist")),
+    data=DataSettings("mnist", ("omniglot", "fashion_mnist", *_MATCHED), validation=1000, strangers=2000),
     budgets=(5, 10, 15, 20, 25, 30),
-    mixture=MixtureSettings(temper=0.08, prior=3.0),
+    mixture=MixtureSettings(100, steps=40, batch=1024, temper=0.12, prior=2.0, steady_share=0.02, augmented=True),
     surrogate=_MNIST_FLOW,
     augment=Augment(share=0.5),
-    actor=ActorSettings(),
-    warm_start=WarmStartSettings(Schedule(4000, 64, 3e-3)),
-    ppo=PpoSettings(Schedule(70, 256, 1e-4), gae_lambda=0.3),
-    detector=DetectorSettings(Schedule(5000, 64, 4e-3), Schedule(1200, 64, 5e-3), 128, 6000, weights=(0.3, 1.0, 0.6)),
+    actor=ActorSettings((64, 64)),
+    warm_start=WarmStartSettings(Schedule(4000, 64, 3e-3), residual=True),
+    ppo=PpoSettings(Schedule(100, 128, 1e-3), gae_lambda=0.7, rollouts=8),
+    information=0.0,
+    detector=image_detector(Schedule(1500, 64, 4e-3), Schedule(500, 64, 5e-3), 64, 2000),
     beta=0.015,
+    stranger_prior=0.05,
     compiles_quickly=False,
     spare_flow=_MNIST_FLOW,
+)
+# The recipes below have an actor that plays with no teacher at its side.
+IMITATING = MNIST.but(
+    warm_start=WarmStartSettings(Schedule(4000, 64, 3e-3)),
+    ppo=PpoSettings(Schedule(70, 256, 1e-4), gae_lambda=0.3),
+    information=1.0,
+    stranger_prior=0.003,
 )
 
 _FAST_MLP = MlpSettings(
@@ -94,8 +135,8 @@ _FAST_MLP = MlpSettings(
 )
 _FAST_ACTOR = ActorSettings((384, 192), groups=1, side_information=SideInformation(), greys=True, dtype="bfloat16")
 
-MNIST_FAST = MNIST.but(
-    data=DataSettings("mnist", ("omniglot", "fashion_mnist"), validation=2000, calibration=1000),
+_MNIST_ACTOR = IMITATING.but(
+    data=dataclasses.replace(MNIST.data, validation=2000, calibration=1000),
     budgets=(5, 10, 15, 20, 25, 30, 50),
     mixture=MixtureSettings(
         100, restarts=6, steps=50, batch=1024, temper=0.12, prior=2.0, steady_share=0.02, augmented=True
@@ -106,45 +147,68 @@ MNIST_FAST = MNIST.but(
     warm_start=WarmStartSettings(Schedule(1000, 48, 6e-3), states=8, early_bias=1.6, priming=Schedule(0)),
     second_round=SecondRoundSettings(Schedule(5000, 48, 4e-3), Schedule(20_000, 128, 4e-3, 0.05)),
     ppo=PpoSettings(Schedule(0)),
-    detector=DetectorSettings(
-        Schedule(1500, 64, 4e-3), Schedule(500, 64, 5e-3), 48, 2000, (0.3, 1.0, 1.0), dtype="bfloat16"
-    ),
+    detector=image_detector(Schedule(1500, 64, 4e-3), Schedule(500, 64, 5e-3), 48, 2000, dtype="bfloat16"),
     beta=0.01,
-    teacher_beta=0.0,
     baselines=(),
     splits_cpu=True,
     spare_flow=None,
 )
 
-MNIST_TUNED = MNIST_FAST.but(
+MNIST_FAST = Recipe(
+    _MNIST_ACTOR.data,
+    budgets=_MNIST_ACTOR.budgets,
+    method=Compiled(
+        mixture=dataclasses.replace(_MNIST_ACTOR.method.mixture, restarts=3, steps=40),
+        surrogate=dataclasses.replace(_FAST_MLP, schedule=Schedule(12_000, 128, 4e-3, 0.05), dtype="float32"),
+        augment=Augment(share=0.65),
+        draft=CompilationSettings(
+            TreeSettings(20_000, rows=57_000, fine_rows=1000), Schedule(400, 96, 6e-3), candidates=400, lead=6, stride=4
+        ),
+        draft_classifier=Schedule(3000, 128, 7e-3, 0.05),
+        compilation=CompilationSettings(
+            TreeSettings(400_000, rows=800_000, fine_rows=4000),
+            Schedule(3500, 96, 4e-3),
+            ImitationSettings(one_in=3, states=8, early_bias=1.7),
+            widths=(256, 192),
+            candidates=352,
+            lead=9,
+            stride=4,
+        ),
+        stranger_prior=0.003,
+        detector=DetectorSettings(Schedule(0), Schedule(0), weights=(0.0, 0.1, 0.0)),
+    ),
+    confidences=(0.8, 0.9, 0.95, 0.97, 0.98, 0.99, 0.995),
+    splits_cpu=True,
+    former=_MNIST_ACTOR,
+)
+
+MNIST_TUNED = _MNIST_ACTOR.but(
     surrogate=dataclasses.replace(_FAST_MLP, product=True, shortlist=10),
     actor=dataclasses.replace(_FAST_ACTOR, plays=False),
 )
 
 FASHION_MNIST = MNIST.but(
-    data=DataSettings("fashion_mnist", ("mnist",)),
-    mixture=MixtureSettings(components=100, restarts=2, temper=0.1, prior=3.0),
-    surrogate=MlpSettings(Schedule(8000, 64, 3e-3, 0.05), (256, 256), prefixes=10, product=True),
+    data=dataclasses.replace(MNIST.data, name="fashion_mnist", ood=("mnist", "omniglot", *_MATCHED)),
+    mixture=MixtureSettings(components=100, steps=40, temper=0.1, prior=3.0),
+    surrogate=MixtureOnly(),
     augment=Augment(),
-    warm_start=WarmStartSettings(Schedule(2500, 64, 3e-3), priming=Schedule(500, 64, 2e-3)),
-    ppo=PpoSettings(Schedule(30, 256, 1e-4), gae_lambda=0.3),
-    detector=DetectorSettings(Schedule(1500, 64, 4e-3), Schedule(500, 64, 5e-3), 64, 2500, weights=(0.5, 1.0, 0.0)),
-    teacher_beta=0.003,
+    ppo=dataclasses.replace(MNIST.robust.ppo, schedule=Schedule(60, 128, 1e-3)),
+    stranger_prior=0.003,
 )
 
-MNIST_PAPER = MNIST.but(
+MNIST_PAPER = IMITATING.but(
     surrogate=FlowSettings(Schedule(30_000, 128, 1e-3), 64, 8, prefixes=2, convolutional=True, dtype="bfloat16"),
     actor=ActorSettings(side_information=SideInformation(True, imputations=True), convolutional=True, dtype="bfloat16"),
-    warm_start=dataclasses.replace(MNIST.method.warm_start, enabled=False),
+    warm_start=dataclasses.replace(IMITATING.robust.warm_start, enabled=False),
     ppo=PpoSettings(Schedule(10_000, 256, 1e-3), entropy_bonus=0.01, epochs=2, minibatches=4),
-    detector=DetectorSettings(
+    detector=image_detector(
         Schedule(50_000, 64, 1e-3), Schedule(5000, 256, 3e-3), 64, 20_000, convolutional=True, dtype="bfloat16"
     ),
     beta=0.01,
 )
 
-SVHN = MNIST.but(
-    data=DataSettings("svhn", ("cifar10",)),
+SVHN = IMITATING.but(
+    data=DataSettings("svhn", ("cifar10", *_MATCHED), strangers=2000),
     budgets=(10, 20, 30, 40, 50),
     mixture=MixtureSettings(components=40, steps=40, batch=128, temper=0.01, prior=10.0, levels=6),
     surrogate=ResNetSettings(Schedule(8000, 64, 3e-3, 0.05), (32, 64), prefixes=2, random_masks=0.3),
@@ -152,19 +216,21 @@ SVHN = MNIST.but(
     actor=ActorSettings((128, 128), groups=32),
     warm_start=WarmStartSettings(Schedule(1500, 32, 3e-3), states=4, priming=Schedule(200, 32, 2e-3)),
     ppo=PpoSettings(Schedule(40, 128, 1e-4), gae_lambda=0.3),
-    detector=DetectorSettings(Schedule(1500, 32, 4e-3), Schedule(400, 64, 5e-3), width=64, rollouts=2000),
+    detector=image_detector(Schedule(1500, 32, 4e-3), Schedule(400, 64, 5e-3), 64, 2000),
     beta=0.01,
     spare_flow=None,
 )
 
 CIFAR10 = SVHN.but(
-    data=DataSettings("cifar10", ("svhn",), validation=300, calibration=200, held_out_classes=2),
+    data=DataSettings(
+        "cifar10", ("svhn", "mnist", *_MATCHED), strangers=1000, validation=300, calibration=200, held_out_classes=2
+    ),
     budgets=(4, 8, 12, 16),
     mixture=MixtureSettings(components=12, restarts=2, steps=20, batch=256, temper=0.004, prior=20.0, levels=6),
     surrogate=ResNetSettings(Schedule(2000, 64, 3e-3, 0.05), (32, 64), prefixes=2, noise=0.05, random_masks=0.3),
     augment=Augment(share=0.8, shift=1.2),
-    warm_start=dataclasses.replace(SVHN.method.warm_start, schedule=Schedule(500, 32, 3e-3)),
-    detector=DetectorSettings(Schedule(600, 32, 4e-3), Schedule(200, 64, 5e-3), width=64, rollouts=1500),
+    warm_start=dataclasses.replace(SVHN.robust.warm_start, schedule=Schedule(500, 32, 3e-3)),
+    detector=image_detector(Schedule(600, 32, 4e-3), Schedule(200, 64, 5e-3), 64, 1500),
 )
 
 CUBE = DIGITS.but(
@@ -175,15 +241,16 @@ CUBE = DIGITS.but(
     actor=ActorSettings((96, 96), groups=1),
     warm_start=WarmStartSettings(Schedule(1000, 64, 5e-3), states=4, priming=Schedule(500, 64, 5e-3)),
     ppo=PpoSettings(Schedule(100, 512, 3e-4), gae_lambda=0.5),
+    detector=DIGITS.method.detector.updated({"weights": (0.1, 0.2, 0.4), "ratio_weight": 0.5, "distance_weight": 1.0}),
     beta=0.002,
-    teacher_beta=0.0,
+    held_out_classes=0,
 )
 
 CUBE_NM = CUBE.but(
     data=DataSettings("cube_nm", validation=1000, calibration=1000),
     budgets=(3, 4),
     mixture=MixtureSettings(components=60, steps=15, batch=512, temper=1.0, prior=0.1),
-    warm_start=dataclasses.replace(CUBE.method.warm_start, exploration=0.4, sharpening=1.0),
+    warm_start=dataclasses.replace(CUBE.robust.warm_start, exploration=0.4, sharpening=1.0),
     ppo=PpoSettings(Schedule(200, 512, 2e-3), entropy_bonus=0.02),
 )
 

@@ -8,7 +8,7 @@ import rafa_jax as rafa
 from experiments import _pictures
 from experiments._afa_recipes import Recipe
 from experiments._runner import Curve, Table
-from experiments._tasks import Task, unlabelled
+from experiments._tasks import HELD_OUT, Task, unlabelled
 from rafa_jax import report
 
 _EXAMPLES = 3
@@ -30,6 +30,36 @@ def table(curves: dict[str, Curve], budgets: tuple[int, ...]) -> Table:
     return rows
 
 
+def detection(results: dict[str, Any]) -> Table:
+    """The model's AUROC on each set, above that of two baselines that score the same purchases."""
+    curve = results[HELD_OUT] | results["policies"]["robust"]
+    scores = {"auroc": "detector", "auroc_statistics": "best simple statistic", "auroc_nearest": "nearest neighbour"}
+    return [
+        [f"auroc on {name}: {label}", *(_shown(key, value) for value in curve[f"{key}/{name}"])]
+        for name in dict.fromkeys([*results["ood_sets"], HELD_OUT])
+        for key, label in scores.items()
+        if f"{key}/{name}" in curve
+    ]
+
+
+def gains(results: dict[str, Any]) -> Table:
+    """Paired on the test rows, with half the width of the 95 % interval."""
+    return [
+        [
+            f"accuracy: {name} less greedy",
+            *(f"{100 * a:+.1f}±{100 * m:.1f}" for a, m in zip(gain["accuracy"], gain["margin"], strict=True)),
+        ]
+        for name, gain in results["gain_over_greedy"].items()
+    ]
+
+
+def stopping(results: dict[str, Any]) -> Table:
+    curve = results.get("stopping_early", {})
+    rows = zip(*(curve.get(key, ()) for key in ("confidence", "accuracy", "spent")), strict=True)
+    gaps = [""] * (len(results["policies"]["robust"]["budget"]) - 1)
+    return [[f"accuracy at confidence {c:g}, mean bill {bill:.1f}", *gaps, f"{100 * a:.1f}"] for c, a, bill in rows]
+
+
 def sections(recipe: Recipe, task: Task, model: rafa.Model, results: dict[str, Any]) -> list[str]:
     curves = results["policies"]
     bought = "features bought"
@@ -37,11 +67,13 @@ def sections(recipe: Recipe, task: Task, model: rafa.Model, results: dict[str, A
     others = (
         "and so do the others" if getattr(recipe.method.surrogate, "random_masks", 0) else "the others with the mixture"
     )
+    if getattr(getattr(recipe.method, "warm_start", None), "residual", False):
+        others = "and so does greedy, which is their start; the others with the mixture"
     parts = [
         report.paragraph(
             f"{len(task.test.y):,} {recipe.data.report_on} rows of {recipe.data.name}. Bars are 95 % intervals. "
             f"The learned policies predict with the {recipe.method.surrogate.kind}, {others}; "
-            "random is the mean of five runs."
+            "random is the mean of three runs."
         ),
         *map(report.paragraph, task.notes),
         report.figure(
@@ -65,10 +97,21 @@ def sections(recipe: Recipe, task: Task, model: rafa.Model, results: dict[str, A
     parts += [
         report.heading("Figures"),
         report.paragraph(f"The detector's score weighs its standardised parts as follows: {weights}."),
-        report.table(table(curves, recipe.budgets)),
+        report.table([*table(curves, recipe.budgets), *detection(results), *gains(results)]),
+        report.paragraph(
+            "The simple statistic is the best of seven for each set, in hindsight."
+            + (
+                " The held-out classes meet the greedy policy of a mixture fitted without them."
+                * bool(results[HELD_OUT])
+            )
+        ),
         report.heading("Purchases of near-constant features"),
         report.table([["policy", "% of purchases"], *wasted]),
     ]
+    if early := results.get("stopping_early"):
+        both = {"fixed budget": curves["robust"], "stopping when confident": early | {"budget": early["spent"]}}
+        drawing = report.curve_figure(both, {"accuracy": "accuracy"}, f"mean {bought}")
+        parts += [report.heading("Stopping early"), report.figure(drawing, "Accuracy against the mean bill.")]
     if returns:
         header = ["policy", "return", f"{title} at the last budget"]
         parts += [report.heading("What PPO added, on validation rows"), report.table([header, *returns])]

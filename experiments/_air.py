@@ -5,10 +5,8 @@ import functools
 
 from experiments import _afa, _afa_recipes, _released_paths
 from experiments._runner import Experiment
-from experiments._tasks import DataSettings
 from rafa_jax.methods import (
     ActorSettings,
-    DetectorSettings,
     FlowSettings,
     MixtureSettings,
     PpoSettings,
@@ -22,26 +20,27 @@ DIGITS = _afa_recipes.DIGITS.but(
     mixture=MixtureSettings(components=40, restarts=2, steps=20, batch=512, temper=0.3),
     surrogate=FlowSettings(Schedule(800, 64, 8e-3), width=48, couplings=2, prefixes=2, random_masks=0.3),
     actor=ActorSettings((96, 96), groups=8, side_information=SideInformation(imputations=True)),
-    detector=dataclasses.replace(_afa_recipes.DIGITS.method.detector, weights=(0.5, 1.0, 0.0)),
     teacher_beta=1.0,
 )
 
 MNIST = DIGITS.but(
-    data=DataSettings("mnist", ("omniglot",), validation=256, calibration=2000),
+    data=dataclasses.replace(_afa_recipes.MNIST.data, validation=256, calibration=2000),
     budgets=(10, 20, 30, 40, 50),
     mixture=MixtureSettings(components=400, steps=30, batch=4096, temper=0.08, prior=3.0),
     surrogate=FlowSettings(Schedule(2500, 64, 5e-3), prefixes=3, density_stride=8, random_masks=0.3),
     actor=ActorSettings((192, 192), side_information=SideInformation(imputations=True)),
     warm_start=WarmStartSettings(Schedule(1500, 48, 3e-3), states=8, priming=Schedule(500, 48, 2e-3)),
     ppo=PpoSettings(Schedule(20, 128, 1e-4), gae_lambda=0.3),
-    detector=DetectorSettings(Schedule(2500, 64, 4e-3), Schedule(600, 64, 5e-3), 128, 3000, weights=(1.0, 0.0, 0.0)),
+    detector=_afa_recipes.image_detector(Schedule(1500, 64, 4e-3), Schedule(500, 64, 5e-3), 64, 2000),
     compiles_quickly=False,
 )
 
 RECIPES = {
     "digits": DIGITS,
     "mnist": MNIST,
-    "fashion_mnist": MNIST.but(data=dataclasses.replace(MNIST.data, name="fashion_mnist", ood=("mnist",))),
+    "fashion_mnist": MNIST.but(
+        data=dataclasses.replace(MNIST.data, name="fashion_mnist", ood=_afa_recipes.FASHION_MNIST.data.ood)
+    ),
 }
 
 EXPERIMENT = Experiment(

@@ -32,7 +32,8 @@ from rafa_jax.training import (
 class BenchmarkConfig(Settings):
     """`recipe` sizes the networks for images of `side` pixels; each timing is the median of `repeats`.
 
-    With `scaling`, each training update is compiled and read, and nothing is timed.
+    With `scaling`, each training update is compiled and read, and nothing is timed. `model` is the folder of a
+    trained MNIST model, which then meets the dense selector on the test images, in place of an untrained one on noise.
     """
 
     recipe: Recipe = MNIST
@@ -40,6 +41,7 @@ class BenchmarkConfig(Settings):
     rows: Count = 1024
     repeats: Count = 5
     scaling: bool = False
+    model: str = ""
     parts: tuple[Literal["recipe", "budget", "live", "peer", "features"], ...] = ("recipe", "budget", "live", "peer")
 
 
@@ -53,10 +55,11 @@ CONFIGS = {
 
 
 def _recipe(config: BenchmarkConfig, driver: Driver, problem: Problem) -> dict[str, float]:
-    method = config.recipe.method
+    method = config.recipe.robust
     recorder = _scaling.Recorder()
     robust = _scaling.untrained(method.updated({"ppo.schedule.steps": 1}), problem, recorder)
     alone = {"surrogate": "mixture", "second_round.distillation.steps": 0, "actor.plays": True, "ppo.schedule.steps": 0}
+    alone |= {"warm_start.residual": False, "stranger_prior": 0}
     alone |= {f"actor.side_information.{name}": False for name in method.actor.side_information.fields()}
     actor = _scaling.untrained(method.updated(alone | {"detector.weights": (0, 0, 0)}), problem)
     models = {"actor": actor, "robust": robust, "robust_detect": robust, "greedy": actor.with_policy(rafa.Greedy())}
@@ -135,7 +138,7 @@ def _peak_megabytes() -> float:
     return peak / 2**20 if sys.platform == "darwin" else peak / 2**10
 
 
-def _run(config: BenchmarkConfig, data: None, driver: Driver) -> Findings:
+def _run(config: BenchmarkConfig, trained: _peer_benchmark.Trained | None, driver: Driver) -> Findings:
     jax.config.update("jax_enable_compilation_cache", False)  # A cache would hide the compile times.
     problem = _scaling.random_problem((config.side, config.side), config.rows, config.recipe.budgets)
     machine = {
@@ -145,7 +148,7 @@ def _run(config: BenchmarkConfig, data: None, driver: Driver) -> Findings:
         "jax": jax.__version__,
     }
     if config.scaling:
-        stages = _scaling.read_updates(config.recipe.method, problem)
+        stages = _scaling.read_updates(config.recipe.robust, problem)
         rows = [
             [name, s["batch"], f"{s['bytes_exchanged'] / 1e6:.2f}", f"{s['flops'] / 1e9:.2f}"]
             for name, s in stages.items()
@@ -156,7 +159,7 @@ def _run(config: BenchmarkConfig, data: None, driver: Driver) -> Findings:
         "recipe": lambda: _recipe(config, driver, problem),
         "budget": lambda: _budget_paper(config, driver),
         "live": lambda: _live_case(config),
-        "peer": lambda: _peer_benchmark.beside_dense(8 * config.rows, config.repeats),
+        "peer": lambda: _peer_benchmark.beside_dense(8 * config.rows, config.repeats, trained),
         "features": lambda: _peer_benchmark.with_ten_times_the_features(config.repeats),
     }
     found = {name: value for part in config.parts for name, value in parts[part]().items()}
@@ -174,7 +177,7 @@ EXPERIMENT = Experiment(
     "benchmark",
     "Speed, memory and communication of the compiled path.",
     CONFIGS,
-    lambda *_: None,
+    lambda config, data_dir, _: _peer_benchmark.load(config.model, data_dir) if config.model else None,
     _run,
     _released_paths.nested_afa,
 )

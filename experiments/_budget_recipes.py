@@ -22,13 +22,12 @@ from rafa_jax.training import (
 )
 
 Classifier = Literal["naive_bayes", "logistic_mean", "logistic_gaussian", "logistic_matched", "imputed_probabilities"]
-# These classifiers have no density to speak of, so the saved model flags the cases that leave it unsure.
 _PAPER = Lspi(
     "logistic_mean",
     discount=1.0,
     iteration=IterationSettings(),
     candidates=64,
-    detector=DetectorSettings(Schedule(0), Schedule(0), weights=(0.0, 0.0, 1.0)),
+    detector=DetectorSettings(Schedule(0), Schedule(0), weights=(0.0, 0.0, 0.4), ratio_weight=0.5, distance_weight=1.0),
 )
 
 

@@ -37,7 +37,9 @@ class FullyObservedConfig(Settings):
     whole_share: Share = 0.5
     detector: WholeImageSettings = WholeImageSettings()
     stroke_sets: tuple[str, ...] = ("mnist",)
-    stroke_detector: WholeImageSettings = WholeImageSettings(Schedule(1500, 30, 6e-3), spikes=False, logarithmic=False)
+    stroke_detector: WholeImageSettings = WholeImageSettings(
+        Schedule(600, 20, 1e-2), width=16, blocks=1, logarithmic=False, local=True
+    )
     data: DataSettings = DataSettings("", validation=1000, calibration=1)
 
 

@@ -2,7 +2,8 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -14,6 +15,16 @@ from experiments._afa_recipes import MNIST_FAST
 _BUDGET = 25
 _DENSE_BATCH = 1024
 _MATRIX = 2048
+_CONFIDENCE = 0.95
+
+
+class Trained(NamedTuple):
+    model: rafa.Model
+    images: np.ndarray
+
+
+def load(folder: str, data_dir: Path) -> Trained:
+    return Trained(rafa.load(folder), rafa.datasets.load_images("mnist", data_dir).test)
 
 
 def _flops(params: Any) -> int:
@@ -22,9 +33,21 @@ def _flops(params: Any) -> int:
     )
 
 
-def beside_dense(rows: int, repeats: int) -> dict[str, float]:
-    x = _scaling.random_problem((28, 28), rows, ()).train.x
-    model = _scaling.untrained(MNIST_FAST.method, _scaling.random_problem((28, 28), 256, MNIST_FAST.budgets))
+def _untrained() -> rafa.Model:
+    """Its tree is random and of the recipe's size, so that the look-ups miss the cache as a real one's do."""
+    method: Any = MNIST_FAST.method
+    model = _scaling.untrained(method, _scaling.random_problem((28, 28), 256, MNIST_FAST.budgets))
+    policy: Any = model.agent.policy
+    nodes = method.compilation.tree.nodes
+    rng = np.random.default_rng(0)
+    children = rng.integers(nodes, size=(nodes, policy.tree.children.shape[1]), dtype=np.int32)
+    tree = policy.tree.replace(features=rng.integers(784, size=nodes, dtype=np.int32), children=children)
+    return model.with_policy(policy.replace(tree=jax.device_put(tree)))
+
+
+def beside_dense(rows: int, repeats: int, trained: Trained | None = None) -> dict[str, float]:
+    model, x = trained or (_untrained(), _scaling.random_problem((28, 28), rows, ()).train.x)
+    x = np.resize(x, (rows, 784))
     agent: Any = model.agent
     selector, predictor = (_numpy_episodes.dense_layers(1568, 512, 512, outputs) for outputs in (784, 10))
     batches = np.array_split(x / np.float32(255), -(-rows // _DENSE_BATCH))
@@ -34,9 +57,12 @@ def beside_dense(rows: int, repeats: int) -> dict[str, float]:
         "fast_detect": functools.partial(model.acquire, x, _BUDGET),
         "dense_numpy": lambda: [_numpy_episodes.dense(selector, predictor, batch, _BUDGET) for batch in batches],
     }
+    if trained:
+        calls["fast_stopping"] = functools.partial(model.acquire, x, confidence=_CONFIDENCE, detect=False)
     seconds = _timing.in_turn({**calls, "product": lambda: matrix @ matrix}, repeats)
     peak = 2 * _MATRIX**3 / seconds["product"]
-    ours = _BUDGET * _flops(agent.policy.params) + _flops(agent.surrogate.predictor.params)
+    passes = len(range(agent.policy.lead, _BUDGET, agent.policy.stride))
+    ours = passes * _flops(agent.policy.params) + _flops(agent.surrogate.params)
     return {f"rows_per_second/{name}": rows / seconds[name] for name in calls} | {
         "ratio/fast_over_dense": seconds["dense_numpy"] / seconds["fast"],
         "ratio/fast_detect_over_dense": seconds["dense_numpy"] / seconds["fast_detect"],
@@ -51,7 +77,7 @@ def _costs(stretch: int, repeats: int) -> dict[str, float]:
     recorder = _scaling.Recorder()
     model = _scaling.untrained(MNIST_FAST.method.updated({"mixture.restarts": 1}), problem, recorder)
     x = np.tile(problem.train.x, (8, 1))
-    stage, state, shared, data = recorder.stages["distillation"]
+    stage, state, shared, data = recorder.stages["compiled"]
     key, step, batch = recorder.feed(stage, 0, data)
     episodes = jax.vmap(functools.partial(rafa.rollout, budget=_BUDGET), (None, None, 0))
     programs = {

@@ -27,6 +27,18 @@ _SHARED = {
     "shortlist": (),
     "random_masks": (),
 }
+# What a folder that was stored without these settings was trained with.
+_RELEASED = {
+    "held_out_classes": 0,
+    "data.strangers": None,
+    "method.stranger_prior": 0.0,
+    "method.detector.ratio_weight": 0.0,
+    "method.detector.distance_weight": 0.0,
+    "method.warm_start.residual": False,
+    "method.ppo.rollouts": 1,
+}
+# These settings mean nothing to an actor that starts as its teacher, so they ask for one that imitates.
+_IMITATION = r"method\.(warm_start\.(?!enabled).*|second_round\..*|teacher_beta)"
 _KINDS = {"pooled": "mlp", "resnet50": "resnet"}
 _SURROGATES: dict[str, tuple[str, Any]] = {
     "flow": ("flow", methods.FlowSettings()),
@@ -40,6 +52,8 @@ _SURROGATES: dict[str, tuple[str, Any]] = {
 def afa(values: Values, recipe: Any, stored: bool) -> Values:
     """A `stored` folder holds the settings of every surrogate, and only those of its own are kept."""
     new = _surrogate(values, recipe)
+    if stored and "held_out_classes" not in values:
+        new |= _RELEASED
     kind = new.get("method.surrogate", recipe.method.surrogate.kind)
     own_group, settings = _SURROGATES.get(kind, _SURROGATES["mixture"])
     product = str(new.get("method.surrogate.product", getattr(recipe.method.surrogate, "product", False))) == "True"
@@ -62,6 +76,8 @@ def afa(values: Values, recipe: Any, stored: bool) -> Values:
                 logging.getLogger(__name__).warning(f"--set {path} has no effect, since the surrogate is the {kind}.")
         else:
             new[next((m.expand(to) for old, to in _RENAMED.items() if (m := re.fullmatch(old, path))), path)] = value
+    if any(re.fullmatch(_IMITATION, path) for path in new) and hasattr(recipe.method, "warm_start"):
+        new.setdefault("method.warm_start.residual", False)
     return new
 
 
@@ -85,6 +101,8 @@ def _surrogate(values: Values, recipe: Any) -> Values:
 def nested_afa(values: Values, config: Any, stored: bool) -> Values:
     """For a config that holds an `afa` recipe as `recipe`."""
     inner = {path.removeprefix("recipe."): value for path, value in values.items() if path.startswith("recipe.")}
+    if stored and "stroke_sets" in values:
+        values = {"stroke_detector.local": False} | values
     moved = afa(inner, config.recipe, stored) if inner and hasattr(config, "recipe") else inner
     return {path: value for path, value in values.items() if not path.startswith("recipe.")} | {
         f"recipe.{path}": value for path, value in moved.items()

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from experiments._strangers import with_ink_of
 from rafa_jax import InputError, datasets
 from rafa_jax.training import (
     Count,
@@ -18,6 +19,8 @@ from rafa_jax.training import (
     fit_table_schema,
 )
 
+HELD_OUT = "held_out_classes"
+_MATCHED = "_matched"
 _GENERATORS = {"cube": datasets.cube, "cube_nm": datasets.cube_nm}
 
 
@@ -27,12 +30,15 @@ class DataSettings(Settings):
 
     Attributes:
       ood: The OOD sets. The first gives `auroc` and must exist; a later one that cannot be had is marked as not run.
+        `NAME_matched` is that set with the grey levels of the training set, and `held_out_classes` is described below.
       validation: Training rows held out for grouping and for choosing checkpoints.
       calibration: Training rows held out for the alarm threshold alone.
       train: Caps the training rows; for generated data, how many to make.
       test: Caps the rows of the test set and of each OOD set.
       side: Resizes all images, the OOD ones included.
-      held_out_classes: If the first OOD set is missing, this many classes, the last, leave training and stand in.
+      strangers: Caps the rows of each OOD set.
+      held_out_classes: If the first OOD set is missing or has this name, so many classes, the last, leave training and
+        stand in.
       report_on: `validation` scores on the validation rows, for choosing settings.
     """
 
@@ -45,17 +51,22 @@ class DataSettings(Settings):
     side: Count | None = None
     report_on: Literal["test", "validation"] = "test"
     held_out_classes: Count | None = None
+    strangers: Count | None = None
 
 
 @dataclasses.dataclass(frozen=True)
 class Task:
-    """What to train on and what to score on, all encoded. The OOD rows' labels mean nothing."""
+    """What to train on and what to score on, all encoded. The OOD rows' labels mean nothing.
+
+    A task of reconstruction keeps its rows with their labels as `labelled`.
+    """
 
     problem: Problem
     test: Rows
     ood: dict[str, Rows] = dataclasses.field(default_factory=dict)
     not_run: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    labelled: "Task | None" = None
 
     def posed(self, **changes: Any) -> "Task":
         return dataclasses.replace(self, problem=dataclasses.replace(self.problem, **changes))
@@ -72,18 +83,23 @@ def unlabelled(x: np.ndarray) -> Rows:
 def load_task(config: DataSettings, data_dir: Path, seed: int, labelled: bool = True) -> Task:
     """Its problem has no budget yet."""
     task = _generated(config, seed) if config.name in _GENERATORS else _image_task(config, data_dir)
-    rows = task.problem.train if labelled else unlabelled(task.problem.train.x)
+    rows = task.problem.train
     held = config.validation + config.calibration
     if held >= len(rows.y):
         raise InputError(f"data.validation and data.calibration hold out {held} of {len(rows.y)} rows; lower them.")
     order = np.random.default_rng(seed).permutation(len(rows.y))
     validation, calibration, train = np.split(order, [config.validation, held])
     test = take(rows, validation) if config.report_on == "validation" else task.test
-    return dataclasses.replace(task, test=take(test if labelled else unlabelled(test.x), slice(config.test))).posed(
-        classes=task.problem.classes if labelled else [None],
-        train=take(rows, train[: config.train]),
-        validation=take(rows, validation),
-        calibration=rows.x[calibration],
+    task = dataclasses.replace(task, test=take(test, slice(config.test))).posed(
+        train=take(rows, train[: config.train]), validation=take(rows, validation), calibration=rows.x[calibration]
+    )
+    return task if labelled else without_labels(task)
+
+
+def without_labels(task: Task) -> Task:
+    problem = task.problem
+    return dataclasses.replace(task, test=unlabelled(task.test.x), labelled=task).posed(
+        classes=[None], train=unlabelled(problem.train.x), validation=unlabelled(problem.validation.x)
     )
 
 
@@ -91,14 +107,18 @@ def _ood_images(config: DataSettings, data_dir: Path, source: datasets.ImageSet)
     """The OOD sets that can be had, in the form of `source`."""
     found = {}
     for name in config.ood:
+        if name == HELD_OUT and name == config.ood[0] and config.held_out_classes:
+            continue
         try:
-            other = datasets.load_images(name, data_dir, source.test.shape[1])
+            other = datasets.load_images(name.removesuffix(_MATCHED), data_dir, source.test.shape[1])
         except InputError as error:
             if name == config.ood[0] and not config.held_out_classes:
                 raise
             logging.getLogger(__name__).warning(f"Detection of {name} is not run. {error}")
             continue
-        found[name] = datasets.converted(name, other.test[: config.test], other.white, source)
+        images = datasets.converted(name, other.test[: config.test][: config.strangers], other.white, source)
+        assert source.train is not None
+        found[name] = with_ink_of(images, source.train) if name.endswith(_MATCHED) else images
     return found
 
 
@@ -123,10 +143,10 @@ def _image_task(config: DataSettings, data_dir: Path) -> Task:
     shape = (config.side, config.side, source.train.shape[3]) if config.side else source.train.shape[1:]
     schema = ImageSchema(shape, source.white)
     others = _ood_images(config, data_dir, source)
-    not_run = [name for name in config.ood if name not in others]
+    not_run = [name for name in config.ood if name not in (*others, HELD_OUT)]
     if config.held_out_classes and not set(config.ood[:1]) & set(others):
         source, stand_in = _without_last_classes(source, config.held_out_classes)
-        others = {"held_out_classes": stand_in[: config.test]} | others
+        others = {HELD_OUT: stand_in[: config.test][: config.strangers]} | others
     assert source.train is not None and source.train_labels is not None and source.test_labels is not None
 
     def encoded(pixels: np.ndarray) -> np.ndarray:

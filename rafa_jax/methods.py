@@ -5,6 +5,7 @@ from rafa_jax._src.driver.descent import Schedule
 from rafa_jax._src.driver.sources import Augment
 from rafa_jax._src.methods.auto import Auto
 from rafa_jax._src.methods.base import Method
+from rafa_jax._src.methods.compiled import Compiled
 from rafa_jax._src.methods.greedy import Greedy
 from rafa_jax._src.methods.gsmrl import Gsmrl
 from rafa_jax._src.methods.lspi import Lspi
@@ -14,23 +15,29 @@ from rafa_jax._src.methods.static import Static
 from rafa_jax._src.methods.wolpertinger import Wolpertinger
 from rafa_jax._src.policies.actor import SideInformation
 from rafa_jax._src.stages.actor import ActorSettings, SecondRoundSettings, WarmStartSettings
+from rafa_jax._src.stages.compilation import CompilationSettings
 from rafa_jax._src.surrogates.fit_generative import FlowSettings, VaeSettings
 from rafa_jax._src.surrogates.fit_masked import MlpSettings, ResNetSettings
 from rafa_jax._src.surrogates.fit_mixture import MixtureSettings
 from rafa_jax._src.surrogates.settings import MixtureOnly
 from rafa_jax._src.training.ddpg import DdpgSettings
+from rafa_jax._src.training.imitation import ImitationSettings
 from rafa_jax._src.training.policy_iteration import IterationSettings
 from rafa_jax._src.training.ppo import PpoSettings
+from rafa_jax._src.training.tree_growth import TreeSettings
 
 __all__ = [
     "ActorSettings",
     "Augment",
     "Auto",
+    "CompilationSettings",
+    "Compiled",
     "DdpgSettings",
     "DetectorSettings",
     "FlowSettings",
     "Greedy",
     "Gsmrl",
+    "ImitationSettings",
     "IterationSettings",
     "Lspi",
     "Method",
@@ -45,6 +52,7 @@ __all__ = [
     "SecondRoundSettings",
     "SideInformation",
     "Static",
+    "TreeSettings",
     "VaeSettings",
     "WarmStartSettings",
     "Wolpertinger",

@@ -13,7 +13,7 @@ from rafa_jax._src.stages.problem import Problem
 from rafa_jax._src.stages.table_input import fit_table_schema
 from rafa_jax._src.stages.teacher import fit_teacher
 from rafa_jax._src.support.process import tune_process
-from rafa_jax._src.support.settings import Count, Rate, Settings, Share, Weight
+from rafa_jax._src.support.settings import Count, Rate, Settings, Share, Weight, Whole
 
 __all__ = [
     "Count",
@@ -29,6 +29,7 @@ __all__ = [
     "Stage",
     "Trained",
     "Weight",
+    "Whole",
     "WholeImageSettings",
     "WorkFolder",
     "descend",

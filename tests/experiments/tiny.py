@@ -4,6 +4,7 @@ TINY = [
     f"--set={assignment}"
     for assignment in (
         "budgets=3,6",
+        "held_out_classes=0",
         "mixture.steps=8",
         "flow.width=16",
         "flow.schedule.steps=150",

@@ -15,8 +15,10 @@ from rafa_jax._src.networks.flow import FlowNetwork
 from rafa_jax._src.networks.heads import SetNetwork
 from rafa_jax._src.policies.actor import Actor, SideInformation
 from rafa_jax._src.policies.baselines import FixedOrder
+from rafa_jax._src.policies.compiled import OFF_TREE, CompiledPolicy, PurchaseTree
 from rafa_jax._src.policies.fit_tree import fit_tree
 from rafa_jax._src.policies.linear import LinearPolicy
+from rafa_jax._src.policies.residual import ResidualActor
 from rafa_jax._src.stages.table_predictors import Predictors
 from rafa_jax._src.surrogates import fit_classic as classic
 from rafa_jax._src.surrogates.masked import MaskedMlp
@@ -29,6 +31,7 @@ CLASSES, Y = np.unique(LABELS, return_inverse=True)
 ROWS = clinic.patients(60, seed=1)[0]
 PRIOR = np.bincount(Y) / len(Y)
 KINDS = ("greedy_mixture", "actor_flow", "linear_logistic", "fixed_mlp", "tree_tree", "own_own")
+KINDS += ("compiled_mixture", "residual_mixture")
 
 
 class Tally(rafa.Surrogate):
@@ -60,6 +63,20 @@ def build(kind, scale=1.0):
 
     if kind == "greedy_mixture":
         policy, surrogate = rafa.Greedy(), Predictors(driver(), layout, 3).mixture(x[:600], Y[:600])
+    elif kind == "compiled_mixture":
+        # The tree asks for the scan before its prerequisite, and for the ratio only after a blank.
+        children = jnp.array([[1, 2, 3], [2, 4, 4], [4, 4, 3], [4, 4, 4], [4, 4, 4]])
+        tree = PurchaseTree(jnp.array([2, 5, 0, 4, OFF_TREE]), children, jnp.zeros((6, 1)))
+        network = SetNetwork(layout, (8, 8), 10)
+        params = {"network": MaskedMlp.init(key, network).params, "overlap": jnp.zeros((7, 6))}
+        policy = shaken(CompiledPolicy(tree, params, jnp.arange(6), network, lead=1, stride=2))
+        surrogate = build("greedy_mixture").agent.surrogate
+    elif kind == "residual_mixture":
+        actor = Actor.init(
+            key, layout, np.array([[0, 2, 3, 5], [1, 4, -1, -1]]), 3, widths=(8,), side_information=SideInformation()
+        )
+        policy = shaken(ResidualActor.of(actor, rafa.Greedy(), rng.random((7, 6), "f")))
+        surrogate = build("greedy_mixture").agent.surrogate
     elif kind == "actor_flow":
         members, side_information = np.array([[0, 2, 3, 5], [1, 4, -1, -1]]), SideInformation(True, True, True, True)
         policy = shaken(

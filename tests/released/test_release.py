@@ -62,8 +62,15 @@ def test_every_released_set_path_works_and_a_folder_keeps_its_values(recipe):
     experiment, name = EXPERIMENTS[recipe.split()[0]], recipe.split()[1]
     texts = {path: ",".join(map(str, v)) if isinstance(v, list) else v for path, v in RECIPES[recipe].items()}
     config, _ = experiment.config(name)
-    assert experiment.config(name, [f"{path}={text}" for path, text in texts.items()])[0] == config
-    assert config.updated(experiment.migrate(RECIPES[recipe], config, True)) == config
+    by_flags, paths = experiment.config(name, [f"{path}={text}" for path, text in texts.items()])
+    stored = config.updated(experiment.migrate(RECIPES[recipe], config, True)).fields()
+    assert {path: by_flags.fields()[path] for path in paths} == {path: stored[path] for path in paths}
+    for path, value in RECIPES[recipe].items():
+        if re.search(r"(^|\.)(data|mixture|ppo|(stroke_)?detector|iteration)\.|budgets", path) and "alarm" not in path:
+            today = re.sub(r"^(recipe\.|)", r"\1method.", path) if path not in stored else path
+            assert stored[today] == (tuple(value) if isinstance(value, list) else value)
+    later = ("ratio_weight", "stranger_prior", "residual", "stroke_detector.local")
+    assert experiment.name == "budget" or not any(value for path, value in stored.items() if path.endswith(later))
 
 
 @pytest.mark.parametrize("name", [pytest.param("afa", marks=pytest.mark.slow), "budget"])

@@ -27,7 +27,15 @@ def test_the_papers_methods_with_their_defaults_on_digits(method, least):
 
 @pytest.mark.parametrize(
     ("method", "error_cost"),
-    [("robust", 10), ("gsmrl", None), ("lspi", 10), ("greedy", 10), ("static", None), ("random", None)],
+    [
+        ("robust", 10),
+        ("gsmrl", None),
+        ("lspi", 10),
+        ("greedy", 10),
+        ("static", None),
+        ("random", None),
+        ("compiled", 10),
+    ],
 )
 def test_a_priced_table_with_blanks_and_categories(method, error_cost, tmp_path):
     (table, y), (rows, truth) = clinic.patients(1500), clinic.patients(600, seed=1)

@@ -13,6 +13,7 @@ from rafa_jax._src.driver.descent import Schedule
 from rafa_jax._src.driver.sources import Episodes
 from rafa_jax._src.policies.actor import Actor, SideInformation
 from rafa_jax._src.policies.baselines import FixedOrder
+from rafa_jax._src.policies.residual import ResidualActor
 from rafa_jax._src.surrogates import fit_classic as classic
 from rafa_jax._src.surrogates.classic import ImputedProbabilities
 from rafa_jax._src.training.distillation import DistillationSettings, distil
@@ -163,3 +164,21 @@ def test_distillation_copies_a_teacher():
     )
     student = teacher.replace(policy=actor.with_side_information(SideInformation(posterior=True)))
     assert (run_episodes(Devices.local(), student, X[:64], [3])[0].order == [2, 0, 3, -1]).all()
+
+
+class Misled(rafa.Policy):
+    """It prefers column 3, as a greedy policy would, but only a little."""
+
+    def choose(self, memory, view):
+        return rafa.Ranked(jnp.array([0.0, 0.1, 0.2, 0.5]), view.observation.legal)
+
+
+def test_a_residual_actor_starts_as_its_teacher_and_sibling_rollouts_improve_it():
+    agent = agent_for([1] * 4)
+    agent = agent.replace(policy=ResidualActor.of(agent.policy, Misled(), np.eye(4, dtype="f")))
+    settings = PpoSettings(Schedule(120, 128, 5e-3), entropy_bonus=0.03, rollouts=4)
+    actor = fit_ppo(driver(), "ppo", settings, Reward(), Episodes(agent, jnp.array([2]), 2), (X, Y), None)
+    before, after = (
+        run_episodes(Devices.local(), agent.replace(policy=p), X[:512], [2])[0] for p in (agent.policy, actor)
+    )
+    assert (before.order[:, :2] == [3, 2]).all() and (after.prediction == Y[:512]).all()

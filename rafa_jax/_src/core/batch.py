@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from rafa_jax._src.core import episode
+from rafa_jax._src.core import episode, quick_batch, shortcut
 from rafa_jax._src.core.episode import Agent, State
 from rafa_jax._src.core.precision import full_precision
 from rafa_jax._src.core.prices import Prices
@@ -143,10 +143,16 @@ def run_episodes(
     known: Sequence[int] = (),
 ) -> list[Outcome]:
     """The outcome of every row of `x` at each budget, given in price units. The features `known` are free."""
+    chunk = _CHUNK if len(x) > 8 else 8
+    room = room_for(agent, agent.prices.most_purchases(max(budgets)) + len(known))
+    counts = [int((np.cumsum(np.asarray(agent.prices.cost, np.int64)) <= units).sum()) for units in budgets]
+    if not known and shortcut.applies(agent, x, max(counts)):
+        found = quick_batch.outcomes(devices, agent, x, counts, conclude, detect, chunk)
+        return [outcome.replace(order=quick_batch.padded(outcome.order, room)) for outcome in found]
     extend = len(budgets) > 1 and agent.policy.anytime and agent.prices.uniform and list(budgets) == sorted(budgets)
-    sweep = Sweep(room_for(agent, agent.prices.most_purchases(max(budgets)) + len(known)), detect, extend)
+    sweep = Sweep(room, detect, extend)
     # One length for every list of known features, so that another list does not compile again.
     padded = np.array([*known, *[-1] * (agent.prices.features - len(known))] if known else [], np.int32)
     shared = (agent, np.asarray(budgets, np.int32), np.uint32(seed), padded)
-    outcomes = devices.map_rows(sweep, shared, (x, np.arange(len(x), dtype=np.int32)), _CHUNK if len(x) > 8 else 8)
+    outcomes = devices.map_rows(sweep, shared, (x, np.arange(len(x), dtype=np.int32)), chunk)
     return [jax.tree.map(lambda leaf, i=i: leaf[:, i], outcomes) for i in range(len(budgets))]

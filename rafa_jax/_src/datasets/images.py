@@ -111,6 +111,14 @@ def _omniglot(data_dir: Path, development: bool = False) -> ImageSet:
     return ImageSet((images[:_OMNIGLOT_DEVELOPMENT] if development else images[_OMNIGLOT_DEVELOPMENT:])[..., None])
 
 
+def _notmnist(data_dir: Path) -> ImageSet:
+    path = data_dir / "notmnist/test.npz"
+    (images,) = read_npz(path, "x")
+    if images.dtype != np.uint8 or images.ndim != 3 or not images.size:
+        raise InputError(f"{path} must hold uint8 images as x, not {images.dtype} {images.shape}.")
+    return ImageSet(images[..., None])
+
+
 def _labelled(where: object, train: Split, test: Split, note: str = "") -> ImageSet:
     """Checks images that come from a user's files. Grey ones may lack their channel axis."""
     arrays = []
@@ -168,6 +176,7 @@ _LOADERS = {
     "fashion_mnist": lambda root: _from_idx(idx.FASHION_MNIST, root / "fashion_mnist", _DEBIAN_FASHION_MNIST),
     "svhn": _svhn,
     "cifar10": _cifar10,
+    "notmnist": _notmnist,
     "omniglot": _omniglot,
     "omniglot_development": functools.partial(_omniglot, development=True),
 }
@@ -178,7 +187,8 @@ def load_images(name: str, data_dir: files.PathLike | None = None, side: int | N
 
     Args:
       name: `digits`, `mnist`, `fashion_mnist`, `svhn` or `cifar10`; `tfds:NAME` for a set that TensorFlow Datasets has
-        prepared; or one with no labels: `photo_patches`, `omniglot`, `omniglot_development` or `mnist_development`.
+        prepared; or one with no labels: `photo_patches`, `notmnist`, `omniglot`, `omniglot_development` or
+        `mnist_development`.
       data_dir: Holds one folder for each set; by default `default_data_dir()`.
       side: Resizes the images of a `tfds:` set, which may differ in size, to this height and width.
     """

@@ -7,10 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from rafa_jax._src.core.surrogate import Surrogate
-from rafa_jax._src.core.types import Array, Belief, Component, Evidence
+from rafa_jax._src.core.types import Array, Belief, Component, Evidence, later
 from rafa_jax._src.detector.msma import Msma
+from rafa_jax._src.detector.neighbours import Neighbours
+from rafa_jax._src.detector.ratio import DensityRatio
+from rafa_jax._src.detector.tails import Tails
 
-PARTS = ("msma", "likelihood", "doubt")
+PARTS = ("msma", "likelihood", "doubt", "ratio", "distance")
 
 
 class Bounds(Component):
@@ -28,10 +31,13 @@ class Bounds(Component):
 class Detector(Component):
     """A weighted sum of `PARTS`, each standardised for the number of cells seen. Higher is more unusual.
 
+    Values that are extreme for their own column add to that sum.
+
     Attributes:
-      weights: `(parts,)`.
+      weights: `(parts,)`. A stored detector may have only the first three.
       centre: `(counts, parts)`, the usual value of each part; the last row serves all larger counts.
       scale: `(counts, parts)`.
+      ratio: If there is one, it also stands in for the surrogate, which may have trained on the calibration rows.
     """
 
     weights: Array
@@ -39,27 +45,45 @@ class Detector(Component):
     scale: Array
     msma: Msma | None = None
     bounds: Bounds | None = None
+    ratio: DensityRatio | None = later(None, leaf=True)
+    neighbours: Neighbours | None = later(None, leaf=True)
+    tails: Tails | None = later(None, leaf=True)
 
     def parts(self, surrogate: Surrogate, belief: Belief, evidence: Evidence) -> Array:
-        """Minus the log density of the norms, minus `log p(x_o)` a cell, and the log odds against the top class."""
-        log_probs = surrogate.log_probs(belief, evidence)
+        """Minus the log density of the score norms, minus `log p(x_o)` a cell, the log odds against the top class, the
+        log likelihood ratio of the background, and the distance to the nearest training rows.
+        """
+        trail = evidence.trail
+        if self.ratio is None:
+            log_probs = surrogate.log_probs(belief, evidence)
+            likelihood = background = surrogate.log_likelihood(belief, evidence)
+        else:
+            joint, background = self.ratio.log_densities(self.ratio.update(self.ratio.log_weights, trail))
+            likelihood = jax.nn.logsumexp(joint)
+            log_probs = joint - likelihood
         others = jnp.where(jnp.arange(len(log_probs)) == log_probs.argmax(), -30.0, log_probs)
-        return jnp.stack(
-            [
-                jnp.zeros(()) if self.msma is None else -self.msma.log_density(evidence.trail),
-                -surrogate.log_likelihood(belief, evidence) / jnp.maximum(evidence.count, 1),
-                jax.nn.logsumexp(others) - log_probs.max(),
-            ]
-        )
+        parts = [
+            0.0 if self.msma is None else -self.msma.log_density(trail),
+            -likelihood / jnp.maximum(evidence.count, 1),
+            jax.nn.logsumexp(others) - log_probs.max(),
+            background - likelihood,
+            0.0 if self.neighbours is None else self.neighbours.distance(trail),
+        ]
+        return jnp.array(parts[: len(self.weights)])
 
     def standardise(self, parts: Array, count: Array) -> Array:
         row = jnp.minimum(count, len(self.centre) - 1)
         return jnp.where(count > 0, (parts - self.centre[row]) / self.scale[row], 0.0)
 
     def score(self, surrogate: Surrogate, belief: Belief, evidence: Evidence) -> tuple[Array, Array]:
-        """The score and its standardised parts."""
+        """The score, and each of `PARTS` standardised."""
         parts = self.standardise(self.parts(surrogate, belief, evidence), evidence.count)
-        return parts @ self.weights + (0.0 if self.bounds is None else self.bounds.excess(evidence)), parts
+        score = parts @ self.weights
+        if self.bounds is not None:
+            score += self.bounds.excess(evidence)
+        if self.tails is not None:
+            score += self.tails.excess(evidence.trail)
+        return score, jnp.pad(parts, (0, len(PARTS) - len(parts)))
 
 
 def conformal_threshold(scores: np.ndarray, false_alarm_rate: float) -> float:

@@ -10,7 +10,7 @@ from rafa_jax._src.core.episode import Agent
 from rafa_jax._src.core.masks import masked_mean
 from rafa_jax._src.core.sharding import Devices
 from rafa_jax._src.core.types import Array, Batch, Cells, Data
-from rafa_jax._src.detector.combined import PARTS, Detector
+from rafa_jax._src.detector.combined import Detector
 from rafa_jax._src.detector.msma import Msma, ScoreModel, score_matching_loss, score_norms
 from rafa_jax._src.driver.descent import Schedule, descend
 from rafa_jax._src.driver.driver import Driver, Metrics
@@ -34,10 +34,13 @@ class DetectorSettings(Settings):
       density: Of the density of that network's norms.
       width: Of the score network.
       rollouts: The episodes on which the density is fitted.
-      weights: Of the score's three parts: PO-MSMA, the surrogate's likelihood, and the log odds against the likeliest
-        class. If all are 0, the model has no detector.
+      weights: Of three of the score's parts: PO-MSMA, the likelihood, and the log odds against the likeliest class.
+        If all three are 0, the model has no detector.
       convolutional: Whether the score network is, as in the paper.
       dtype: Of its hidden layers' products.
+      ratio_weight: Of the likelihood ratio of a background, which is learnt from spoilt copies of the training rows.
+        At 0 there is no background, and the likelihood and the log odds are the surrogate's.
+      distance_weight: Of the distance to the nearest training rows.
     """
 
     scores: Schedule = Schedule(steps=3000, batch=64, learning_rate=3e-3)
@@ -47,10 +50,16 @@ class DetectorSettings(Settings):
     weights: tuple[Weight, ...] = (0.3, 1.0, 0.3)
     convolutional: bool = False
     dtype: Dtype = "float32"
+    ratio_weight: Weight = 1.0
+    distance_weight: Weight = 0.0
 
     def check(self) -> None:
-        if len(self.weights) != len(PARTS):
+        if len(self.weights) != 3:
             raise InputError(f"The detector takes three weights, not {self.weights}.")
+
+    @property
+    def _all_weights(self) -> tuple[float, ...]:
+        return (*self.weights, self.ratio_weight, self.distance_weight)
 
 
 def _score_loss(key: Array, model: ScoreModel, source: Source, batch: Batch) -> tuple[Array, Metrics]:
@@ -129,7 +138,8 @@ def scale_detector(devices: Devices, agent: Agent, detector: Detector, trails: C
     lengths = trails.present.sum(1)
     longest = max(1, int(np.quantile(lengths, 0.9)))
     counts = np.unique(np.geomspace(1, longest, 8).round().astype(np.int32))
-    any_policy = agent.replace(detector=detector, policy=None)  # All policies then share a compilation.
+    # All policies then share a compilation.
+    any_policy = agent.replace(detector=detector, policy=None)
     parts = devices.map_rows(_prefix_parts, (any_policy, counts), trails, chunk=64)
     reached = [parts[lengths >= min(count, lengths.max()), i] for i, count in enumerate(counts)]
 
@@ -143,4 +153,4 @@ def scale_detector(devices: Devices, agent: Agent, detector: Detector, trails: C
 
 
 def unscaled_detector(weights: tuple[float, ...], msma: Msma | None = None) -> Detector:
-    return Detector(jnp.asarray(weights, jnp.float32), jnp.zeros((1, len(PARTS))), jnp.ones((1, len(PARTS))), msma)
+    return Detector(jnp.asarray(weights, jnp.float32), jnp.zeros((1, len(weights))), jnp.ones((1, len(weights))), msma)

@@ -22,7 +22,7 @@ class WholeImageSettings(Settings):
     """A convolutional score network of `width` channels, and a density of its norms on `rows` images.
 
     With `spikes`, the network can describe a pixel as exactly black or white. If `logarithmic`, the density is that of
-    the norms' logarithms.
+    the norms' logarithms. A `local` network sees only the neighbours of each pixel, so it judges strokes, not shapes.
     """
 
     scores: Schedule = Schedule(6000, 30, 6e-3)
@@ -32,6 +32,7 @@ class WholeImageSettings(Settings):
     rows: Count = 8000
     spikes: bool = True
     logarithmic: bool = True
+    local: bool = False
 
 
 def _masked(key: Array, x: Array, channels: int, whole_share: Array | float) -> Cells:
@@ -62,7 +63,9 @@ def fit_whole_image_msma(
     A `whole_share` of the training images is seen whole, and the rest under random masks. At 1 this is MSMA.
     """
     layout = Layout(x.shape[1], pixels=True)
-    network = ConvScoreNetwork(layout, settings.width, shape=shape, blocks=settings.blocks, spikes=settings.spikes)
+    network = ConvScoreNetwork(
+        layout, settings.width, shape=shape, blocks=settings.blocks, spikes=settings.spikes, local=settings.local
+    )
     untrained = ScoreModel.init(driver.key(name), network)
     scores = descend(driver, f"scores_{name}", settings.scores, _loss, untrained, np.float32(whole_share), x)
     x = x[: settings.rows]

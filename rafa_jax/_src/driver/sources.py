@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
-from rafa_jax._src.core import episode
+from rafa_jax._src.core import episode, shortcut
 from rafa_jax._src.core.episode import Agent, Trajectory
 from rafa_jax._src.core.policy import Policy
 from rafa_jax._src.core.types import Array, Batch, Cells, as_values, static
@@ -67,10 +67,13 @@ class Episodes(struct.PyTreeNode):
 
     def play(self, key: Array, x: Array) -> tuple[Array, Trajectory]:
         """For a batch of rows: the rows as augmented, and their trajectories."""
+        quick = len(self.budgets) == 1 and self.agent.confidence is None and shortcut.applies(self.agent, x, self.steps)
 
         def one(key: Array, row: Array) -> tuple[Array, Trajectory]:
             warp, budget, actions = jax.random.split(key, 3)
             row = self.augment(warp, row)
+            if quick:
+                return row, shortcut.play(self.agent, row, self.budgets[0], self.steps)
             state = episode.start(self.agent, jax.random.choice(budget, self.budgets), self.steps)
             return row, episode.play(actions, self.agent, state, row, self.steps, self.sample)
 

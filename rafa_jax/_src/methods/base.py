@@ -8,10 +8,10 @@ import threadpoolctl
 from rafa_jax._src.core.episode import Agent
 from rafa_jax._src.detector.fit import DetectorSettings
 from rafa_jax._src.detector.msma import ScoreModel
-from rafa_jax._src.driver.descent import Schedule
 from rafa_jax._src.driver.driver import Driver
 from rafa_jax._src.model.model import Model
-from rafa_jax._src.stages.detector import fit_score_model, with_detector
+from rafa_jax._src.stages.background import Background, fit_background
+from rafa_jax._src.stages.detector import SharedParts, default_detector, fit_score_model, with_detector
 from rafa_jax._src.stages.problem import Problem
 from rafa_jax._src.support.errors import InputError
 from rafa_jax._src.support.settings import FROM_DATA, Settings
@@ -30,12 +30,14 @@ class Trained:
       info: Plain values for `Model.info`.
       score_model: The detector's score network, if the method has trained it already. The baselines then get
         detectors too.
+      background: The detector's background, if the method has fitted it already.
     """
 
     agent: Agent
     baselines: dict[str, Agent] = dataclasses.field(default_factory=dict)
     info: dict[str, Any] = dataclasses.field(default_factory=dict)
     score_model: ScoreModel | None = None
+    background: Background | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,8 +47,7 @@ class Method(Settings):
     A setting that is left as None is sized from the data.
 
     Attributes:
-      detector: Of unfamiliar cases. Unless a method says otherwise, it uses the surrogate's likelihood of the values
-        bought, and how unsure the prediction is.
+      detector: Of unfamiliar cases. Unless a method says otherwise, it leaves out PO-MSMA.
 
     >>> class InOrder(rafa.Method):
     ...     def train(self, problem, driver):
@@ -69,7 +70,7 @@ class Method(Settings):
 
     def defaults(self, problem: Problem) -> dict[str, Any]:
         """The value of each setting that is sized from the data."""
-        return {"detector": DetectorSettings(Schedule(0), Schedule(0), weights=(0.0, 1.0, 0.3))}
+        return {"detector": default_detector(problem)}
 
     def sized_for(self, problem: Problem) -> Self:
         """These settings with none left open. It raises `InputError` if they cannot solve `problem`."""
@@ -92,10 +93,15 @@ class Method(Settings):
             if not isinstance(trained, Trained):
                 raise InputError(f"{type(self).__name__}.train must return an Agent, not {type(trained).__name__}.")
             with driver.timed("detector"):
-                scores = trained.score_model or fit_score_model(problem, driver, method.detector, [trained.agent])
-                agent = with_detector(problem, driver, method.detector, self.name, trained.agent, scores)
+                detector = method.detector
+                wanted = any(detector.weights) and detector.ratio_weight
+                shared = SharedParts(
+                    trained.score_model or fit_score_model(problem, driver, detector, [trained.agent]),
+                    trained.background or (fit_background(problem, driver) if wanted else None),
+                )
+                agent = with_detector(problem, driver, detector, self.name, trained.agent, shared)
                 baselines = {
-                    name: with_detector(problem, driver, method.detector, name, other, scores)
+                    name: with_detector(problem, driver, detector, name, other, shared)
                     if trained.score_model
                     else other
                     for name, other in trained.baselines.items()

@@ -41,7 +41,9 @@ class MixtureMethod(Method):
 
     def train(self, problem: Problem, driver: Driver) -> Agent | Trained:
         teacher = fit_teacher(problem, driver, self.mixture, self.augment)
-        explorer = teacher.replace(policy=self._policy(problem, driver, teacher))
+        return self._with_network(problem, driver, teacher.replace(policy=self._policy(problem, driver, teacher)))
+
+    def _with_network(self, problem: Problem, driver: Driver, explorer: Agent) -> Agent:
         with driver.timed("surrogate"):
             stage = SurrogateStage(problem, driver, self.surrogate, self.mixture, self.augment)
             return explorer.replace(surrogate=stage.fit([explorer]))

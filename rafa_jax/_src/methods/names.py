@@ -5,6 +5,6 @@ from typing import Literal, get_args
 PolicyName = Literal["auto", "greedy", "anchored", "static", "tree", "ppo"]
 SurrogateName = Literal["auto", "mixture", "forest", "mlp", "boosting", "tree"]
 
-METHOD_NAMES = ("auto", "robust", "gsmrl", "lspi", "greedy", "static", "random")
+METHOD_NAMES = ("auto", "robust", "gsmrl", "lspi", "greedy", "static", "random", "compiled")
 POLICIES = get_args(PolicyName)[1:]
 SURROGATES = get_args(SurrogateName)[1:]

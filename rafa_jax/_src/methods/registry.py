@@ -2,6 +2,7 @@
 
 from rafa_jax._src.methods.auto import Auto
 from rafa_jax._src.methods.base import Method
+from rafa_jax._src.methods.compiled import Compiled
 from rafa_jax._src.methods.greedy import Greedy
 from rafa_jax._src.methods.gsmrl import Gsmrl
 from rafa_jax._src.methods.lspi import Lspi
@@ -17,4 +18,5 @@ METHODS: dict[str, type[Method]] = {
     "greedy": Greedy,
     "static": Static,
     "random": Random,
+    "compiled": Compiled,
 }

@@ -20,12 +20,13 @@ from rafa_jax._src.policies.baselines import RandomOrder
 from rafa_jax._src.policies.greedy import Greedy
 from rafa_jax._src.stages import actor as acting
 from rafa_jax._src.stages.actor import ActorSettings, SecondRoundSettings, WarmStartSettings
+from rafa_jax._src.stages.background import Background, default_stranger_prior, fit_background, wary
 from rafa_jax._src.stages.detector import default_msma, fit_score_model
 from rafa_jax._src.stages.problem import Problem
 from rafa_jax._src.stages.surrogate import SurrogateStage, default_flow
 from rafa_jax._src.stages.teacher import fit_teacher, teaching_policy
 from rafa_jax._src.support.errors import InputError
-from rafa_jax._src.support.settings import FROM_DATA, Count, Weight
+from rafa_jax._src.support.settings import FROM_DATA, Count, Share, Weight
 from rafa_jax._src.surrogates.fit_masked import MlpSettings
 from rafa_jax._src.surrogates.guided import Guided
 from rafa_jax._src.surrogates.masked import MaskedClassifier
@@ -64,18 +65,32 @@ class ActorCritic(MixtureMethod):
         teacher = fit_teacher(problem, driver, self.mixture, self.augment)
         with driver.timed("grouping"):
             members = acting.feature_groups(problem, driver, self.actor, teacher, self.mixture.levels)
-        with driver.timed("distillation"):
-            actors = self._warm_actors(problem, driver, teacher, members)
-        explorers = [teacher.replace(policy=a if self.warm_start.enabled else RandomOrder()) for a in actors.values()]
+        with driver.timed("detector"):
+            background = fit_background(problem, driver) if self._stranger_prior else None
+        reads = self.actor.side_information
+        residual = self.warm_start.enabled and self.warm_start.residual and problem.error_cost is None
+        wary_policy = wary(teacher.policy, background, self._stranger_prior)
+        actors: dict[str, Actor]
+        if residual:
+            teachers = dict.fromkeys(self._betas(), teacher.policy) | {self.name: wary_policy}
+            actors = {
+                name: acting.residual_actor(problem, driver, self.actor, members, t) for name, t in teachers.items()
+            }
+            explorers = [teacher.replace(policy=wary_policy)]
+        else:
+            with driver.timed("distillation"):
+                actors = self._warm_actors(problem, driver, teacher, members, background)
+            explorers = [
+                teacher.replace(policy=a if self.warm_start.enabled else RandomOrder()) for a in actors.values()
+            ]
 
         # 1. The surrogate, p(y, x_u | x_o).
-        reads = self.actor.side_information
         stage = SurrogateStage(problem, driver, self.surrogate, self.mixture, self.augment)
         with driver.timed("surrogate"):
             surrogate = stage.fit(explorers, own_gains=reads.imputations or reads.gains)
         if self.second_round.distillation.steps:
             with driver.timed("second_round"):
-                actor, surrogate = self._second_round(stage, explorers[0], surrogate, members)
+                actor, surrogate = self._second_round(stage, explorers[0], surrogate, members, background)
             actors = dict.fromkeys(actors, actor)
             explorers = [teacher.replace(policy=actor)]
         greedy = teacher.replace(surrogate=surrogate)
@@ -86,7 +101,7 @@ class ActorCritic(MixtureMethod):
 
         # 3. The policy, by PPO on information gain, the answer's quality, and β times the detector's log density.
         agents = {
-            name: greedy.replace(policy=actor.with_side_information(reads)) if self.actor.plays else greedy
+            name: greedy.replace(policy=actor.with_side_information(reads) if self.actor.plays else wary_policy)
             for name, actor in actors.items()
         }
         returns = {}
@@ -95,8 +110,9 @@ class ActorCritic(MixtureMethod):
                 rewarding = self._rewarding_detector(problem, driver, explorers[0], scores)
             with driver.timed("ppo"):
                 for name, agent in agents.items():
+                    detector = rewarding if self._betas()[name][0] else None
                     agents[name], returns[name] = self._improved(
-                        problem, driver, name, agent.replace(detector=rewarding)
+                        problem, driver, name, agent.replace(detector=detector)
                     )
 
         with driver.timed("baselines"):
@@ -104,18 +120,24 @@ class ActorCritic(MixtureMethod):
             agents |= self._baselines(
                 problem, driver, greedy if getattr(self.surrogate, "random_masks", 0) else teacher
             )
-        policy = "ppo" if returns else "distilled" if self.actor.plays else "greedy"
+            if residual and "greedy" in agents:
+                agents["greedy"] = greedy
+        policy = "ppo" if returns else "distilled" if self.actor.plays and not residual else "greedy"
         info = {"policy": policy, "surrogate": self.surrogate.kind, "ppo": returns}
-        return Trained(agents.pop(self.name), agents, info, scores)
+        return Trained(agents.pop(self.name), agents, info, scores, background)
 
     def defaults(self, problem: Problem) -> dict[str, Any]:
         schedule = Schedule(round(problem.scaled(40, 70)), 128, 1e-4)
         stopping = PpoSettings(Schedule(80, 256, 1e-3))  # When to stop cannot be learnt one step ahead.
+        residual = self._starts_as_teacher(problem)
+        plain = PpoSettings(schedule, gae_lambda=0.3)
+        if residual:
+            plain = PpoSettings(Schedule(round(problem.scaled(40, 120)), 128, 1e-3), gae_lambda=0.7, rollouts=8)
         return super().defaults(problem) | {
             "surrogate": default_flow(problem),
             "actor": acting.default_actor(problem),
-            "warm_start": acting.default_warm_start(problem),
-            "ppo": PpoSettings(schedule, gae_lambda=0.3) if problem.error_cost is None else stopping,
+            "warm_start": acting.default_warm_start(problem, residual),
+            "ppo": plain if problem.error_cost is None else stopping,
             "detector": default_msma(problem),
         }
 
@@ -129,8 +151,11 @@ class ActorCritic(MixtureMethod):
         if not self.second_round.distillation.steps or None in (self.surrogate, self.actor, self.warm_start):
             return
         way_out = "or set second_round.distillation.steps=0"
-        if not isinstance(self.surrogate, MlpSettings) or self.actor.convolutional or not self.warm_start.enabled:
-            raise InputError(f"A second round needs the mlp surrogate and a warm, dense actor; {way_out}.")
+        imitates = self.warm_start.enabled and not self.warm_start.residual
+        if not isinstance(self.surrogate, MlpSettings) or self.actor.convolutional or not imitates:
+            raise InputError(
+                f"A second round needs the mlp surrogate and a warm, dense actor that imitates; {way_out}."
+            )
         actor = self.actor.widths
         mlp = self.surrogate.widths
         if len(actor) > len(mlp) or actor[0] != mlp[0] or any(a > m for a, m in zip(actor, mlp, strict=False)):
@@ -139,31 +164,50 @@ class ActorCritic(MixtureMethod):
                 f"the first equal and none larger, {way_out}."
             )
 
+    def _starts_as_teacher(self, problem: Problem) -> bool:
+        """Unless a setting needs an actor that imitates. In reconstruction, asking the teacher takes a flow's pass."""
+        imitates = self.second_round.distillation.steps or getattr(self, "teacher_beta", None)
+        return problem.error_cost is None and not problem.reconstructs and not imitates
+
+    @property
+    def _stranger_prior(self) -> float:
+        return 0.0
+
     def _betas(self) -> dict[str, tuple[float, float]]:
         """For each actor that is trained, the weight of the detector's reward in PPO and in its teacher."""
         return {self.name: (0.0, 0.0)} | ({"gsmrl": (0.0, 0.0)} if "gsmrl" in self.baselines else {})
 
-    def _warm_actors(self, problem: Problem, driver: Driver, teacher: Agent, members: np.ndarray) -> dict[str, Actor]:
+    def _warm_actors(
+        self, problem: Problem, driver: Driver, teacher: Agent, members: np.ndarray, background: Background | None
+    ) -> dict[str, Actor]:
         """They share a first distillation, and each has a second from a teacher that weighs its own reward."""
         start = self.warm_start
         actor = acting.untrained_actor(problem, driver, "actor", self.actor, members, start.enabled)
         if not start.enabled:
             return dict.fromkeys(self._betas(), actor)
 
-        def distilled(name: str, actor: Actor, schedule: Schedule, beta: float) -> Actor:
+        def distilled(name: str, actor: Actor, schedule: Schedule, beta: float, prior: float) -> Actor:
             settings = dataclasses.replace(start, schedule=schedule)
             episodes = problem.episodes(teacher.replace(policy=actor), self.augment)
-            teaching = teacher.replace(policy=teaching_policy(problem, beta))
+            teaching = teacher.replace(policy=wary(teaching_policy(problem, beta), background, prior))
             return distil(driver, name, settings, actor, episodes, teaching, problem.train)
 
-        shared = distilled("distillation", actor, start.schedule, 0.0)
+        shared = distilled("distillation", actor, start.schedule, 0.0, 0.0)
+        priors = {self.name: self._stranger_prior}
         return {
-            name: distilled(f"priming_{name}", shared, start.priming, beta).sharpened(start.sharpening)
+            name: distilled(f"priming_{name}", shared, start.priming, beta, priors.get(name, 0.0)).sharpened(
+                start.sharpening
+            )
             for name, (_, beta) in self._betas().items()
         }
 
     def _second_round(
-        self, stage: SurrogateStage, explorer: Agent, first: Surrogate, members: np.ndarray
+        self,
+        stage: SurrogateStage,
+        explorer: Agent,
+        first: Surrogate,
+        members: np.ndarray,
+        background: Background | None,
     ) -> tuple[Actor, Surrogate]:
         problem = stage.problem
         assert isinstance(first, Guided | ProductOfExperts)
@@ -176,7 +220,9 @@ class ActorCritic(MixtureMethod):
             dataclasses.replace(self.warm_start, schedule=self.second_round.distillation),
             actor.with_layers_of(network.params),
             problem.episodes(explorer, self.augment),
-            explorer.replace(surrogate=stage.product(network, explorer), policy=Greedy()),
+            explorer.replace(
+                surrogate=stage.product(network, explorer), policy=wary(Greedy(), background, self._stranger_prior)
+            ),
             problem.train,
         ).sharpened(self.warm_start.sharpening)
         explorers = [explorer.replace(policy=actor)]
@@ -224,16 +270,23 @@ class Robust(ActorCritic):
 
     Attributes:
       beta: The weight of the detector's log density in the reward, of either sign. It is not used with an error cost.
-      teacher_beta: How much the teacher prefers predictable features, which stands in for that reward in the warm
-        start. It takes the sign of `beta`.
+      teacher_beta: How much the teacher prefers predictable features, which stands in for that reward in a warm
+        start that imitates. It takes the sign of `beta`.
+      stranger_prior: The share of cases that the teacher expects to be unfamiliar. The higher it is, the more purchases
+        go to exposing those, and the fewer to the answer.
     """
 
     beta: float = 0.01
     teacher_beta: Weight = FROM_DATA
+    stranger_prior: Share = FROM_DATA
 
     def defaults(self, problem: Problem) -> dict[str, Any]:
-        classifying = 0.003 if problem.error_cost is None else 0.0
-        return super().defaults(problem) | {"teacher_beta": 1.0 if problem.reconstructs else classifying}
+        own = {"teacher_beta": float(problem.reconstructs), "stranger_prior": default_stranger_prior(problem)}
+        return super().defaults(problem) | own
+
+    @property
+    def _stranger_prior(self) -> float:
+        return self.stranger_prior
 
     def _betas(self) -> dict[str, tuple[float, float]]:
         return super()._betas() | {self.name: (self.beta, float(np.sign(self.beta)) * self.teacher_beta)}

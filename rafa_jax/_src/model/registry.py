@@ -9,12 +9,12 @@ from rafa_jax._src.core.policy import Policy
 from rafa_jax._src.core.prices import Prices
 from rafa_jax._src.core.surrogate import Surrogate
 from rafa_jax._src.core.types import Component, Layout
-from rafa_jax._src.detector import combined, msma
+from rafa_jax._src.detector import combined, msma, neighbours, ratio, tails
 from rafa_jax._src.model.promises import Coverage, RecallFloor
 from rafa_jax._src.model.rules import Rules
 from rafa_jax._src.networks import convolutional, flow, heads, partial_vae, score
 from rafa_jax._src.networks.encoder import Network
-from rafa_jax._src.policies import actor, baselines, greedy, linear, tree, wolpertinger
+from rafa_jax._src.policies import actor, baselines, compiled, greedy, linear, residual, tree, wary, wolpertinger
 from rafa_jax._src.schemas.base import ImageSchema, Record, Schema
 from rafa_jax._src.schemas.descriptors import DescriptorSchema
 from rafa_jax._src.surrogates import classic, ensemble, guided, masked, mixture, probed, product, reconstructor, trees
@@ -32,12 +32,14 @@ _OWN_TYPES: dict[str, type] = {
     "BoostedTrees": trees.BoostedTrees,
     "Bounds": combined.Bounds,
     "CategoryColumn": CategoryColumn,
+    "CompiledPolicy": compiled.CompiledPolicy,
     "Component": Component,
     "ConvFlowNetwork": flow.ConvFlowNetwork,
     "ConvNetwork": convolutional.ConvNetwork,
     "ConvScoreNetwork": score.ConvScoreNetwork,
     "Coverage": Coverage,
     "DecisionTree": trees.DecisionTree,
+    "DensityRatio": ratio.DensityRatio,
     "DescriptorSchema": DescriptorSchema,
     "Detector": combined.Detector,
     "Ensemble": ensemble.Ensemble,
@@ -59,6 +61,7 @@ _OWN_TYPES: dict[str, type] = {
     "MostUncertain": greedy.MostUncertain,
     "Msma": msma.Msma,
     "NaiveBayes": classic.NaiveBayes,
+    "Neighbours": neighbours.Neighbours,
     "Network": Network,
     "NormDensity": score.NormDensity,
     "NumberColumn": NumberColumn,
@@ -68,11 +71,13 @@ _OWN_TYPES: dict[str, type] = {
     "Pooled": product.ProductOfExperts,
     "Prices": Prices,
     "Probed": probed.Probed,
+    "PurchaseTree": compiled.PurchaseTree,
     "RandomOrder": baselines.RandomOrder,
     "RecallFloor": RecallFloor,
     "Reconstructor": reconstructor.Reconstructor,
     "Record": Record,
     "ResNet": convolutional.ResNet,
+    "ResidualActor": residual.ResidualActor,
     "Rules": Rules,
     "Schema": Schema,
     "ScoreModel": msma.ScoreModel,
@@ -81,7 +86,9 @@ _OWN_TYPES: dict[str, type] = {
     "SetNetwork": heads.SetNetwork,
     "Surrogate": Surrogate,
     "TableSchema": TableSchema,
+    "Tails": tails.Tails,
     "Wary": greedy.EntropyPenalised,
+    "WaryGreedy": wary.Wary,
     "Wolpertinger": wolpertinger.Wolpertinger,
 }
 _OWN_NAMES = {cls: name for name, cls in _OWN_TYPES.items()}

@@ -133,3 +133,24 @@ class ImageToImage(nn.Module):
         *batch, down, across, _ = out.shape
         out = out.reshape(*batch, down, across, 2, 2, -1).swapaxes(-4, -3).reshape(*batch, 2 * down, 2 * across, -1)
         return out[..., :rows, :columns, :].astype(jnp.float32)
+
+
+class PixelToPixel(nn.Module):
+    """Each pixel's outputs depend on its eight neighbours and an embedded `label` alone, wherever it lies."""
+
+    width: int
+    blocks: int
+    labels: int
+    outputs: int
+    dtype: str = "float32"
+
+    @nn.compact
+    def __call__(self, image: Array, label: Array) -> Array:
+        """As `ImageToImage`."""
+        told = nn.Embed(self.labels, self.width * (self.blocks + 1))(label)[..., None, None, :]
+        *inner, last = jnp.split(told, self.blocks + 1, -1)
+        hidden = nn.Conv(self.width, (3, 3), dtype=self.dtype)(image)
+        for shift in inner:
+            hidden += nn.Dense(self.width, dtype=self.dtype)(nn.silu(hidden + shift))
+        output = nn.Dense(self.outputs, dtype=self.dtype, kernel_init=nn.initializers.normal(0.01))
+        return output(nn.silu(hidden + last)).astype(jnp.float32)

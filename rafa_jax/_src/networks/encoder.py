@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from rafa_jax._src.core.masks import sum_over_cells
 from rafa_jax._src.core.types import Array, Cells, Layout, Params, Tree
 
 
@@ -55,7 +56,7 @@ class CellEncoder(nn.Module):
     greys: bool = False
 
     @nn.compact
-    def __call__(self, cells: Cells) -> Array:
+    def __call__(self, cells: Cells, summed: bool = False) -> Array:
         index = cells.columns
         slope = centred(self.layout, cells.values)
         size = self.layout.columns
@@ -67,11 +68,15 @@ class CellEncoder(nn.Module):
             slope = jnp.where(codes > 0, 0.0, slope)
             size = int(sizes.sum())
         table = self.param("table", nn.initializers.normal(self.scale), (size, (2 + self.greys) * self.width))
-        rows = jnp.split(jnp.take(table, index, axis=0, mode="clip"), 2 + self.greys, -1)
-        on = cells.present[..., None]
-        slope = slope[..., None]
-        encoded = on * rows[0] + (on * slope) * rows[1]
-        return encoded + (on * jnp.sqrt(jnp.maximum(1 - slope**2, 0))) * rows[2] if self.greys else encoded
+        inputs = [jnp.ones(()), slope, jnp.sqrt(jnp.maximum(1 - slope**2, 0))][: 2 + self.greys]
+        weights = [cells.present * each for each in inputs]
+
+        def encoded(index: Array, weights: list[Array]) -> Array:
+            # A look-up for each input fuses with the sum; one look-up that is then split is written out four times.
+            rows = (jnp.take(table.reshape(-1, self.width), len(inputs) * index + i, 0, mode="clip") for i in range(3))
+            return functools.reduce(jnp.add, (w[..., None] * row for w, row in zip(weights, rows, strict=False)))
+
+        return sum_over_cells(encoded, index, weights) if summed else encoded(index, weights)
 
 
 class Trunk(nn.Module):

@@ -27,7 +27,7 @@ class SetNetwork(Network):
         self.output = dense(self.outputs, self.dtype, nn.initializers.normal(0.01))
 
     def total(self, cells: Cells) -> Array:
-        return self.encoder(cells).sum(-2)
+        return self.encoder(cells, summed=True)
 
     def prefix_totals(self, trail: Cells, counts: Array) -> Array:
         return prefix_sums(self.encoder(trail), counts)

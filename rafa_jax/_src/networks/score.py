@@ -5,8 +5,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rafa_jax._src.core.types import Array, Cells, Layout
-from rafa_jax._src.networks.convolutional import ImageToImage, planes
+from rafa_jax._src.core.types import Array, Cells, Layout, later
+from rafa_jax._src.networks.convolutional import ImageToImage, PixelToPixel, planes
 from rafa_jax._src.networks.encoder import Network
 
 NOISE_LEVELS = np.geomspace(1.0, 0.01, 10).astype(np.float32)
@@ -64,19 +64,21 @@ class ConvScoreNetwork(ScoreNetwork):
     """The paper's form: convolutions of `width` channels on the masked image and its mask.
 
     They describe each pixel as black, white or a Gaussian of grey, and the output is the score of that mixture.
-    Without `spikes` there is only the Gaussian.
+    Without `spikes` there is only the Gaussian. A `local` network sees only the neighbours of each pixel.
     """
 
     shape: tuple[int, ...] = ()
     blocks: int = 3
     spikes: bool = True
+    local: bool = later(False)
 
     @nn.compact
     def __call__(self, cells: Cells, noisy: Array, levels: Array) -> Array:
         sigma = jnp.asarray(NOISE_LEVELS)[levels][:, None]
         inputs = (noisy - 0.3) / jnp.sqrt(0.1 + sigma**2)
         images = jax.vmap(lambda row: planes(cells.replace(values=row), self.shape))(inputs)
-        body = ImageToImage(self.width, self.blocks, len(NOISE_LEVELS), 4 * self.shape[2], self.dtype)
+        kind = PixelToPixel if self.local else ImageToImage
+        body = kind(self.width, self.blocks, len(NOISE_LEVELS), 4 * self.shape[2], self.dtype)
         outputs = body(images, levels).reshape(len(levels), -1, 4)[:, cells.columns]
         black, white, mean, spread = jnp.moveaxis(outputs, -1, 0)
         if not self.spikes:

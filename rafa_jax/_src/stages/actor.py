@@ -6,11 +6,14 @@ import numpy as np
 import scipy.stats
 
 from rafa_jax._src.core.episode import Agent
+from rafa_jax._src.core.policy import Policy
 from rafa_jax._src.driver.descent import Schedule
 from rafa_jax._src.driver.driver import Driver
 from rafa_jax._src.policies.actor import Actor, SideInformation
 from rafa_jax._src.policies.grouping import group_by_score, mutual_information
+from rafa_jax._src.policies.residual import ResidualActor
 from rafa_jax._src.stages.problem import Problem
+from rafa_jax._src.stages.teacher import overlaps
 from rafa_jax._src.support.errors import InputError
 from rafa_jax._src.support.settings import Count, Settings, Weight
 from rafa_jax._src.surrogates.settings import Dtype
@@ -55,11 +58,14 @@ class WarmStartSettings(DistillationSettings):
 
     Attributes:
       enabled: If false, PPO starts from scratch, and the surrogate learns from random purchases.
+      residual: If true, the actor imitates nothing. Its scores are added to the teacher's, so it starts as the greedy
+        policy, and is as slow. With an error cost this is ignored, since the actor has to learn when to stop.
       priming: The last part, in which the teacher of `Robust` also weighs the detector's reward.
       sharpening: Multiplies the learnt logits, whose samples would be too far from their mode to train on.
     """
 
     enabled: bool = True
+    residual: bool = False
     priming: Schedule = Schedule(1000, 64, 2e-3)
     sharpening: Weight = 3.0
 
@@ -86,11 +92,12 @@ def default_actor(problem: Problem) -> ActorSettings:
     return ActorSettings((round(problem.scaled(96, 256)),) * 2, groups, side_information)
 
 
-def default_warm_start(problem: Problem) -> WarmStartSettings:
+def default_warm_start(problem: Problem, residual: bool) -> WarmStartSettings:
     return WarmStartSettings(
         Schedule(round(problem.scaled(600, 4000)), 64, problem.scaled(5e-3, 3e-3)),
         states=round(problem.scaled(4, 6)),
         priming=Schedule(round(problem.scaled(300, 1000)), 64, problem.scaled(4e-3, 2e-3)),
+        residual=residual,
     )
 
 
@@ -129,3 +136,12 @@ def untrained_actor(
         greys=settings.greys,
         image=problem.image_shape if settings.convolutional else None,
     )
+
+
+def residual_actor(
+    problem: Problem, driver: Driver, settings: ActorSettings, members: np.ndarray, teacher: Policy
+) -> ResidualActor:
+    actor = untrained_actor(problem, driver, "actor", settings, members, imitates=True)
+    columns = np.asarray(problem.prices.columns)
+    by_feature = np.where(columns >= 0, overlaps(problem)[0][:, columns], 0.0).max(-1).astype(np.float32)
+    return ResidualActor.of(actor.with_side_information(settings.side_information), teacher, by_feature)

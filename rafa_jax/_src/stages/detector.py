@@ -1,5 +1,6 @@
 """The detector's set-up, for every method."""
 
+import dataclasses
 from collections.abc import Sequence
 
 import jax.numpy as jnp
@@ -10,25 +11,49 @@ from rafa_jax._src.detector import fit
 from rafa_jax._src.detector.combined import Bounds
 from rafa_jax._src.detector.fit import DetectorSettings
 from rafa_jax._src.detector.msma import ScoreModel
+from rafa_jax._src.detector.neighbours import Neighbours
+from rafa_jax._src.detector.tails import Tails
 from rafa_jax._src.driver.descent import Schedule
 from rafa_jax._src.driver.driver import Driver
 from rafa_jax._src.driver.sources import Recorded
-from rafa_jax._src.schemas.base import ImageSchema, Schema
+from rafa_jax._src.schemas.base import ImageSchema
+from rafa_jax._src.stages.background import Background
 from rafa_jax._src.stages.problem import Problem
-from rafa_jax._src.tables.columns import NumberColumn
+from rafa_jax._src.tables.columns import CategoryColumn
 from rafa_jax._src.tables.schema import TableSchema
 
 _SCALING_ROWS = 1024
+_MOST_TAIL_ROWS = 20_000
+_MOST_NEIGHBOURS = 4000
+_MOST_NEIGHBOUR_CELLS = 2_000_000
 _RANDOM_MASK_SHARE = 0.1
 
 
+@dataclasses.dataclass(frozen=True)
+class SharedParts:
+    """The parts of a detector that do not depend on the policy; each is None if it is off."""
+
+    scores: ScoreModel | None
+    background: Background | None
+
+
+def default_detector(problem: Problem) -> DetectorSettings:
+    """Spoilt images are a good stand-in for strange ones. Spoilt rows of a table are not, so other parts say more."""
+    off = Schedule(0)
+    if problem.layout.pixels:
+        return DetectorSettings(off, off, weights=(0.0, 0.1, 0.0))
+    return DetectorSettings(off, off, weights=(0.0, 0.2, 0.4), ratio_weight=0.5, distance_weight=1.0)
+
+
 def default_msma(problem: Problem) -> DetectorSettings:
-    return DetectorSettings(
-        Schedule(round(problem.scaled(400, 5000)), 64, problem.scaled(5e-3, 4e-3)),
-        Schedule(round(problem.scaled(150, 1200)), round(problem.scaled(32, 64)), 5e-3),
+    plain = default_detector(problem)
+    return dataclasses.replace(
+        plain,
+        scores=Schedule(round(problem.scaled(400, 5000)), 64, problem.scaled(5e-3, 4e-3)),
+        density=Schedule(round(problem.scaled(150, 1200)), round(problem.scaled(32, 64)), 5e-3),
         width=round(problem.scaled(48, 128)),
         rollouts=6000,
-        weights=(0.5, 1.0, 0.0) if problem.reconstructs else (0.3, 1.0, 0.3),
+        weights=(0.1, *plain.weights[1:]),
     )
 
 
@@ -55,33 +80,43 @@ def fit_score_model(
 
 
 def with_detector(
-    problem: Problem, driver: Driver, settings: DetectorSettings, name: str, agent: Agent, scores: ScoreModel | None
+    problem: Problem, driver: Driver, settings: DetectorSettings, name: str, agent: Agent, shared: SharedParts
 ) -> Agent:
     """Every policy gets a density of the score norms, and the scale of each part, from its own episodes."""
     if not any(settings.weights):
         return agent.replace(detector=None)
+    x = problem.train.x
     msma = None
-    if scores is not None:
-        trails = problem.trails(driver, agent, problem.train.x[: settings.rollouts])
-        msma = fit.fit_msma(driver, f"density_{name}", settings.density, scores, trails)
-    detector = fit.unscaled_detector(settings.weights, msma).replace(bounds=_bounds(problem.schema))
-    # The rows that set the threshold must not shape the score.
-    rows = problem.train.x if problem.calibration is None else problem.validation.x
-    trails = problem.trails(driver, agent, rows[:_SCALING_ROWS])
-    return agent.replace(detector=fit.scale_detector(driver.devices, agent, detector, trails))
+    if shared.scores is not None:
+        trails = problem.trails(driver, agent, x[: settings.rollouts])
+        msma = fit.fit_msma(driver, f"density_{name}", settings.density, shared.scores, trails)
+    detector = fit.unscaled_detector(settings._all_weights, msma).replace(bounds=_bounds(problem))
+    if shared.background is not None and settings.ratio_weight:
+        detector = detector.replace(ratio=shared.background.ratio)
+    if isinstance(problem.schema, TableSchema):
+        detector = detector.replace(tails=Tails.of(problem.schema.columns, x[:_MOST_TAIL_ROWS]))
+
+    def neighbours(rows: np.ndarray) -> Neighbours | None:
+        most = min(_MOST_NEIGHBOURS, _MOST_NEIGHBOUR_CELLS // rows.shape[1] + 1)
+        return Neighbours.of(problem.layout, rows[-most:]) if settings.distance_weight else None
+
+    # The rows that set the threshold must not shape the score, and no row is its own neighbour.
+    scaling, others = problem.validation.x[:_SCALING_ROWS], x
+    if problem.calibration is None:
+        scaling, others = np.split(x, [min(_SCALING_ROWS, (len(x) + 2) // 3)])
+    trails = problem.trails(driver, agent, scaling)
+    detector = fit.scale_detector(driver.devices, agent, detector.replace(neighbours=neighbours(others)), trails)
+    return agent.replace(detector=detector.replace(neighbours=neighbours(x)))
 
 
-def _bounds(schema: Schema) -> Bounds | None:
-    """The penalty for a number out of range, a new category, or a pixel brighter than white."""
+def _bounds(problem: Problem) -> Bounds | None:
+    """The penalty for a new category, or a pixel brighter than white."""
+    schema = problem.schema
+    limits = np.zeros((problem.layout.columns, 3), np.float32)
     if isinstance(schema, TableSchema):
-        limits = [
-            (column.scores[0], column.scores[-1], 5.0)
-            if isinstance(column, NumberColumn)
-            else (0, len(column.categories) - 1, 0.0 if column.open_ended else 10.0)
-            for column in schema.columns
-        ]
+        for j, column in enumerate(schema.columns):
+            if isinstance(column, CategoryColumn) and not column.open_ended:
+                limits[j] = 0, len(column.categories) - 1, 10
     elif isinstance(schema, ImageSchema) and schema.white < 255:
-        limits = [(0.0, 1.0, 20.0)] * schema.layout.columns
-    else:
-        return None
-    return Bounds(*jnp.asarray(limits, jnp.float32).T)
+        limits[:] = 0, 1, 20
+    return Bounds(*map(jnp.asarray, limits.T)) if limits.any() else None

@@ -72,8 +72,13 @@ def teaching_policy(problem: Problem, beta: float) -> Policy:
     """The greedy policy, which with `beta` also buys what would show the mixture to be wrong."""
     if not problem.reconstructs:
         return EntropyPenalised(jnp.float32(beta))
+    overlap, variance = overlaps(problem)
+    return MostUncertain(jnp.asarray(_REDUNDANCY * overlap, jnp.float32), jnp.asarray(beta * variance, jnp.float32))
+
+
+def overlaps(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+    """The columns' squared correlations, and their variances."""
     rows = np.ma.masked_invalid(problem.sample)
     covariance = np.atleast_2d(np.cov((rows - rows.mean(0)).filled(0.0).T))
     variance = np.diag(covariance) + 1e-3
-    overlap = _REDUNDANCY * covariance**2 / np.outer(variance, variance)
-    return MostUncertain(jnp.asarray(overlap, jnp.float32), jnp.asarray(beta * variance, jnp.float32))
+    return covariance**2 / np.outer(variance, variance), variance

@@ -78,7 +78,7 @@ class Mixture(Surrogate):
     def forecast(self, belief: Array, evidence: Evidence) -> tuple[Array, Array, Array]:
         """For every column: the chances of its coarse levels but the last, their entropy, and its gain."""
         chances, within = self._over_classes(belief)
-        overall = _entropy(chances)
+        overall = level_entropy(chances)
         if self.places is not None:
             parts = (chances, overall, within)
             chances, overall, within = (jnp.where(self.places >= 0, part[..., self.places], 0.0) for part in parts)
@@ -92,7 +92,7 @@ class Mixture(Surrogate):
         ) -> tuple[tuple[Array, Array], None]:
             weight, responsibility, emissions = of_class
             probs = jnp.tensordot(responsibility, emissions, 1, precision="highest")
-            return (totals[0] + weight * probs, totals[1] + weight * _entropy(probs)), None
+            return (totals[0] + weight * probs, totals[1] + weight * level_entropy(probs)), None
 
         # One class at a time stays in the cache; all at once is bound by memory.
         zeros = jnp.zeros(self.coarse.shape[2:]), jnp.zeros(self.coarse.shape[3])
@@ -109,7 +109,7 @@ class Mixture(Surrogate):
         return jnp.where(evidence.seen, evidence.values, mean), jnp.where(evidence.seen, 0.0, spread)
 
 
-def _entropy(probs: Array) -> Array:
+def level_entropy(probs: Array) -> Array:
     """For each column, from the probabilities of all its levels but the last."""
     levels = [*probs, 1 - sum(probs)]
     return -sum((p * jnp.log(jnp.maximum(p, _TINY)) for p in levels), jnp.zeros(()))

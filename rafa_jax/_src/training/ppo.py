@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 
 import chex
 import jax
@@ -18,7 +19,7 @@ from rafa_jax._src.core.sharding import Devices
 from rafa_jax._src.core.types import Array, Batch, Cells, Data, Notes, Params, Tree
 from rafa_jax._src.driver.descent import Learner, Schedule, first_moments
 from rafa_jax._src.driver.driver import Driver, Metrics, Stage, cached_partial
-from rafa_jax._src.driver.sources import Episodes
+from rafa_jax._src.driver.sources import Episodes, Warp
 from rafa_jax._src.networks.convolutional import ConvNetwork
 from rafa_jax._src.networks.encoder import initial_params
 from rafa_jax._src.networks.heads import Critic
@@ -31,7 +32,10 @@ _PRIVILEGED = 8
 
 @dataclasses.dataclass(frozen=True)
 class PpoSettings(Settings):
-    """Each step of `schedule` plays one batch of episodes, then makes `epochs` passes over its `minibatches`."""
+    """Each step of `schedule` plays one batch of episodes, then makes `epochs` passes over its `minibatches`.
+
+    With several `rollouts`, each row is played that many times, and its episodes are each other's baseline.
+    """
 
     schedule: Schedule = Schedule(steps=200, batch=256, learning_rate=1e-3)
     critic_learning_rate: Weight = 3e-3
@@ -41,6 +45,7 @@ class PpoSettings(Settings):
     entropy_bonus: Weight = 0.0
     epochs: Count = 1
     minibatches: Count = 2
+    rollouts: Count = 1
 
 
 def gae(rewards: Array, values: Array, valid: Array, discount: float, lam: float) -> Array:
@@ -134,6 +139,11 @@ def ppo_update(
     episodes, reward = shared
     x, y = batch
     agent: Tree = episodes.agent.replace(policy=episodes.agent.policy.replace(params=params["actor"]))
+    if settings.rollouts > 1:
+        firsts = slice(None, None, settings.rollouts)
+        x = jax.vmap(episodes.augment)(jax.random.split(jax.random.fold_in(key, 1), len(x))[firsts], x[firsts])
+        x, y = (jnp.repeat(rows, settings.rollouts, 0) for rows in (x, y[firsts]))
+        episodes = episodes.replace(augment=Warp())
     x, trajectories = episodes.replace(agent=agent).play(key, x)
     truth = x if agent.reconstructs else y
     rewards = jax.vmap(functools.partial(acquisition_rewards, reward, agent))(trajectories, truth)
@@ -143,6 +153,9 @@ def ppo_update(
     discount = settings.discount if agent.error_cost is None else 1.0
     advantages = jax.vmap(functools.partial(gae, discount=discount, lam=settings.gae_lambda))(rewards, values, valid)
     centred = advantages - masked_mean(advantages, valid)
+    if settings.rollouts > 1:
+        siblings = centred.reshape(-1, settings.rollouts, centred.shape[1])
+        centred = (siblings - siblings.mean(1, keepdims=True)).reshape(centred.shape)
     scaled = centred / jnp.sqrt(masked_mean(centred**2, valid) + 1e-10)
     experience = experience.replace(advantages=scaled, returns=advantages + values)
 
@@ -201,7 +214,8 @@ def ppo_stage(
     critic = initial_params(Critic(), key, jnp.zeros(actor.network.widths[-1]), jnp.zeros(_PRIVILEGED))
     params = {"actor": actor.params, "critic": critic}
     update = cached_partial(ppo_update, settings)
-    stage = Stage(name, update, settings.schedule.steps, settings.schedule.batch, multiple=settings.minibatches)
+    multiple = math.lcm(settings.minibatches, settings.rollouts)
+    stage = Stage(name, update, settings.schedule.steps, settings.schedule.batch, multiple=multiple)
     shared = episodes.replace(agent=episodes.agent.replace(policy=actor.replace(params=None)), sample=True)
     return stage, (params, first_moments(_optimiser(settings), params)), (shared, reward)
 

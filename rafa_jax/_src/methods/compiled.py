@@ -1,0 +1,117 @@
+"""A slow teacher compiled into a fast policy, with a network that is trained to predict from its purchases."""
+
+import dataclasses
+from typing import Any
+
+from rafa_jax._src.core.episode import Agent
+from rafa_jax._src.core.surrogate import Surrogate
+from rafa_jax._src.driver.descent import Schedule
+from rafa_jax._src.driver.driver import Driver
+from rafa_jax._src.methods.base import Method, Trained
+from rafa_jax._src.methods.mixture_based import MixtureMethod
+from rafa_jax._src.stages.background import default_stranger_prior, fit_background, wary
+from rafa_jax._src.stages.compilation import CompilationSettings, Compiler
+from rafa_jax._src.stages.problem import Problem
+from rafa_jax._src.stages.surrogate import SurrogateStage, default_mlp
+from rafa_jax._src.stages.teacher import fit_teacher, levels_for
+from rafa_jax._src.support.settings import FROM_DATA, Share
+from rafa_jax._src.surrogates.fit_masked import MlpSettings
+from rafa_jax._src.surrogates.guided import Guided
+from rafa_jax._src.surrogates.masked import MaskedMlp
+from rafa_jax._src.surrogates.probed import Probed
+from rafa_jax._src.training.imitation import ImitationSettings
+from rafa_jax._src.training.tree_growth import TreeSettings
+
+_SHORTLIST = 8
+_MANY_FEATURES = 256
+
+
+@dataclasses.dataclass(frozen=True)
+class Compiled(MixtureMethod):
+    """Turns a teacher's purchases into a decision tree and a small network, which are many times as fast.
+
+    Attributes:
+      teacher: Any method, whose policy is compiled. By default it is the greedy policy on the mixture.
+      compilation: The tree and the network.
+      draft: With the default teacher and the MLP, a first, smaller compilation. An MLP learns from its purchases, and
+        then helps the mixture to teach. With no steps there is none.
+      draft_classifier: The training of that MLP, from which the final one goes on.
+      stranger_prior: The share of cases that the default teacher expects to be unfamiliar. The higher it is, the more
+        purchases go to exposing those, and the fewer to the answer.
+    """
+
+    teacher: Method | None = None
+    compilation: CompilationSettings = FROM_DATA
+    draft: CompilationSettings = FROM_DATA
+    draft_classifier: Schedule = FROM_DATA
+    stranger_prior: Share = FROM_DATA
+
+    def defaults(self, problem: Problem) -> dict[str, Any]:
+        wide = problem.layout.pixels and problem.prices.features > _MANY_FEATURES
+        compilation = CompilationSettings(
+            TreeSettings(2000, least_rows=30, fine_rows=1),
+            Schedule(round(problem.scaled(800, 2000)), 64, 5e-3),
+            ImitationSettings(one_in=1, states=4, early_bias=1.0),
+        )
+        if wide:
+            nodes = round(problem.scaled(5000, 100_000))
+            compilation = CompilationSettings(
+                TreeSettings(nodes, rows=3 * nodes, fine_rows=nodes // 50),
+                dataclasses.replace(compilation.schedule, batch=96),
+                widths=(192, 192),
+                candidates=problem.prices.features // 2,
+                lead=6,
+                stride=3,
+            )
+        mlp = dataclasses.replace(default_mlp(problem), product=not wide, shortlist=None)
+        draft = compilation.updated({"tree.nodes": compilation.tree.nodes // 5, "schedule.steps": 400})
+        return super().defaults(problem) | {
+            **({} if problem.reconstructs else {"surrogate": mlp}),
+            "compilation": compilation,
+            "draft": draft,
+            "draft_classifier": mlp.schedule.updated({"steps": mlp.schedule.steps // 2}),
+            "stranger_prior": default_stranger_prior(problem),
+        }
+
+    def train(self, problem: Problem, driver: Driver) -> Trained:
+        mixture = fit_teacher(problem, driver, self.mixture, self.augment)
+        with driver.timed("detector"):
+            background = fit_background(problem, driver) if self.stranger_prior and not self.teacher else None
+        teacher = self._own_teacher(problem, driver) or mixture.replace(
+            policy=wary(mixture.policy, background, self.stranger_prior)
+        )
+        stage = SurrogateStage(problem, driver, self.surrogate, self.mixture, self.augment)
+        mlp = self.surrogate if isinstance(self.surrogate, MlpSettings) else None
+        levels = levels_for(problem, self.mixture)
+        compiler = Compiler(problem, self.augment, levels, mlp.knots if mlp else None, bool(mlp and mlp.greys))
+
+        drafted: Any = None
+        if mlp and self.draft.schedule.steps and not self.teacher:
+            with driver.timed("draft"):
+                explorer = mixture.replace(policy=compiler.compile(driver, "draft", self.draft, teacher))
+                settings = dataclasses.replace(mlp, schedule=self.draft_classifier, product=False, shortlist=None)
+                drafted = _without_guide(dataclasses.replace(stage, settings=settings).fit([explorer]))
+                assert isinstance(drafted, MaskedMlp)
+                teacher = teacher.replace(surrogate=Probed.of(stage.product(drafted, explorer), levels, _SHORTLIST))
+
+        with driver.timed("compilation"):
+            policy = compiler.compile(driver, "compiled", self.compilation, teacher, drafted and drafted.params)
+        explorers = [mixture.replace(policy=policy)]
+        with driver.timed("surrogate"):
+            if mlp and drafted:
+                surrogate = stage.fit_classifier("final_classifier", mlp.schedule, drafted, explorers)
+            else:
+                surrogate = stage.fit(explorers)
+        agent = explorers[0].replace(surrogate=_without_guide(surrogate) if self.detector.ratio_weight else surrogate)
+        return Trained(agent, info={"nodes": len(policy.tree.features) - 1}, background=background)
+
+    def _own_teacher(self, problem: Problem, driver: Driver) -> Agent | None:
+        if self.teacher is None:
+            return None
+        trained = self.teacher.sized_for(problem).train(problem, driver.scoped("teacher"))
+        return trained.agent if isinstance(trained, Trained) else trained
+
+
+def _without_guide(surrogate: Surrogate) -> Surrogate:
+    """A compiled policy asks for no gains, so the mixture would only take room."""
+    return surrogate.predictor if isinstance(surrogate, Guided) else surrogate
