@@ -74,7 +74,8 @@ CONFIGS = {
     "detector_reward": AblationConfig(
         ("positive", "zero", "negative"),
         "A.6",
-        recipe=dataclasses.replace(_RECIPE, data=dataclasses.replace(_RECIPE.data, ood=("omniglot",))),
+        seeds=6,
+        recipe=_RECIPE.updated({"data.ood": ("omniglot",), "data.test": 3000, "method.ppo.schedule.steps": 600}),
     ),
     "fully_observed": FullyObservedConfig(),
 }
@@ -154,6 +155,17 @@ def _over_seeds(runs: list[Curve]) -> Curve:
     return curve | {"budget": runs[0]["budget"]}
 
 
+def _over_no_reward(curves: dict[str, Curve]) -> dict[str, Curve]:
+    """What the detector's reward adds to PO-MSMA's AUROC at the last budget, with Welch's 95 % interval over seeds."""
+    last = {arm: np.array(c["auroc_msma_by_seed"])[:, -1] for arm, c in curves.items() if "auroc_msma_by_seed" in c}
+    gains = {}
+    for arm in last if "zero" in last else ():
+        if arm != "zero":
+            low, high = scipy.stats.ttest_ind(last[arm], last["zero"], equal_var=False).confidence_interval()
+            gains[arm] = {"gain": (low + high) / 2, "low": low, "high": high}
+    return gains
+
+
 def _load(config: Any, data_dir: Path, seed: int) -> Any:
     if isinstance(config, FullyObservedConfig):
         return _fully_observed.load(config, data_dir, seed)
@@ -174,7 +186,7 @@ def _run(config: Any, task: Any, driver: Driver) -> Findings:
         if arm in ("information", "random_groups", "rows", "graph"):
             groups[arm] = _groups(models[0], task, driver)
     curves["random"] = _afa.scored("random", _trained("random", 0, config, task, driver), task, driver)
-    results = {"policies": curves, "groups": groups}
+    results = {"policies": curves, "groups": groups, "over_no_reward": _over_no_reward(curves)}
     report = functools.partial(_ablation_report.sections, config.recipe, task, results, config.figure, config.seeds)
     return Findings(results, _afa_report.table(curves, config.recipe.budgets), report)
 

@@ -52,6 +52,13 @@ def sections(recipe: Recipe, task: Task, results: dict[str, Any], number: str, s
         report.figure(report.curve_figure(curves, measures, "pixels bought"), f"Each arm by budget (Figure {number})."),
         report.table(_afa_report.table(curves, recipe.budgets)),
     ]
+    parts += [
+        report.paragraph(
+            f"At the last budget, the {arm} reward changes PO-MSMA's AUROC by {gain['gain']:+.3f} "
+            f"(95 % interval {gain['low']:+.3f} to {gain['high']:+.3f})."
+        )
+        for arm, gain in results["over_no_reward"].items()
+    ]
     if groups := results["groups"]:
         parts += [
             report.figure(

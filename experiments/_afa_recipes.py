@@ -225,7 +225,7 @@ CIFAR10 = SVHN.but(
     data=DataSettings(
         "cifar10", ("svhn", "mnist", *_MATCHED), strangers=1000, validation=300, calibration=200, held_out_classes=2
     ),
-    budgets=(4, 8, 12, 16),
+    budgets=(4, 8, 12, 16, 25),
     mixture=MixtureSettings(components=12, restarts=2, steps=20, batch=256, temper=0.004, prior=20.0, levels=6),
     surrogate=ResNetSettings(Schedule(2000, 64, 3e-3, 0.05), (32, 64), prefixes=2, noise=0.05, random_masks=0.3),
     augment=Augment(share=0.8, shift=1.2),

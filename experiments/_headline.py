@@ -6,8 +6,8 @@ from pathlib import Path
 
 from rafa_jax import report
 
-# From the MNIST notebook of iancovert/dynamic-selection (Covert et al. 2023).
-_GDFS = {"budget": [5, 10, 15, 20, 25, 30, 50], "accuracy": [0.6898, 0.8708, 0.9238, 0.9443, 0.9551, 0.9636, 0.9736]}
+# From the paper of Covert et al. (2023), whose curve is higher than that of their notebook.
+_GDFS = {"budget": [5, 10, 15, 20, 25, 30, 50], "accuracy": [0.695, 0.875, 0.926, 0.950, 0.960, 0.966, 0.975]}
 
 
 def main() -> None:
@@ -17,9 +17,12 @@ def main() -> None:
     options = parser.parse_args()
     runs = [json.loads((workdir / "results.json").read_text(encoding="utf-8")) for workdir in options.workdirs]
     curves = {run["config"]: run["policies"]["robust"] for run in runs} | {"GDFS, published": _GDFS}
+    for run in runs:
+        if early := run.get("stopping_early"):
+            curves[f"{run['config']}, stopping when confident"] = early | {"budget": early["spent"]}
     drawing, (axis,) = report.panels(1, size=(6.4, 3.8))
     report.draw_curves(axis, curves, "accuracy")
-    axis.set(xlabel="pixels bought, of 784", ylabel="MNIST test accuracy", xticks=_GDFS["budget"])
+    axis.set(xlabel="mean pixels bought, of 784", ylabel="MNIST test accuracy", xticks=_GDFS["budget"])
     axis.legend(frameon=False, loc="lower right")
     drawing.savefig(options.out, dpi=110)
 

@@ -76,6 +76,12 @@ def afa(values: Values, recipe: Any, stored: bool) -> Values:
                 logging.getLogger(__name__).warning(f"--set {path} has no effect, since the surrogate is the {kind}.")
         else:
             new[next((m.expand(to) for old, to in _RENAMED.items() if (m := re.fullmatch(old, path))), path)] = value
+    if recipe.former:
+        # A setting for every network, or a list of no baselines, is no reason to run the former recipe.
+        idle = {f"method.actor.{path}" for path in _SHARED if path in values}
+        idle |= set() if new.get("method.baselines") else {"method.baselines"}
+        if set(new) - idle <= set(recipe.fields()):
+            new = {path: value for path, value in new.items() if path not in idle}
     if any(re.fullmatch(_IMITATION, path) for path in new) and hasattr(recipe.method, "warm_start"):
         new.setdefault("method.warm_start.residual", False)
     return new

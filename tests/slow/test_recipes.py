@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import rafa_jax as rafa
-from experiments import _ablation, _afa, _air
+from experiments import _ablation, _afa, _air, _detection
 from rafa_jax._src.datasets.images import load_images
 from tests.experiments.tiny import TINY
 
@@ -73,6 +73,26 @@ def test_other_surrogates_beat_random_buying(tmp_path, config, assignments):
         accuracy == pytest.approx(curves["robust"]["accuracy"][-1])
         and accuracy > curves["random"]["accuracy"][-1] + 0.05
     )
+
+
+def test_the_compiled_recipe_stops_early_and_flags_strangers(tmp_path):
+    small = [*ON_DIGITS, "budgets=4,12", "held_out_classes=0", "confidences=0.9", "mixture.components=4", "knots=4"]
+    small += ["mixture.batch=128", "classifier.widths=48,48,48", "classifier.schedule.steps=400"]
+    small += ["method.draft.schedule.steps=0", "method.compilation.schedule.steps=150"]
+    small += [f"method.compilation.tree.{each}" for each in ("nodes=1000", "rows=4000", "fine_rows=200")]
+    results = run(_afa.EXPERIMENT, "mnist_fast", tmp_path, small)
+    model, curve = rafa.load(tmp_path / "model"), results["policies"]["robust"]
+    assert model.info["nodes"] > 100 and curve["auroc"][-1] > 0.9
+    accuracy = (model.acquire(DIGITS.test).prediction == DIGITS.test_labels).mean()
+    assert accuracy == pytest.approx(curve["accuracy"][-1]) and accuracy > 0.8
+    assert results["stopping_early"]["spent"][0] < 11 and results["stopping_early"]["accuracy"][0] > accuracy - 0.05
+
+
+def test_strange_rows_of_a_table_are_flagged_and_ordinary_ones_are_not(tmp_path):
+    arguments = ["--config=breast_cancer", "--set=splits=1", f"--workdir={tmp_path}"]
+    assert _detection.EXPERIMENT.execute(_detection.EXPERIMENT.parse(arguments)) == 0
+    kinds = json.loads((tmp_path / "results.json").read_text())["kinds"]
+    assert kinds["ordinary"]["flagged"] < 0.12 and kinds["other_units"]["least_flagged"] > 0.9
 
 
 def test_ppo_looks_ahead_where_greedy_fails(tmp_path):
