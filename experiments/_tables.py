@@ -1,4 +1,4 @@
-"""The `tables` experiment. Its baseline is scikit-learn alone, so it shares no code with what it checks."""
+"""The `tables` experiment: `rafa.fit` with its default settings, beside the best fixed panel or published figures."""
 
 import dataclasses
 import functools
@@ -6,127 +6,210 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-import pandas as pd
-import sklearn.datasets
-from sklearn.ensemble import HistGradientBoostingClassifier
+import scipy.stats
 from sklearn.metrics import roc_auc_score
-from sklearn.model_selection import StratifiedKFold, cross_val_score, train_test_split
+from sklearn.model_selection import train_test_split
 
 import rafa_jax as rafa
 from experiments._runner import Experiment, Findings
+from experiments._table_panels import Analyst
+from experiments._table_sets import BRANCHES, NUMERIC, TableName, TableSet, load_table
 from rafa_jax import InputError, report
-from rafa_jax.training import (
-    Count,
-    Driver,
-    Rows,
-    Settings,
-    Share,
-)
+from rafa_jax.methods import Auto, DetectorSettings, Schedule
+from rafa_jax.training import Count, Driver, Settings, Share, Weight
 
-_SELECTION_ROWS = 1500
+Scores = dict[str, float]
+# The alarm changes no purchase and no answer, and on a small table it takes most of the time.
+_AUTO = Auto(detector=DetectorSettings(Schedule(0), Schedule(0), weights=(0.0, 0.0, 0.0)))
+_SWITCH = 10  # The feature of a synthetic set that decides which others matter.
 
 
 @dataclasses.dataclass(frozen=True)
 class TablesConfig(Settings):
-    """Every column costs 1. For each share of `blanks`, each of `splits` tests on `test_share` of the rows.
+    """For each share of `blanks`, each of `splits` tests on `test_share` of the rows, or on a published test set.
 
-    `more_budgets` are scored on the same splits, each with its own fit. With `validation_share`, that many rows are
-    `fit`'s validation rows; the baseline, which needs none, trains on them too.
+    `budget` and `more_budgets` count features, and each gets its own fit. With no `budget`, one fit is scored at every
+    budget, as in SEFA's benchmark. The measure `cost` takes the set's prices, and each of `error_costs` in turn.
+    With `validation_share`, that many rows are `fit`'s validation rows; the panel trains on them too.
     """
 
-    data: Literal["iris", "wine", "breast_cancer", "digits", "spam"]
-    budget: Count
+    data: TableName
+    budget: Count | None
     splits: Count = 3
     blanks: tuple[Share, ...] = (0.0, 0.3)
-    measure: Literal["accuracy", "auroc"] = "accuracy"
+    measure: Literal["accuracy", "auroc", "absolute_error", "cost", "purchases"] = "accuracy"
     more_budgets: tuple[Count, ...] = ()
     test_share: Share = 0.3
     validation_share: Share = 0.0
+    error_costs: tuple[Weight, ...] = ()
+
+    compiles_quickly = True  # As `rafa fit` does.
 
     def check(self) -> None:
         if not self.blanks or max(self.blanks) >= 1:
             raise InputError(f"blanks is {self.blanks}; give one or more shares below 1.")
         if not 0 < self.test_share < 1 - self.validation_share:
             raise InputError("test_share and validation_share must leave rows to test and to train on.")
+        if (self.measure == "cost") != bool(self.error_costs) or (self.error_costs and self.budget):
+            raise InputError(
+                "measure=cost needs error_costs and no budget, and the other measures take no error_costs."
+            )
+        if (self.measure == "absolute_error") != (self.data in NUMERIC):
+            raise InputError(f"measure=absolute_error goes with a numeric target: {', '.join(NUMERIC)}.")
+        if self.measure == "purchases" and (self.data not in BRANCHES or self.budget or any(self.blanks)):
+            raise InputError(f"measure=purchases needs one of {', '.join(BRANCHES)}, with no budget and no blanks.")
+        if self.more_budgets and not self.budget:
+            raise InputError("more_budgets needs a budget.")
 
 
-CONFIGS = {
+def _priced(data: TableName, splits: int, low: float) -> TablesConfig:
+    return TablesConfig(data, None, splits, (0.0,), "cost", error_costs=(low, 1000.0))
+
+
+def _sefa(data: TableName, measure: Any = "accuracy") -> TablesConfig:
+    return TablesConfig(data, None, 1, (0.0,), measure)
+
+
+CONFIGS: dict[str, TablesConfig] = {
     "wine": TablesConfig("wine", 3, splits=5),
     "iris": TablesConfig("iris", 2),
     "breast_cancer": TablesConfig("breast_cancer", 3),
     "digits": TablesConfig("digits", 4, splits=2),
     "spam": TablesConfig("spam", 5, splits=2),
     "spam_auroc": TablesConfig("spam", 3, 5, (0.0,), "auroc", (5, 10), test_share=0.2, validation_share=0.2),
+    "pima": _priced("pima", 10, 200.0),
+    "hepatitis": _priced("hepatitis", 10, 200.0),
+    "nhanes": _priced("nhanes", 3, 200.0),
+    "thyroid": _priced("thyroid", 1, 400.0),
+    "spi": TablesConfig("spi", 10, 3, (0.0,), "absolute_error", (20,)),
+    "diamonds": TablesConfig("diamonds", 3, 1, (0.0,), "absolute_error"),
+    "bank": _sefa("bank", "auroc"),
+    "california": _sefa("california"),
+    "mnist_20": _sefa("mnist"),
+    "fashion_20": _sefa("fashion_mnist"),
+    **{str(name): _sefa(name, "purchases") for name in BRANCHES},
 }
 
 
-def _load(config: TablesConfig, data_dir: Path, seed: int) -> Rows:
-    if config.data != "spam":
-        return Rows(*getattr(sklearn.datasets, f"load_{config.data}")(return_X_y=True))
-    try:
-        table = pd.read_csv(path := data_dir / "spam/spam.csv")
-        return Rows(table.drop(columns="Outcome").to_numpy(float), table["Outcome"].to_numpy(int))
-    except (OSError, ValueError, KeyError) as error:
-        raise InputError(f"Cannot read {path} as numbers with a column Outcome ({error}); see --data_dir.") from error
+def _load(config: TablesConfig, data_dir: Path, seed: int) -> TableSet:
+    return load_table(config.data, data_dir, seed)
 
 
-def best_panel(x: np.ndarray, y: np.ndarray, size: int) -> list[int]:
-    """Forward selection by the cross-validated log loss of a small boosted model."""
-    x = x[:_SELECTION_ROWS]
-    y = y[:_SELECTION_ROWS]
-    model = HistGradientBoostingClassifier(max_iter=10, learning_rate=0.3, max_depth=4, l2_regularization=1.0)
-    panel: list[int] = []
+class Split:
+    """One split of the rows, and the scores on it."""
 
-    def score(column: int) -> float:
-        return cross_val_score(model, x[:, [*panel, column]], y, cv=StratifiedKFold(2), scoring="neg_log_loss").mean()
+    def __init__(self, config: TablesConfig, data: TableSet, blanks: float, seed: int) -> None:
+        self._config = config
+        self._costs = data.costs if config.error_costs else None
+        self._seed = seed
+        rng = np.random.default_rng(seed)
+        self._x = data.x.mask(rng.random(data.x.shape) < blanks)
+        self._y = data.y
+        if data.part is not None:
+            parts = (rng.permutation(np.flatnonzero(data.part == part)) for part in ("validation", "train", "test"))
+            self._held, self._train, self._test = parts
+        else:
+            classes = None if config.data in NUMERIC else data.y
+            rows = np.arange(len(data.y))
+            rest, self._test = train_test_split(rows, test_size=config.test_share, stratify=classes, random_state=seed)
+            self._held, self._train = np.split(rest, [int(config.validation_share * len(rows))])
+        self._test_x = self._x.iloc[self._test]
+        self._test_y = self._y[self._test]
 
-    for _ in range(min(size, x.shape[1])):
-        panel.append(max((column for column in range(x.shape[1]) if column not in panel), key=score))
-    return panel
+    def scores(self) -> dict[str, Scores]:
+        """By budget or error cost."""
+        config = self._config
+        if config.error_costs:
+            return {f"{cost:g}": self._at_error_cost(cost) for cost in config.error_costs}
+        if config.budget:
+            budgets = config.budget, *config.more_budgets
+            return {str(budget): self._at_budget(budget, max(budgets)) for budget in budgets}
+        model = self._fit()
+        if config.measure == "purchases":
+            return {"all": {"fit": self._purchases(model.acquire(self._test_x, detect=False).order)}}
+        budgets = tuple(range(1, self._x.shape[1] + 1))
+        curve = {str(b): self._ours(model.acquire(self._test_x, budget=b, detect=False)) for b in budgets}
+        return curve | {"all": {"fit": float(np.mean([scores["fit"] for scores in curve.values()]))}}
+
+    @functools.cached_property
+    def _analyst(self) -> Analyst:
+        rows = np.concatenate([self._held, self._train])
+        x = self._x.iloc[np.concatenate([rows, self._test])]
+        return Analyst(x, self._y[rows], self._costs, self._config.data in NUMERIC)
+
+    def _fit(self, **options: Any) -> rafa.Model:
+        train, held = ((self._x.iloc[rows], self._y[rows]) for rows in (self._train, self._held))
+        validation = held if len(self._held) else None
+        regression = self._config.data in NUMERIC
+        return rafa.fit(*train, validation=validation, regression=regression, method=_AUTO, seed=self._seed, **options)
+
+    def _at_budget(self, budget: int, longest: int) -> Scores:
+        ours = self._ours(self._fit(budget=budget).acquire(self._test_x, detect=False))
+        return ours | {"fixed_panel": self._score(self._analyst.of_size(budget, longest).outputs)}
+
+    def _at_error_cost(self, error_cost: float) -> Scores:
+        ours = self._fit(costs=self._costs, error_cost=error_cost).acquire(self._test_x, detect=False)
+        panel = self._analyst.cheapest(error_cost)
+        accuracy = float((ours.prediction == self._test_y).mean())
+        panel_accuracy = float((panel.outputs.argmax(1) == self._test_y).mean())
+        return {
+            "fit": float(ours.spent.mean()) + error_cost * (1 - accuracy),
+            "fixed_panel": panel.bill + error_cost * (1 - panel_accuracy),
+            "bill": float(ours.spent.mean()),
+            "accuracy": accuracy,
+        }
+
+    def _ours(self, result: rafa.Result) -> Scores:
+        if result.interval is None:
+            return {"fit": self._score(result.probabilities)}
+        covered = (result.interval[:, 0] <= self._test_y) & (self._test_y <= result.interval[:, 1])
+        return {"fit": self._score(result.prediction), "coverage": float(covered.mean())}
+
+    def _score(self, outputs: np.ndarray) -> float:
+        if self._config.measure == "absolute_error":
+            return float(np.abs(outputs - self._test_y).mean())
+        if self._config.measure == "accuracy":
+            return float((outputs.argmax(1) == self._test_y).mean())
+        return float(roc_auc_score(np.eye(outputs.shape[1])[self._test_y], outputs))
+
+    def _purchases(self, order: np.ndarray) -> float:
+        """Until the switch and all of its branch are held."""
+        steps = np.argsort(order, 1) + 1
+        needed = (steps[:, [*branch, _SWITCH]].max(1) for branch in BRANCHES[self._config.data])
+        return float(np.where(self._test_x[_SWITCH] < 0, *needed).mean())
 
 
-def _pairs(config: TablesConfig, data: Rows, blanks: float, seed: int) -> list[list[float]]:
-    """At each budget, our score and the baseline's."""
-    x = np.where(np.random.default_rng(seed).random(data[0].shape) < blanks, np.nan, data[0])
-    x, test_x, y, test_y = train_test_split(
-        x, data[1], test_size=config.test_share, stratify=data[1], random_state=seed
-    )
-    budgets = config.budget, *config.more_budgets
-    held = int(config.validation_share * len(data[1]))
-    order = best_panel(x, y, max(budgets))
-    validation = (x[:held], y[:held]) if held else None
-
-    def score(probabilities: np.ndarray) -> float:
-        if config.measure == "accuracy":
-            return float((probabilities.argmax(1) == test_y).mean())
-        return float(roc_auc_score(np.eye(probabilities.shape[1])[test_y], probabilities))
-
-    def pair(budget: int) -> list[float]:
-        ours = rafa.fit(x[held:], y[held:], budget=budget, seed=seed, validation=validation).acquire(
-            test_x, detect=False
-        )
-        theirs = HistGradientBoostingClassifier(random_state=seed).fit(x[:, order[:budget]], y)
-        return [score(ours.probabilities), score(theirs.predict_proba(test_x[:, order[:budget]]))]
-
-    return [pair(budget) for budget in budgets]
+def _summary(splits: list[Scores]) -> dict[str, Any]:
+    """Each score by split, and the paired difference from the panel with half its 95 % interval."""
+    found: dict[str, Any] = {name: [scores[name] for scores in splits] for name in splits[0]}
+    if "fixed_panel" in found:
+        gaps = np.subtract(found["fit"], found["fixed_panel"])
+        found["difference"] = float(gaps.mean())
+        if len(gaps) > 1:
+            found["margin"] = float(scipy.stats.t.ppf(0.975, len(gaps) - 1) * scipy.stats.sem(gaps))
+    return found
 
 
-def _run(config: TablesConfig, data: Rows, driver: Driver) -> Findings:
-    by_budget: dict[str, dict[str, Any]] = {str(budget): {} for budget in (config.budget, *config.more_budgets)}
-    table: list[list[object]] = [["budget", "% blank", "rafa.fit, %", "boosting on a fixed panel, %", "difference"]]
+def _run(config: TablesConfig, data: TableSet, driver: Driver) -> Findings:
+    axis = "error_cost" if config.error_costs else "budget"
+    found: dict[str, dict[str, Any]] = {}
     for blanks in config.blanks:
         splits = [
-            driver.cached(f"scores_{blanks}_{seed}", functools.partial(_pairs, config, data, blanks, seed))
+            driver.cached(f"split_{blanks}_{seed}", Split(config, data, blanks, seed).scores)
             for seed in range(driver.seed, driver.seed + config.splits)
         ]
-        for (budget, found), pairs in zip(by_budget.items(), np.swapaxes(splits, 0, 1), strict=True):
-            found[str(blanks)] = dict(zip(("fit", "fixed_panel"), pairs.T.tolist(), strict=True))
-            ours, theirs = 100 * pairs.mean(0)
-            table.append([budget, f"{100 * blanks:g}", f"{ours:.1f}", f"{theirs:.1f}", f"{ours - theirs:+.1f}"])
-    results = {f"{config.measure}_by_blanks": by_budget[str(config.budget)], f"{config.measure}_by_budget": by_budget}
+        for point in splits[0]:
+            found.setdefault(point, {})[str(blanks)] = _summary([split[point] for split in splits])
+    rows = [(point, blanks, scores) for point, each in found.items() for blanks, scores in each.items()]
+    names = list(rows[0][2])
+    table: list[list[object]] = [[axis, "share blank", *names]]
+    table += [[point, blanks, *(f"{np.mean(scores[name]):.4g}" for name in names)] for point, blanks, scores in rows]
+    results = {f"{config.measure}_by_{axis}": found}
+    if config.budget:
+        results[f"{config.measure}_by_blanks"] = found[str(config.budget)]
     return Findings(
         results, table, lambda: [report.paragraph(f"The measure is {config.measure}."), report.table(table)]
     )
 
 
-EXPERIMENT = Experiment("tables", "rafa.fit beside boosting on the best fixed panel.", CONFIGS, _load, _run)
+EXPERIMENT = Experiment("tables", "rafa.fit beside the best fixed panel.", CONFIGS, _load, _run)

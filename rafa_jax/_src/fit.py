@@ -86,8 +86,8 @@ def fit(
       informative_blanks: Whether finding a blank is evidence about the target.
       method: `auto`, `robust`, `gsmrl`, `lspi`, `greedy`, `static` or `random`; or a `Method` with its settings.
       seed: The same seed, versions and devices give the same model.
-      policy: For `auto`: `greedy`, `anchored`, `static`, `tree` or `ppo`, in place of its own choice.
-      surrogate: For `auto`: `mixture`, `forest`, `mlp`, `boosting` or `tree`, in place of a weighted average.
+      policy: For `auto`: `greedy`, `anchored`, `lookahead`, `static`, `tree` or `ppo`, in place of its own choice.
+      surrogate: For `auto`: `linear`, `mixture`, `forest`, `mlp`, `boosting` or `tree`, in place of a stack.
       validation: Rows like `data`, or `(x, y)`; by default a fifth of `data` is held out.
       groups: A column, or a value for each row, such as the patient. A group stays on one side of every split.
       categorical: Columns that are categories, kept exactly as written.

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import rafa_jax as rafa
+from rafa_jax._src.core.types import Rows
 from rafa_jax._src.detector.fit import unscaled_detector
 from rafa_jax._src.model.rules import Rules
 from rafa_jax._src.networks.flow import FlowNetwork
@@ -18,9 +19,13 @@ from rafa_jax._src.policies.baselines import FixedOrder
 from rafa_jax._src.policies.compiled import OFF_TREE, CompiledPolicy, PurchaseTree
 from rafa_jax._src.policies.fit_tree import fit_tree
 from rafa_jax._src.policies.linear import LinearPolicy
+from rafa_jax._src.policies.planner import Lookahead, Planner
 from rafa_jax._src.policies.residual import ResidualActor
 from rafa_jax._src.stages.table_predictors import Predictors
 from rafa_jax._src.surrogates import fit_classic as classic
+from rafa_jax._src.surrogates.fit_gain_network import ramps_for, untrained_network
+from rafa_jax._src.surrogates.fit_linear import fit_linear
+from rafa_jax._src.surrogates.fit_stack import Stacking
 from rafa_jax._src.surrogates.masked import MaskedMlp
 from rafa_jax._src.tables.schema import fit_schema
 from tests import clinic
@@ -30,7 +35,7 @@ TABLE, LABELS = clinic.patients(900)
 CLASSES, Y = np.unique(LABELS, return_inverse=True)
 ROWS = clinic.patients(60, seed=1)[0]
 PRIOR = np.bincount(Y) / len(Y)
-KINDS = ("greedy_mixture", "actor_flow", "linear_logistic", "fixed_mlp", "tree_tree", "own_own")
+KINDS = ("greedy_mixture", "actor_flow", "linear_logistic", "fixed_mlp", "lookahead_stack", "tree_tree", "own_own")
 KINDS += ("compiled_mixture", "residual_mixture")
 
 
@@ -62,7 +67,8 @@ def build(kind, scale=1.0):
         return model.replace(params=jittered(model.params, by))
 
     if kind == "greedy_mixture":
-        policy, surrogate = rafa.Greedy(), Predictors(driver(), layout, 3).mixture(x[:600], Y[:600])
+        rows = Rows(x[:600], Y[:600])
+        policy, surrogate = rafa.Greedy(), Predictors(driver(), layout, 3, rows).mixture("", *rows)
     elif kind == "compiled_mixture":
         # The tree asks for the scan before its prerequisite, and for the ratio only after a blank.
         children = jnp.array([[1, 2, 3], [2, 4, 4], [4, 4, 3], [4, 4, 4], [4, 4, 4]])
@@ -92,6 +98,11 @@ def build(kind, scale=1.0):
             FixedOrder.of([4, 5, 3, 2, 0], 6),
             shaken(MaskedMlp.init(key, SetNetwork(layout, (8, 8), 3))),
         )
+    elif kind == "lookahead_stack":
+        network = shaken(untrained_network(rng, ramps_for(layout, x, 3), 8, np.asarray(PRIOR), ordered=False))
+        policy = Lookahead(**vars(Planner.of(rng.random(6))), network=network)
+        members = {"linear": fit_linear(layout, x, Y, 3), "mlp": network}
+        surrogate = Stacking.equal(tuple(members), np.asarray(PRIOR), 7, ordered=False).of(members)
     elif kind == "tree_tree":
         policy = fit_tree(prices, 28, None, x, Y, 3)
         surrogate = policy.tree

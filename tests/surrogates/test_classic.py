@@ -11,7 +11,7 @@ from rafa_jax._src.core.sharding import Devices
 from rafa_jax._src.surrogates import fit_classic as classic
 from rafa_jax._src.surrogates.classic import Imputer
 from rafa_jax._src.surrogates.fit_boosting import export_boosting
-from rafa_jax._src.surrogates.fit_weights import calibrate, predict
+from rafa_jax._src.surrogates.fit_weights import predict
 
 RNG = np.random.default_rng(0)
 Y = RNG.integers(3, size=1500)
@@ -71,11 +71,3 @@ def test_exported_boosting_matches_scikit_learn(labels):
     reference = HistGradientBoostingClassifier(max_iter=15, max_depth=5).fit(HOLED[:, 1:], labels)
     found = probabilities(export_boosting(reference, np.array([1, 2, 3]), 3), HOLED)
     np.testing.assert_allclose(found[:, reference.classes_], reference.predict_proba(HOLED[:, 1:]), atol=1e-5)
-
-
-def test_calibration_undoes_overconfidence_and_drops_a_useless_member():
-    sound = classic.fit_naive_bayes(X, Y, 3)
-    assert calibrate(Devices.local(), [sound.replace(variance=sound.variance / 2)], X, Y).sharpness == pytest.approx(
-        0.5, abs=0.05
-    )
-    assert calibrate(Devices.local(), [sound, sound.replace(mean=sound.mean[::-1])], X, Y).weights[0] > 0.85

@@ -56,7 +56,7 @@ def test_the_model_buys_what_pays_and_says_what_it_picked(model):
     assert abs(result.probabilities.max(1).mean() - (result.prediction == test.illness).mean()) < 0.05
     assert result.is_ood.mean() < 0.09
     assert (
-        set(model.info["validation_loss"]) == {"greedy", "static", "tree"}
+        set(model.info["validation_loss"]) == {"anchored", "greedy", "lookahead", "static", "tree"}
         and model.info["policy"] in model.info["validation_loss"]
     )
     assert (

@@ -4,7 +4,9 @@ import contextlib
 import copy
 import dataclasses
 import functools
+import io
 import json
+import math
 import sys
 import time
 import zlib
@@ -27,6 +29,7 @@ from rafa_jax._src.support.errors import InputError, TrainingError
 Metrics = dict[str, Array]
 _VALIDATIONS = 5
 _PROFILED_STEPS = 3
+_LOG_SECONDS = 15
 
 
 class Preempted(TrainingError):
@@ -162,14 +165,19 @@ class Driver:
             with contextlib.suppress(ValueError):
                 value = json.loads(stored or "")
         if hosts.on_any(value is None):
-            if self._progress:
-                tqdm.write(f"{self._place(name)} ...", file=sys.stderr)
+            self.announce(self._place(name))
             text = json.dumps(compute())
             value = json.loads(text)
             with hosts.together():
                 if path and self.primary:
                     files.write_text(path, text)
         return value
+
+    def announce(self, work: str) -> None:
+        """A line of progress before work that has no bar."""
+        self._stop_if_terminated(work)
+        if self._progress:
+            tqdm.write(f"{work} ...", file=sys.stderr)
 
     def compile(self, stage: Stage) -> Any:
         """The jitted `(key, step, state, shared, batch) -> (state, metrics)`, which reuses the state's buffers."""
@@ -210,7 +218,7 @@ class Driver:
             curves.rewind(step)
         saved_at = time.monotonic()
         first = step
-        bar = tqdm(desc=place, total=stage.steps, initial=step, disable=not self._progress, mininterval=2)
+        bar = _bar(place, stage.steps, step, self._progress)
         with bar, hosts.holding_sigterm() if store else contextlib.nullcontext():
             while step < stage.steps:
                 window = []
@@ -256,6 +264,23 @@ class Driver:
                 folder = stack.enter_context(files.staged(self.workdir / "profile" / name))
                 stack.enter_context(jax.profiler.trace(folder))
             yield
+
+
+class _Lines(io.TextIOBase):
+    """Gives each state of a bar a line of its own, as a log needs."""
+
+    def write(self, text: str) -> int:
+        if text.strip():
+            print(text.strip(), file=sys.stderr, flush=True)
+        return len(text)
+
+
+def _bar(name: str, total: int, done: int, shown: bool) -> tqdm:
+    if sys.stderr.isatty():
+        return tqdm(desc=name, total=total, initial=done, disable=not shown, mininterval=2)
+    form = "{desc}: {n}/{total} [{elapsed}<{remaining}{postfix}]"
+    pace: dict[str, Any] = {"mininterval": _LOG_SECONDS, "maxinterval": math.inf, "delay": 2}
+    return tqdm(desc=name, total=total, initial=done, disable=not shown, file=_Lines(), bar_format=form, **pace)
 
 
 def _require_finite(name: str, step: int, values: Tree) -> None:

@@ -2,8 +2,8 @@
 
 from typing import Literal, get_args
 
-PolicyName = Literal["auto", "greedy", "anchored", "static", "tree", "ppo"]
-SurrogateName = Literal["auto", "mixture", "forest", "mlp", "boosting", "tree"]
+PolicyName = Literal["auto", "greedy", "anchored", "lookahead", "static", "tree", "ppo"]
+SurrogateName = Literal["auto", "linear", "mixture", "forest", "mlp", "boosting", "tree"]
 
 METHOD_NAMES = ("auto", "robust", "gsmrl", "lspi", "greedy", "static", "random", "compiled")
 POLICIES = get_args(PolicyName)[1:]

@@ -174,7 +174,7 @@ class Model(Runner):
         agent = stand_in.with_prices(self.agent, prices)
         baselines = {name: stand_in.with_prices(other, prices) for name, other in self._baselines.items()}
         model = self._with(agent=agent, schema=schema, rules=rules, baselines=baselines)._settled()
-        other = stand_in.following(model.agent)
+        other = stand_in.unanchored(model.agent)
         if other is model.agent or not isinstance(schema, TableSchema) or agent.reconstructs:
             return model
         other = model._promising(other, rules, ())

@@ -14,12 +14,26 @@ from rafa_jax._src.model.promises import Coverage, RecallFloor
 from rafa_jax._src.model.rules import Rules
 from rafa_jax._src.networks import convolutional, flow, heads, partial_vae, score
 from rafa_jax._src.networks.encoder import Network
-from rafa_jax._src.policies import actor, baselines, compiled, greedy, linear, residual, tree, wary, wolpertinger
+from rafa_jax._src.policies import (
+    actor,
+    baselines,
+    compiled,
+    greedy,
+    linear,
+    planner,
+    residual,
+    tree,
+    wary,
+    wolpertinger,
+)
 from rafa_jax._src.schemas.base import ImageSchema, Record, Schema
 from rafa_jax._src.schemas.descriptors import DescriptorSchema
 from rafa_jax._src.surrogates import classic, ensemble, guided, masked, mixture, probed, product, reconstructor, trees
 from rafa_jax._src.surrogates.flow import Flow
+from rafa_jax._src.surrogates.gain_network import GainNetwork, Ramps
+from rafa_jax._src.surrogates.linear import LinearGaussian
 from rafa_jax._src.surrogates.partial_vae import PartialVae
+from rafa_jax._src.surrogates.stack import Stack
 from rafa_jax._src.tables.columns import CategoryColumn, NumberColumn
 from rafa_jax._src.tables.schema import TableSchema
 
@@ -47,14 +61,17 @@ _OWN_TYPES: dict[str, type] = {
     "Flow": Flow,
     "FlowNetwork": flow.FlowNetwork,
     "FollowTree": tree.FollowTree,
+    "GainNetwork": GainNetwork,
     "Greedy": greedy.Greedy,
     "Guided": guided.Guided,
     "ImageSchema": ImageSchema,
     "ImputedProbabilities": classic.ImputedProbabilities,
     "Imputer": classic.Imputer,
     "Layout": Layout,
+    "LinearGaussian": LinearGaussian,
     "LinearPolicy": linear.LinearPolicy,
     "Logistic": classic.Logistic,
+    "Lookahead": planner.Lookahead,
     "MaskedClassifier": masked.MaskedClassifier,
     "MaskedMlp": masked.MaskedMlp,
     "Mixture": mixture.Mixture,
@@ -67,11 +84,13 @@ _OWN_TYPES: dict[str, type] = {
     "NumberColumn": NumberColumn,
     "PartialVae": PartialVae,
     "PartialVaeNetwork": partial_vae.PartialVaeNetwork,
+    "Planner": planner.Planner,
     "Policy": Policy,
     "Pooled": product.ProductOfExperts,
     "Prices": Prices,
     "Probed": probed.Probed,
     "PurchaseTree": compiled.PurchaseTree,
+    "Ramps": Ramps,
     "RandomOrder": baselines.RandomOrder,
     "RecallFloor": RecallFloor,
     "Reconstructor": reconstructor.Reconstructor,
@@ -84,6 +103,7 @@ _OWN_TYPES: dict[str, type] = {
     "ScoreNetwork": score.ScoreNetwork,
     "Senses": actor.SideInformation,
     "SetNetwork": heads.SetNetwork,
+    "Stack": Stack,
     "Surrogate": Surrogate,
     "TableSchema": TableSchema,
     "Tails": tails.Tails,

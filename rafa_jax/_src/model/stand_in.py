@@ -11,9 +11,11 @@ from rafa_jax._src.policies.actor import Actor
 from rafa_jax._src.policies.baselines import FixedOrder
 from rafa_jax._src.policies.greedy import Greedy
 from rafa_jax._src.policies.linear import LinearPolicy
+from rafa_jax._src.policies.planner import Planner
 from rafa_jax._src.policies.tree import FollowTree
 from rafa_jax._src.surrogates.guided import Guided
 from rafa_jax._src.surrogates.product import ProductOfExperts
+from rafa_jax._src.surrogates.stack import Stack
 
 
 def is_tied(agent: Agent) -> bool:
@@ -25,7 +27,16 @@ def following(agent: Agent) -> Agent:
     """The agent with a policy that weighs prices and error cost as they are now, if its surrogate allows one."""
     if not is_tied(agent) or not isinstance(agent.surrogate, Guided | ProductOfExperts):
         return agent
+    if isinstance(agent.surrogate, Guided) and isinstance(agent.surrogate.predictor, Stack):
+        return agent.replace(policy=Planner.of(np.zeros(agent.prices.features), ordered=agent.bins is not None))
     return agent.replace(policy=Greedy())
+
+
+def unanchored(agent: Agent) -> Agent:
+    """As `following`, and a planner also leaves its panel, which was chosen at the old prices."""
+    if isinstance(policy := agent.policy, Planner) and np.any(policy.preference):
+        return agent.replace(policy=policy.replace(preference=jnp.zeros_like(policy.preference)))
+    return following(agent)
 
 
 def is_cheaper(devices: Devices, agent: Agent, other: Agent, x: np.ndarray, units: int) -> bool:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -9,14 +10,16 @@ import numpy as np
 from sklearn.tree import DecisionTreeClassifier
 
 from rafa_jax._src.core.prices import Prices
+from rafa_jax._src.core.types import Array
 from rafa_jax._src.policies.tree import FollowTree
 from rafa_jax._src.surrogates.fit_boosting import at_most_in_float32
 from rafa_jax._src.surrogates.trees import DecisionTree
 
 _DEPTH = 12
-_LEAVES = 128
+_LEAVES = 64
 _FOLDS = 4
 _MOST_CELLS = 1_000_000
+_MOST_TUNING_CELLS = 100_000
 _SPLIT_PENALTIES = (0.75, 1.5, 3.0)  # In mistakes: a split must save more than this many.
 
 
@@ -93,7 +96,7 @@ class _Problem:
         ]
 
 
-def fit_tree(
+def tree_grower(
     prices: Prices,
     units: int,
     error_cost: np.ndarray | None,
@@ -101,29 +104,41 @@ def fit_tree(
     y: np.ndarray,
     classes: int,
     groups: np.ndarray | None = None,
-) -> FollowTree:
-    """Cross-validation picks the criterion, the columns and the pruning. Rows must come in random order.
+) -> Callable[[np.ndarray, np.ndarray], FollowTree]:
+    """A function from rows to a tree, with the criterion, columns and pruning that cross-validate best on `x`.
 
-    Without an `error_cost`, a mistake outweighs any bill within the budget.
+    Rows must come in random order. Without an `error_cost`, a mistake outweighs any bill within the budget.
     """
     if error_cost is None:
         error_cost = 1e4 * max(min(units, prices.total), 1) * (1 - np.eye(classes))
     problem = _Problem(prices, units, np.asarray(error_cost, float))
-    rows = max(500, _MOST_CELLS // x.shape[1])
-    x = x[:rows]
-    y = y[:rows]
-    # Trees would read blankness as evidence, so they are grown on rows whose blanks hold another row's value.
-    x = np.stack([_filled(column) for column in x.T], 1)
+    x, y = _sample(x, y, _MOST_TUNING_CELLS)
     choices = list(itertools.product(problem.column_choices(), ("entropy", "gini")))
-    fold = (np.arange(len(y)) if groups is None else np.unique(groups[:rows], return_inverse=True)[1]) % _FOLDS
+    fold = (np.arange(len(y)) if groups is None else np.unique(groups[: len(y)], return_inverse=True)[1]) % _FOLDS
     losses = np.zeros((len(choices), len(_SPLIT_PENALTIES)))
     for (i, choice), held in itertools.product(enumerate(choices), range(fold.max() + 1 if fold.any() else 0)):
         tree = problem.grow(x[fold != held], y[fold != held], *choice)
         out = fold == held
         losses[i] += [problem.loss(tree, problem.prune(tree, penalty), x[out], y[out]) for penalty in _SPLIT_PENALTIES]
     best, penalty = np.unravel_index(losses.argmin(), losses.shape)
-    tree = problem.grow(x, y, *choices[best])
-    return FollowTree(_as_arrays(tree, problem.prune(tree, _SPLIT_PENALTIES[penalty])), jnp.asarray(problem.owner))
+
+    def grown(x: np.ndarray, y: np.ndarray) -> FollowTree:
+        tree = problem.grow(*_sample(x, y, _MOST_CELLS), *choices[best])
+        return FollowTree(_as_arrays(tree, problem.prune(tree, _SPLIT_PENALTIES[penalty])), jnp.asarray(problem.owner))
+
+    return grown
+
+
+def fit_tree(
+    prices: Prices, units: int, error_cost: np.ndarray | None, x: np.ndarray, y: np.ndarray, classes: int
+) -> FollowTree:
+    return tree_grower(prices, units, error_cost, x, y, classes)(x, y)
+
+
+def _sample(x: np.ndarray, y: np.ndarray, cells: int) -> tuple[np.ndarray, np.ndarray]:
+    """Trees would read blankness as evidence, so they are grown on rows whose blanks hold another row's value."""
+    rows = max(500, cells // x.shape[1])
+    return np.stack([_filled(column) for column in x[:rows].T], 1), y[:rows]
 
 
 def _filled(column: np.ndarray) -> np.ndarray:
@@ -145,12 +160,18 @@ def _as_arrays(tree: _Grown, stops: np.ndarray) -> DecisionTree:
         parent[children] = node
         probs[children] = tree.counts[children] + probs[node] / probs[node].sum()  # One pseudo-row from the parent.
     rows = tree.counts.sum(1)
+
+    def padded(array: np.ndarray, dtype: type, filler: int = 0) -> Array:
+        """With leaves that have no probability, so that all trees share a compilation."""
+        spare = np.full((2 * _LEAVES - kept.sum(), *array.shape[1:]), filler)
+        return jnp.asarray(np.concatenate([array[kept], spare]).astype(dtype))
+
     return DecisionTree(
-        column=jnp.asarray(np.where(splits, tree.columns[np.maximum(nodes.feature, 0)], -1)[kept], jnp.int32),
-        threshold=jnp.asarray(at_most_in_float32(nodes.threshold)[kept]),
-        parent=jnp.asarray((np.cumsum(kept) - 1)[parent][kept], jnp.int32),
-        is_left=jnp.asarray((nodes.children_left[parent] == np.arange(size))[kept]),
-        share=jnp.asarray((rows / rows[parent])[kept], jnp.float32),
-        probs=jnp.asarray((probs / probs.sum(1, keepdims=True))[kept] + 1e-9, jnp.float32),
+        column=padded(np.where(splits, tree.columns[np.maximum(nodes.feature, 0)], -1), np.int32, -1),
+        threshold=padded(at_most_in_float32(nodes.threshold), np.float32),
+        parent=padded((np.cumsum(kept) - 1)[parent], np.int32),
+        is_left=padded(nodes.children_left[parent] == np.arange(size), bool),
+        share=padded(rows / rows[parent], np.float32),
+        probs=padded(probs / probs.sum(1, keepdims=True) + 1e-9, np.float32),
         depth=_DEPTH,
     )

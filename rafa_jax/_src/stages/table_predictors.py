@@ -1,62 +1,75 @@
-"""The predictors for a table, sized from its shape and trained on the masks that a policy produces."""
+"""The predictors for a table, sized from its shape."""
 
 import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from rafa_jax._src.core.types import Layout
+from rafa_jax._src.core.surrogate import Surrogate
+from rafa_jax._src.core.types import Layout, Rows
 from rafa_jax._src.driver.descent import Schedule
 from rafa_jax._src.driver.driver import Driver
-from rafa_jax._src.driver.sources import Recorded
-from rafa_jax._src.networks.heads import SetNetwork
-from rafa_jax._src.surrogates.fit_boosting import fit_boosting
+from rafa_jax._src.surrogates.fit_boosting import fit_boosting, fit_ordered_boosting
 from rafa_jax._src.surrogates.fit_forest import fit_forest
-from rafa_jax._src.surrogates.fit_masked import MlpSettings, fit_classifier
+from rafa_jax._src.surrogates.fit_gain_network import NEVER, fit_gain_network, ramps_for, untrained_network
+from rafa_jax._src.surrogates.fit_linear import class_shares, fit_linear
 from rafa_jax._src.surrogates.fit_mixture import MixtureSettings, fit_mixture
+from rafa_jax._src.surrogates.gain_network import GainNetwork, Ramps
 from rafa_jax._src.surrogates.levels import Levels, table_levels
-from rafa_jax._src.surrogates.masked import MaskedClassifier, MaskedMlp
 from rafa_jax._src.surrogates.mixture import Mixture
-from rafa_jax._src.surrogates.trees import BoostedTrees
 
 _MIXTURE_ENTRIES = 8_000_000
-_FOREST_COMPONENTS = 3000
-_BOOSTING_ROWS = 20_000
-_BOOSTING_TREES = 800
-_RANDOM_MASK_COLUMNS = 64
+_FOREST_COMPONENTS = 2000
+BOOSTED_ROWS = 40_000
+_BOOSTING_ROWS = 60_000
+_BOOSTING_CELLS = 2_000_000
+_BOOSTING_TREES = 600
+_NETWORK_INPUTS = 400
+_NETWORK_STATES = 800_000
 
 
-def hidden_except(x: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """`x` with NaN outside each row's `columns`, which are padded with -1."""
-    keep = np.zeros((len(x), x.shape[1] + 1), bool)
-    np.put_along_axis(keep, columns, True, 1)
-    return np.where(keep[:, :-1], x, np.float32(np.nan))
-
-
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Predictors:
-    """Below, `columns` holds for each row the columns that the policy bought, in order, padded with -1."""
+    """Sizes and levels come from `table`, which holds all the rows, so that the fits of all folds have one shape."""
 
     driver: Driver
     layout: Layout
     classes: int
+    table: Rows
+    ordered: bool = False
 
-    def _levels(self, x: np.ndarray, y: np.ndarray) -> tuple[Levels, int]:
+    @property
+    def _rows(self) -> int:
+        return len(self.table.y)
+
+    @functools.cached_property
+    def _levels(self) -> tuple[Levels, int]:
         """The levels of a mixture, and how many components of each class fit in memory."""
-        count = int(np.clip(np.sqrt(len(y) / 3), 5, 12))
-        levels = table_levels(x, y, self.layout.categories, count, coarse=5, blur=0.25 if len(y) < 2000 else 0.05)
+        count = int(np.clip(np.sqrt(self._rows / 3), 5, 12))
+        blur = 0.25 if self._rows < 2000 else 0.05
+        levels = table_levels(*self.table, self.layout.categories, count, coarse=5, blur=blur)
         return levels, max(1, _MIXTURE_ENTRIES // (self.classes * levels.centres.size))
 
+    @functools.cached_property
+    def _ramps(self) -> Ramps:
+        pieces = np.clip(min(np.sqrt(self._rows) / 8, _NETWORK_INPUTS / self.layout.columns - 2), 1, 16)
+        return ramps_for(self.layout, self.table.x[:20_000], int(pieces))
+
+    def linear(self, x: np.ndarray, y: np.ndarray) -> Surrogate:
+        return fit_linear(self.layout, x, y, self.classes, self.ordered)
+
     def forest(self, x: np.ndarray, y: np.ndarray) -> Mixture:
-        levels, room = self._levels(x, y)
+        levels, room = self._levels
         room = min(room, max(1, _FOREST_COMPONENTS // self.classes))
-        components = int(np.clip(1.3 * np.sqrt(len(y) / self.classes), 1, np.clip(2 * np.sqrt(room), 1, room)))
+        components = int(np.clip(1.3 * np.sqrt(self._rows / self.classes), 1, np.clip(2 * np.sqrt(room), 1, room)))
         settings = MixtureSettings(components, restarts=min(room // components, 32), prior=1.0)
         return fit_forest(settings, levels, x, y, self.classes, self.driver.seed % 2**32)
 
-    def mixture(self, x: np.ndarray, y: np.ndarray) -> Mixture:
-        each_class = len(y) / self.classes
-        levels, room = self._levels(x, y)
-        components = int(np.clip(np.sqrt(each_class) / 2, 1, min(24, room)))
+    def mixture(self, scope: str, x: np.ndarray, y: np.ndarray) -> Mixture:
+        levels, room = self._levels
+        components = int(np.clip(np.sqrt(self._rows / self.classes) / 2, 1, min(24, room)))
         settings = MixtureSettings(
             components=components,
             restarts=int(np.clip(min(room, 600 // self.classes) // components, 1, 4)),
@@ -65,30 +78,43 @@ class Predictors:
             temper=float(np.clip(20 / self.layout.columns, 0.15, 1.0)),
             prior=3.0,
         )
-        return fit_mixture(self.driver, settings, levels, x, y, self.classes)
+        return fit_mixture(self.driver.scoped(scope), settings, levels, x, y, self.classes)
 
-    def mlp(self, x: np.ndarray, y: np.ndarray, columns: np.ndarray) -> MaskedClassifier:
-        width = min(self.layout.columns, max(columns.shape[1], _RANDOM_MASK_COLUMNS))
-        columns = np.pad(columns, ((0, 0), (0, width - columns.shape[1])), constant_values=-1)
-        schedule = Schedule(int(np.clip(len(y), 400, 2500)), 64, 4e-3, weight_decay=0.05)
-        settings = MlpSettings(schedule, (128, 64), prefixes=4, noise=0.3 if len(y) < 2000 else 0.1)
-        model = MaskedMlp.init(self.driver.key("mlp"), SetNetwork(self.layout, settings.widths, self.classes))
-        return fit_classifier(self.driver, "mlp", settings, model, Recorded(0.15, 0.15), (x, y, columns))
+    def network(self, scope: str, x: np.ndarray, y: np.ndarray) -> GainNetwork:
+        """Trained on random masks."""
+        width = 64 if self._rows < 2500 else 96 if self._rows < 12_000 else 128
+        shares = class_shares(y, self.classes)
+        network = untrained_network(self.driver.rng("network"), self._ramps, width, shares, self.ordered)
+        return self.trained(scope, "network", network, x, y)
 
-    def boosting(self, x: np.ndarray, y: np.ndarray, columns: np.ndarray) -> BoostedTrees:
-        """Each row appears whole as the policy left it, and again cut short or under other masks."""
+    def trained(
+        self, scope: str, name: str, network: GainNetwork, x: np.ndarray, y: np.ndarray, bought_at: Any = None
+    ) -> GainNetwork:
+        """After one more round, on the masks of a policy if `bought_at` holds the step at which it buys each cell."""
+        batch = 128 if self._rows < 25_000 else 256
+        schedule = Schedule(int(np.clip(16 * self._rows, 30_000, _NETWORK_STATES)) // batch, batch, 4e-3, 0.05)
+        numbers = np.array(self.layout.categories or (0,) * self.layout.columns) == 0
+        noise = min(1000 / self._rows, 0.6) ** 1.3 * numbers
+        return fit_gain_network(self.driver.scoped(scope), name, schedule, network, noise, x, y, bought_at)
+
+    def boosting(self, x: np.ndarray, y: np.ndarray, routes: Sequence[tuple[np.ndarray, np.ndarray]] = ()) -> Surrogate:
+        """With no `routes` it sees whole rows. A route holds the step at which each cell is bought, and some steps at
+        which cases end. Each row then appears several times: as a case ends, cut short, at random, or whole."""
+        copies = int(np.clip(min(_BOOSTING_ROWS, 5 * self._rows + 3000) // self._rows, 2, 6)) if routes else 1
+        kept = max(_BOOSTING_CELLS // x.shape[1], 20_000) // copies
         rng = self.driver.rng("boosting")
-        copies = int(np.clip(min(_BOOSTING_ROWS, 2 * 10**7 // x.shape[1]) // len(y), 2, 8))
-        length = (columns >= 0).sum(1, keepdims=True)
-        position = np.arange(columns.shape[1])
-        views = [hidden_except(x, columns)]
-        for _ in range(copies - 1):
-            kind = rng.random((len(y), 1))
-            cut = np.where(position < np.ceil(rng.random((len(y), 1)) * length), columns, -1)
-            view = hidden_except(x, np.where(kind < 0.2, columns, np.where(kind < 0.7, cut, rng.permutation(columns))))
-            views.append(np.where((kind > 0.85) & (rng.random(x.shape, np.float32) < rng.random((len(y), 1))), x, view))
-        return self.plain_boosting(np.concatenate(views), np.tile(y, copies), copies)
-
-    def plain_boosting(self, x: np.ndarray, y: np.ndarray, copies: int = 1) -> BoostedTrees:
-        rounds = int(np.clip(_BOOSTING_TREES // self.classes, 20, 150))
-        return fit_boosting(x, y, self.classes, rounds, copies, self.driver.seed % 2**32)
+        x = x[:kept]
+        y = y[:kept]
+        views = [x] if not routes else []
+        for copy in range(copies if routes else 0):
+            bought_at, ends = routes[copy % len(routes)]
+            bought_at = bought_at[:kept]
+            kind, size = rng.random((2, len(y), 1))
+            longest = np.where(bought_at < NEVER, bought_at, 0).max(1, keepdims=True) + 1
+            length = np.where(kind < 0.4, rng.choice(np.maximum(ends, 1), kind.shape), np.ceil(size**1.5 * longest))
+            seen = np.where(kind < 0.85, bought_at < length, rng.random(x.shape, np.float32) < 2 * size)
+            views.append(np.where(seen, x, np.float32(np.nan)))
+        outputs = 1 if self.ordered or self.classes == 2 else self.classes
+        rounds = int(np.clip(min(_BOOSTING_TREES / outputs, 2 * np.sqrt(self._rows)), 15, 300))
+        fit = fit_ordered_boosting if self.ordered else fit_boosting
+        return fit(np.concatenate(views), np.tile(y, copies), self.classes, rounds, copies, self.driver.seed % 2**32)

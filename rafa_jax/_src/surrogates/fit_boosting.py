@@ -4,37 +4,62 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
+from rafa_jax._src.surrogates.fit_linear import class_shares, normal_scores
 from rafa_jax._src.surrogates.trees import BoostedTrees
 
 _MOST_COLUMNS = 256
-_DEPTH = 6
-_PADDING = 4096
+_DEPTH = 8
 
 
 def fit_boosting(x: np.ndarray, y: np.ndarray, classes: int, rounds: int, copies: int, seed: int) -> BoostedTrees:
     """`x` holds NaN for unseen cells, and each source row up to `copies` times, which the regularisers allow for."""
+    x, columns = _varied(x)
+    model = HistGradientBoostingClassifier(**_options(len(y), rounds, copies, seed)).fit(x, y)
+    return export_boosting(model, columns, classes)
+
+
+def fit_ordered_boosting(
+    x: np.ndarray, y: np.ndarray, classes: int, rounds: int, copies: int, seed: int
+) -> BoostedTrees:
+    """Regresses the normal score of an ordered class. With Gaussian errors, the logits are linear in that estimate."""
+    x, columns = _varied(x)
+    shares = class_shares(y, classes)
+    scores = normal_scores(shares)
+    model = HistGradientBoostingRegressor(**_options(len(y), rounds, copies, seed)).fit(x, scores[y])
+    precision = 1 / (np.mean((model.predict(x[:5000]) - scores[y[:5000]]) ** 2) + 0.01)
+    return _exported(model, columns, precision * scores[None], np.log(shares) + (1 - precision) * scores**2 / 2)
+
+
+def _varied(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The columns that vary and are seen most often, and their indices."""
     varied = np.flatnonzero(np.fmax.reduce(x, 0) > np.fmin.reduce(x, 0))
     columns = np.sort(varied[np.argsort(np.isnan(x[:, varied]).sum(0), kind="stable")[:_MOST_COLUMNS]])
-    model = HistGradientBoostingClassifier(
-        learning_rate=0.1,
-        max_iter=rounds,
-        max_depth=_DEPTH,
-        max_leaf_nodes=int(np.clip(len(y) // (copies * 100), 6, 31)),
-        min_samples_leaf=5 * copies,
-        l2_regularization=float(copies),
-        max_features=0.5,
-        early_stopping=False,
-        random_state=seed,
-    )
-    if not len(columns):
-        x = np.zeros((len(y), 1))
-        columns = np.zeros(1, int)
-    return export_boosting(model.fit(x[:, columns], y), columns, classes)
+    return (x[:, columns], columns) if len(columns) else (np.zeros((len(x), 1)), np.zeros(1, int))
+
+
+def _options(rows: int, rounds: int, copies: int, seed: int) -> dict[str, Any]:
+    return {
+        "learning_rate": 0.1,
+        "max_iter": rounds,
+        "max_depth": _DEPTH,
+        "max_leaf_nodes": int(np.clip(rows // (copies * 250), 5, 48)),
+        "min_samples_leaf": 5 * copies,
+        "l2_regularization": float(copies),
+        "max_features": 0.5,
+        "early_stopping": False,
+        "random_state": seed,
+    }
 
 
 def export_boosting(model: Any, columns: np.ndarray, classes: int) -> BoostedTrees:
+    served = model.classes_[-model.n_trees_per_iteration_ :]
+    offset = np.where(np.isin(np.arange(classes), model.classes_), 0, -30)
+    return _exported(model, columns, np.eye(classes)[served], offset)
+
+
+def _exported(model: Any, columns: np.ndarray, outputs: np.ndarray, offset: np.ndarray) -> BoostedTrees:
     """scikit-learn has no public view of these trees; a test compares the export with `predict_proba`."""
     trees = [predictor.nodes for one_round in model._predictors for predictor in one_round]
     roots = np.cumsum([0, *map(len, trees)])[:-1]
@@ -42,21 +67,21 @@ def export_boosting(model: Any, columns: np.ndarray, classes: int) -> BoostedTre
     first = np.repeat(roots, list(map(len, trees)))
     low, high = (np.where(flat["is_leaf"], np.arange(len(flat)), flat[side] + first) for side in ("left", "right"))
     nodes = np.stack([columns[flat["feature_idx"]], low, high, np.where(flat["missing_go_to_left"], low, high)], 1)
-    served = model.classes_[-model.n_trees_per_iteration_ :]
+    room = max(len(trees) * (2 * model.max_leaf_nodes - 1), len(flat))
 
     def padded(array: np.ndarray, dtype: Any) -> Any:
-        """Fits of about one size then share a compilation."""
-        return jnp.asarray(np.concatenate([array, np.zeros((-len(array) % _PADDING, *array.shape[1:]))]), dtype)
+        """Fits with the same settings then share a compilation."""
+        return jnp.asarray(np.concatenate([array, np.zeros((room - len(array), *array.shape[1:]))]).astype(dtype))
 
     return BoostedTrees(
         nodes=padded(nodes, jnp.int32),
         threshold=padded(at_most_in_float32(flat["num_threshold"]), jnp.float32),
         value=padded(flat["value"], jnp.float32),
-        roots=jnp.asarray(roots.reshape(-1, len(served)), jnp.int32),
-        baseline=jnp.asarray(np.ravel(model._baseline_prediction), jnp.float32),
-        outputs=jnp.asarray(np.eye(classes)[served], jnp.float32),
-        offset=jnp.asarray(np.where(np.isin(np.arange(classes), model.classes_), 0, -30), jnp.float32),
-        depth=model.max_depth,
+        roots=jnp.asarray(roots.reshape(-1, len(outputs)).astype(np.int32)),
+        baseline=jnp.asarray(np.ravel(model._baseline_prediction).astype(np.float32)),
+        outputs=jnp.asarray(outputs.astype(np.float32)),
+        offset=jnp.asarray(offset.astype(np.float32)),
+        depth=min(model.max_depth, model.max_leaf_nodes - 1),
     )
 
 

@@ -7,7 +7,7 @@ from rafa_jax._src.core.types import Array, Belief, Cells, Evidence, static
 class Guided(Surrogate):
     """Predicts with `predictor`; takes likelihoods, gains and imputations from `guide`.
 
-    With `likelihood_only`, gains and imputations are the predictor's own.
+    With `likelihood_only`, gains are the predictor's own, and so are imputations if it makes any.
     """
 
     predictor: Surrogate
@@ -39,6 +39,6 @@ class Guided(Surrogate):
         )
 
     def impute(self, belief: Belief, evidence: Evidence) -> tuple[Array, Array]:
-        if self.likelihood_only:
+        if self.likelihood_only and type(self.predictor).impute is not Surrogate.impute:
             return self.predictor.impute(belief[0], evidence)
         return self.guide.impute(belief[1], evidence)

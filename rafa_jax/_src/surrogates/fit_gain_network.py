@@ -1,0 +1,119 @@
+"""Trains the gain network: cross-entropy for its prediction, and fitted Q-iteration for its gains."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from rafa_jax._src.core.masks import entropy, first_max, masked_mean
+from rafa_jax._src.core.types import Array, Batch, Layout
+from rafa_jax._src.driver.descent import Schedule, descend
+from rafa_jax._src.driver.driver import Driver, Metrics
+from rafa_jax._src.surrogates.fit_linear import normal_scores
+from rafa_jax._src.surrogates.gain_network import MOST_SHARE, ORDERED_OUTPUTS, Forecast, GainNetwork, Ramps, share
+
+NEVER = 255  # The step at which a column is bought, if it is not.
+_HIDDEN_LAYERS = 3
+_TRIALS = 2  # Columns whose gains are measured in each state.
+
+
+def ramps_for(layout: Layout, x: np.ndarray, pieces: int) -> Ramps:
+    """A category gets an indicator of each code; a number one of being seen, a line, and ramps between quantiles."""
+    inputs: list[tuple[float, float, float, float]] = []
+    for column, codes in enumerate(layout.categories or (0,) * layout.columns):
+        inputs += [(column, code, 0.5, 0) for code in range(codes)]
+        if not codes:
+            inputs += [(column, 0, 1e9, 0), (column, 0, 5, 1)]
+            values = x[np.isfinite(x[:, column]), column]
+            knots = np.unique(np.quantile(values if len(values) else 0, np.linspace(0, 1, pieces + 1), method="lower"))
+            spans = zip(knots[:-1], knots[1:], strict=True) if len(knots) > 2 else ()
+            inputs += [(column, (a + b) / 2, (b - a) / 2, 2 / (b - a) / np.sqrt(len(knots))) for a, b in spans]
+    owners, *parts = np.array(inputs, np.float32).T
+    return Ramps(jnp.asarray(owners.astype(np.int32)), *map(jnp.asarray, parts))
+
+
+def untrained_network(
+    rng: np.random.Generator, ramps: Ramps, width: int, shares: np.ndarray, ordered: bool
+) -> GainNetwork:
+    columns = int(np.asarray(ramps.column)[-1]) + 1
+    sizes = [
+        len(ramps.column),
+        *[width] * _HIDDEN_LAYERS,
+        2 * columns + 2 + (ORDERED_OUTPUTS if ordered else len(shares)),
+    ]
+    scales = [0.15, *[0.7 / np.sqrt(width)] * (_HIDDEN_LAYERS - 1), 0.05 / np.sqrt(width)]
+    weights = (rng.normal(0, scale, sizes[i : i + 2]) for i, scale in enumerate(scales))
+    params = {
+        "weights": tuple(matrix.astype(np.float32) for matrix in weights),
+        "biases": tuple(np.zeros(size, np.float32) for size in sizes[1:]),
+    }
+    scores = jnp.asarray(normal_scores(shares).astype(np.float32)) if ordered else None
+    log_prior, opening = (jnp.asarray(np.float32(part)) for part in (np.log(shares), np.zeros(columns)))
+    return GainNetwork(params, ramps, log_prior, opening, scores)
+
+
+def _masks(draws: Array, uniform: Array, bought_at: Array, on_policy: Array) -> Array:
+    """A prefix of the row's own purchases with a column or so changed, or any columns, most often a few."""
+    columns = uniform.shape[1]
+    kind, size, stray = jnp.split(draws, 3, 1)
+    longest = jnp.where(bought_at < NEVER, bought_at, 0).max(1, keepdims=True) + 2
+    prefix = (bought_at < jnp.floor(size**1.3 * longest)) ^ (uniform < (stray < 0.4) / columns)
+    return jnp.where(kind < on_policy, prefix, uniform < 1.1 * size**2 + stray / columns)
+
+
+def _cross_entropy(logits: Array, found: Array) -> Array:
+    """Least where the logits give the mean of the shares `found`. Larger ones would leave it no lower bound."""
+    return MOST_SHARE * jax.nn.softplus(logits) - jnp.minimum(found, MOST_SHARE) * logits
+
+
+def _loss(key: Array, network: GainNetwork, shared: tuple[Array, Array], batch: Batch) -> tuple[Array, Metrics]:
+    on_policy, noise = shared
+    x, y, bought_at = batch
+    rows, columns = x.shape
+    draws, uniform, jitter, race = jnp.split(
+        jax.random.uniform(key, (rows, 3 + 3 * columns)), 3 + columns * np.arange(3), 1
+    )
+    present = jnp.isfinite(x)
+    values = jnp.where(present, x, 0.0) + noise * (jitter - jnp.roll(jitter, 1, 0))
+    seen = _masks(draws, uniform, bought_at.astype(jnp.int32), on_policy) & present
+    forecast = network.forecast(values, seen)
+    prediction_loss = -(forecast.log_probs * jax.nn.one_hot(y, len(network.log_prior))).sum(1).mean()
+
+    # One trial is of any column, and the others favour those that look good.
+    before: Forecast = jax.lax.stop_gradient(forecast)
+    appeal = share(before.now) + share(before.later) / 4
+    waits = -jnp.log(race + 1e-9)
+    speeds = jnp.stack([appeal**trial / jnp.roll(waits, trial, 0) for trial in range(_TRIALS)])
+    offered = present & ~seen
+    tried = (first_max(jnp.where(offered, speeds, -1.0))[..., None] == jnp.arange(columns)) & offered
+    after: Forecast = jax.lax.stop_gradient(network).forecast(values, seen | tried)
+
+    # The divergence has the same mean as the fall in the label's loss, and far less noise.
+    doubt = entropy(before.log_probs) + 1e-4
+    told = (jnp.exp(after.log_probs) * (after.log_probs - before.log_probs)).sum(-1)
+    now = told / doubt
+    later = after.best(seen | tried) * entropy(after.log_probs) / doubt
+    valid = tried.any(-1)
+    errors = _cross_entropy((forecast.now * tried).sum(-1), now) + _cross_entropy(
+        (forecast.later * tried).sum(-1), later
+    )
+    gain_loss = masked_mean(errors, valid)
+    return prediction_loss + 2 * gain_loss, {"prediction": prediction_loss}
+
+
+def fit_gain_network(
+    driver: Driver,
+    name: str,
+    schedule: Schedule,
+    network: GainNetwork,
+    noise: np.ndarray,
+    x: np.ndarray,
+    y: np.ndarray,
+    bought_at: np.ndarray | None = None,
+) -> GainNetwork:
+    """`bought_at` holds the step at which a policy buys each cell; without it, all masks are random.
+
+    `noise` `(columns,)` is the most that is added to a value.
+    """
+    shared = (np.float32(0 if bought_at is None else 0.7), noise.astype(np.float32))
+    bought_at = np.full(x.shape, NEVER, np.uint8) if bought_at is None else bought_at
+    return descend(driver, name, schedule, _loss, network, shared, (x, y, bought_at))
