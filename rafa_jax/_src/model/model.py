@@ -11,7 +11,7 @@ import pandas as pd
 from rafa_jax._src.core import money
 from rafa_jax._src.core.episode import Agent
 from rafa_jax._src.core.policy import Policy
-from rafa_jax._src.model import stand_in, storage
+from rafa_jax._src.model import export, stand_in, storage
 from rafa_jax._src.model.case import Case
 from rafa_jax._src.model.description import described
 from rafa_jax._src.model.result import Result
@@ -186,6 +186,16 @@ class Model(Runner):
     def save(self, folder: files.PathLike) -> None:
         """Writes a model folder, or replaces one, completely or not at all."""
         storage.save(folder, self._content)
+
+    def export(self, path: files.PathLike, budget: float | None = None, *, detect: bool = True) -> None:
+        """Writes the whole episode with `jax.export`, for any number of rows. It then runs with JAX alone.
+
+        `<path>.json` describes its input, and names the features and classes. See [Export](export.md).
+        """
+        rules = self._rules_for(budget)
+        agent = self._agent_for(rules, ())
+        threshold = self._threshold(rules) if detect and agent.detector is not None else None
+        export.write(path, agent, self._schema, self.classes, rules, threshold, self._calibration)
 
     def _with(self, **changes: Any) -> "Model":
         return Model(**self._content | changes)

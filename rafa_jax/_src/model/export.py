@@ -1,0 +1,98 @@
+"""The whole episode as one `jax.export` program, with a description beside it."""
+
+import json
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from rafa_jax._src.core import batch
+from rafa_jax._src.core.batch import Outcome
+from rafa_jax._src.core.episode import Agent
+from rafa_jax._src.core.precision import full_precision
+from rafa_jax._src.core.types import Array, StopReason
+from rafa_jax._src.model.export_inputs import inputs_of
+from rafa_jax._src.model.rules import Rules
+from rafa_jax._src.schemas.base import Label, Schema
+from rafa_jax._src.support import files
+
+FORMAT_VERSION = 1
+_CHUNK = 32
+
+
+def write(
+    path: files.PathLike,
+    agent: Agent,
+    schema: Schema,
+    classes: Sequence[Label],
+    rules: Rules,
+    threshold: float | None,
+    encoded: np.ndarray,
+) -> None:
+    """With no `threshold` the detector is left out. `encoded` are some rows as the schema gives them."""
+    inputs = inputs_of(schema, encoded)
+    prices = agent.prices
+    units = prices.units(rules.budget)
+    purchases = prices.most_purchases(units)
+    sweep = batch.Sweep(batch.room_for(agent, purchases), detect=threshold is not None, extend=False)
+
+    @full_precision
+    def acquire(rows: Array) -> dict[str, Array]:
+        outcome = _in_chunks(sweep, agent, units, inputs.encode(rows))
+        fields = _answers(agent, classes, outcome) | {
+            "order": outcome.order[:, :purchases],
+            "spent": jnp.minimum(outcome.spent * prices.unit, rules.budget),
+            "stop_reason": outcome.stop_reason,
+        }
+        if threshold is not None:
+            fields |= {"ood_score": outcome.ood_score, "is_ood": (outcome.count > 0) & (outcome.ood_score > threshold)}
+        if outcome.unreadable is not None:
+            fields["unreadable"] = outcome.unreadable >= 0
+        if agent.reconstructs:
+            fields["reconstruction"] = inputs.decode(outcome.reconstruction)
+        return fields
+
+    any_rows = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("rows"), *inputs.shape), inputs.dtype)
+    program = jax.export.export(jax.jit(acquire))(any_rows).serialize()
+    description = {
+        "format_version": FORMAT_VERSION,
+        "input": {"shape": inputs.shape, "dtype": np.dtype(inputs.dtype).name, "columns": inputs.columns},
+        "features": schema.features,
+        "classes": classes,
+        "stop_reasons": [reason.name.lower() for reason in StopReason],
+        "rules": rules.as_dict(),
+    }
+    text = json.dumps(description, indent=1)
+    files.write_bytes(files.resolved(files.location(path)), bytes(program))
+    files.write_text(f"{os.fspath(path)}.json", text)
+
+
+def _in_chunks(sweep: batch.Sweep, agent: Agent, units: int, x: Array) -> Outcome:
+    """Only the number of chunks is symbolic, so any component can be exported, and scratch memory is bounded."""
+    rows = x.shape[0]
+    chunks = (rows + _CHUNK - 1) // _CHUNK
+    # XLA would spend seconds on folding the weights as constants.
+    agent = jax.lax.optimization_barrier(jax.tree.map(jnp.asarray, agent))
+    shared = agent, jnp.array([units], jnp.int32), jnp.uint32(0), jnp.zeros(0, jnp.int32)
+
+    def run(chunk: Array) -> Outcome:
+        numbers = jnp.minimum(chunk * _CHUNK + jnp.arange(_CHUNK), rows - 1)
+        return sweep(shared, (x[numbers], numbers))
+
+    chunk, place = jnp.divmod(jnp.arange(rows), _CHUNK)
+    return jax.tree.map(lambda leaf: leaf[chunk, place, 0], jax.lax.map(run, jnp.arange(chunks)))
+
+
+def _answers(agent: Agent, classes: Sequence[Label], outcome: Outcome) -> dict[str, Any]:
+    if agent.reconstructs:
+        return {}
+    fields = {"probabilities": jnp.exp(outcome.log_probs)}
+    if agent.bins is not None:
+        estimate = outcome.estimate + agent.bins.origin
+        return fields | {"prediction": estimate[:, 0], "interval": estimate[:, 1:]}
+    if all(isinstance(label, int) and abs(label) < 2**31 for label in classes):
+        fields["prediction"] = jnp.array(classes)[outcome.prediction]
+    return fields | {"class_index": outcome.prediction}
