@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 import rafa_jax as rafa
-from experiments import _numpy_episodes, _peer_benchmark, _released_paths, _scaling
+from experiments import _numpy_episodes, _peer_benchmark, _released_paths, _scaling, _serving_benchmark
 from experiments._afa_recipes import DIGITS, MNIST, Recipe
 from experiments._runner import Experiment, Findings
 from experiments._timing import timed, updater
@@ -42,7 +42,13 @@ class BenchmarkConfig(Settings):
     repeats: Count = 5
     scaling: bool = False
     model: str = ""
-    parts: tuple[Literal["recipe", "budget", "live", "peer", "features"], ...] = ("recipe", "budget", "live", "peer")
+    parts: tuple[Literal["recipe", "budget", "live", "peer", "features", "serve"], ...] = (
+        "recipe",
+        "budget",
+        "live",
+        "peer",
+    )
+    serving: _serving_benchmark.ServingConfig = _serving_benchmark.ServingConfig()
 
 
 CONFIGS = {
@@ -50,6 +56,7 @@ CONFIGS = {
     "digits": BenchmarkConfig(DIGITS, side=8, rows=256, repeats=3, parts=("recipe", "budget", "live")),
     "fast": BenchmarkConfig(parts=("peer",)),
     "features": BenchmarkConfig(parts=("features",), repeats=3),
+    "serve": BenchmarkConfig(parts=("serve",)),
     "scaling": BenchmarkConfig(scaling=True),
 }
 
@@ -161,6 +168,7 @@ def _run(config: BenchmarkConfig, trained: _peer_benchmark.Trained | None, drive
         "live": lambda: _live_case(config),
         "peer": lambda: _peer_benchmark.beside_dense(8 * config.rows, config.repeats, trained),
         "features": lambda: _peer_benchmark.with_ten_times_the_features(config.repeats),
+        "serve": lambda: _serving_benchmark.under_load(config.serving, driver.seed),
     }
     found = {name: value for part in config.parts for name, value in parts[part]().items()}
     found["megabytes/peak"] = _peak_megabytes()

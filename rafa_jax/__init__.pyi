@@ -28,6 +28,8 @@ from ._src.core.types import StopReason as StopReason
 from ._src.detector.msma import ScoreModel as ScoreModel
 from ._src.detector.msma import score_matching_loss as score_matching_loss
 from ._src.detector.msma import score_norms as score_norms
+from ._src.estimators import AcquisitionClassifier as AcquisitionClassifier
+from ._src.estimators import AcquisitionRegressor as AcquisitionRegressor
 from ._src.evaluation.evaluate import Evaluation as Evaluation
 from ._src.evaluation.evaluate import evaluate as evaluate
 from ._src.fit import fit as fit

@@ -1,4 +1,4 @@
-"""The `rafa` command: fit, evaluate, predict and ask."""
+"""The `rafa` command: fit, evaluate, predict, ask and serve."""
 
 import argparse
 import contextlib
@@ -126,6 +126,10 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--json", action="store_true", help="print JSON in place of tables")
     sub.add_argument("--report", type=Path, help="the HTML page to write; default <model>-report.html")
     sub.add_argument("--target", help="the label's column, if it is not named as in training")
+    sub.add_argument(
+        "--by", action="extend", nargs="+", default=[], metavar="COLUMN", help="give results by these columns' groups"
+    )
+    _add_rules(sub)
 
     sub = command("predict", "one line of CSV for each row, on stdout", "model", "table")
     sub.add_argument("--keep", action="extend", nargs="+", default=[], help="columns to copy to the output")
@@ -140,6 +144,13 @@ def _parser() -> argparse.ArgumentParser:
     )
     sub.add_argument("--save", type=Path, metavar="FILE", help="save the case here after every answer")
     sub.add_argument("--resume", type=Path, metavar="FILE", help="go on with a saved case, and keep saving to it")
+    _add_rules(sub)
+
+    sub = command("serve", "a form for one case, and routes for programs", "model")
+    sub.add_argument("--host", default="127.0.0.1", help="the address to listen on; default %(default)s")
+    sub.add_argument("--port", type=int, default=8000, help="0 takes any free one; default %(default)s")
+    sub.add_argument("--max_bytes", type=int, default=1_000_000, help="of a request's body; default %(default)s")
+    sub.add_argument("--root_path", default="", metavar="/PREFIX", help="the path under which a proxy shows it")
     _add_rules(sub)
     return parser
 

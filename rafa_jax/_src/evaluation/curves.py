@@ -4,17 +4,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from rafa_jax._src.core import episode, money
+from rafa_jax._src.core import episode
 from rafa_jax._src.core.batch import Outcome
 from rafa_jax._src.core.episode import Agent
 from rafa_jax._src.core.sharding import Devices
 from rafa_jax._src.core.types import Array, Batch, Rows, as_values
 from rafa_jax._src.detector.combined import PARTS
 from rafa_jax._src.evaluation import metrics
-from rafa_jax._src.surrogates.fit_weights import predict
+from rafa_jax._src.evaluation.trial import Scores, Trial
+from rafa_jax._src.schemas.base import Label
 
 Curve = dict[str, Any]
 
@@ -29,35 +29,64 @@ def mean(name: str, values: np.ndarray) -> dict[str, Any]:
     return {name: float(values.mean()), f"{name}_interval": metrics.mean_interval(values)}
 
 
+def as_curve(points: Sequence[dict[str, Any]]) -> Curve:
+    return {key: [point[key] for point in points] for key in points[0]}
+
+
 def measure(
     agent: Agent,
-    rows: Rows,
+    trial: Trial,
     outcomes: Sequence[Outcome],
     alarms: Sequence[np.ndarray | None],
     strangers: Mapping[str, Sequence[Outcome]],
 ) -> Curve:
     """Each measure as a list over the budgets. The first set of `strangers` also gives the plain `auroc`."""
-    steady = _near_constant(agent, rows.x)
+    steady = _near_constant(agent, trial.x)
     points = []
     for i, (outcome, alarm) in enumerate(zip(outcomes, alarms, strict=True)):
         bought = outcome.order[outcome.order >= 0]
-        point = _quality(agent, outcome, rows) | {"near_constant_share": steady[bought].mean() if bought.size else 0.0}
+        point = _point(agent, outcome, trial) | {"near_constant_share": steady[bought].mean() if bought.size else 0.0}
         for position, (name, unusual) in enumerate(strangers.items()):
             found = _detection(outcome, unusual[i])
             point |= (found if position == 0 else {}) | {f"{key}/{name}": value for key, value in found.items()}
         points.append(point | ({} if alarm is None else {"false_alarms": alarm.mean()}))
-    return {key: [point[key] for point in points] for key in points[0]}
+    return as_curve(points)
 
 
-def _quality(agent: Agent, outcome: Outcome, rows: Rows) -> dict[str, Any]:
-    found = {"spent": outcome.spent.mean() * agent.prices.unit}
+def _point(agent: Agent, outcome: Outcome, trial: Trial) -> dict[str, Any]:
     if agent.reconstructs:
-        errors = np.ma.masked_invalid(outcome.reconstruction - np.asarray(as_values(rows.x))) ** 2
-        return found | mean("mse", errors.mean(1).compressed())
-    if agent.error_cost is not None:
-        mistakes = np.asarray(agent.error_cost, float)[rows.y, outcome.prediction]
-        found |= mean("total_cost", (outcome.spent + mistakes) * agent.prices.unit)
-    return found | rate("accuracy", outcome.prediction == rows.y)
+        errors = np.ma.masked_invalid(outcome.reconstruction - np.asarray(as_values(trial.x))) ** 2
+        return {"spent": outcome.spent.mean() * agent.prices.unit} | mean("mse", errors.mean(1).compressed())
+    scores = trial.scores(agent, outcome)
+    found = quality(scores)
+    if scores.interval is not None and agent.bins is not None and agent.bins.stretch is not None:
+        low, high = scores.interval.T
+        slack = 1e-6 * np.abs(scores.truth - agent.bins.origin)  # The ends are float32, and often equal a target.
+        found |= rate("coverage", (low - slack <= scores.truth) & (scores.truth <= high + slack))
+    return found
+
+
+def quality(scores: Scores) -> dict[str, Any]:
+    """The mean bill, the total cost if errors have one, and the accuracy or the mean absolute error."""
+    found = {"spent": float(scores.spent.mean())}
+    if scores.total_cost is not None:
+        found |= mean("total_cost", scores.total_cost)
+    return found | (mean if scores.is_numeric else rate)(scores.quality_name, scores.quality)
+
+
+def by_class(scores: Scores, classes: Sequence[Label]) -> dict[str, Any]:
+    """`recall/<class>` for each class that has rows, and `class_auroc` if two do."""
+    found: dict[str, Any] = {}
+    y = scores.truth
+    present = np.unique(y)
+    for k in present:
+        found |= {f"{key}/{classes[k]}": value for key, value in rate("recall", scores.quality[y == k]).items()}
+    if len(present) > 1:
+        # The mean of one against the rest. Averaging the intervals' ends errs on the wide side.
+        chances = np.exp(scores.log_probs)
+        areas, intervals = zip(*(metrics.auroc(chances[y != k, k], chances[y == k, k]) for k in present), strict=True)
+        found |= {"class_auroc": float(np.mean(areas)), "class_auroc_interval": np.mean(intervals, 0).tolist()}
+    return found
 
 
 def _near_constant(agent: Agent, x: np.ndarray) -> np.ndarray:
@@ -75,22 +104,6 @@ def _detection(usual: Outcome, unusual: Outcome) -> dict[str, Any]:
     }
     found = {"auroc": area, "auroc_interval": interval, "auroc_msma_interval": parts["auroc_msma"][1]}
     return found | {name: part[0] for name, part in parts.items()}
-
-
-def buying_everything(devices: Devices, agent: Agent, rows: Rows) -> Curve:
-    """One prediction from all that can be had; an episode would reach the same, a step for each feature later."""
-    prices = agent.prices
-    x = np.array(as_values(rows.x))
-    columns = np.asarray(prices.columns)
-    requires = np.asarray(prices.requires)
-    had = (~np.isnan(x[:, columns]) & (columns >= 0)).any(-1)
-    for _ in range(prices.depth):
-        had &= (had[:, requires] | (requires < 0)).all(-1)
-    x[:, columns[columns >= 0]] = np.where(had[:, np.nonzero(columns >= 0)[0]], x[:, columns[columns >= 0]], np.nan)
-    bills = had @ np.asarray(prices.cost) + (had @ np.asarray(prices.charges)) @ np.asarray(prices.fee)
-    right = np.asarray(episode.answer(agent, jnp.asarray(predict(devices, agent.surrogate, x)))) == rows.y
-    point = {"budget": money.one_in_currency(prices.total, prices.unit), "spent": float(bills.mean() * prices.unit)}
-    return {key: [value] for key, value in (point | rate("accuracy", right)).items()}
 
 
 def _paths(shared: tuple[Agent, Array, Array], chunk: Batch) -> tuple[Array, Array, Array]:

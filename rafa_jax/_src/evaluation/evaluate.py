@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import html
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,32 +11,21 @@ import pandas as pd
 
 from rafa_jax._src.core import money
 from rafa_jax._src.core.batch import Outcome
-from rafa_jax._src.core.sharding import Devices
 from rafa_jax._src.core.types import Rows
 from rafa_jax._src.driver.driver import Driver
-from rafa_jax._src.evaluation import curves, report, summary
+from rafa_jax._src.evaluation import baselines, comparison, curves, report, subgroups, summary
 from rafa_jax._src.evaluation.curves import Curve
+from rafa_jax._src.evaluation.trial import Scores, Trial
 from rafa_jax._src.model.model import Model, Result
+from rafa_jax._src.model.runner import FITTED
+from rafa_jax._src.schemas.base import Label
 from rafa_jax._src.stages.image_input import labelled_images
 from rafa_jax._src.support import files
 from rafa_jax._src.support.errors import InputError, notice
-from rafa_jax._src.tables.preparation import labelled_table
+from rafa_jax._src.tables.preparation import labelled_table, measured_table
 from rafa_jax._src.tables.schema import TableSchema
 
 _DEFAULT_POINTS = 8
-_MOST_BASELINE_ROWS = 10_000
-
-
-@dataclasses.dataclass(frozen=True)
-class _Trial:
-    """Encoded rows, each set beside what the user gave, which an error about a cell quotes."""
-
-    rows: Rows
-    given: Any
-    strangers: dict[str, tuple[np.ndarray, Any]]
-    budgets: list[float]
-    seeds: range
-    devices: Devices
 
 
 class Evaluation:
@@ -46,17 +35,17 @@ class Evaluation:
       curve: Each measure as a list over `budget`, with its `*_interval`.
     """
 
-    def __init__(self, model: Model, trial: _Trial, detect: bool = True) -> None:
+    def __init__(self, model: Model, trial: Trial, detect: bool = True) -> None:
         self._model = model
         self._trial = trial
-        self._rules = [model._rules_for(budget) for budget in trial.budgets]
+        self._agent = model._agent_for(trial.rules[-1], ())
         runs = []
         for seed in reversed(self._seeds):
-            self._outcomes = self._run(trial.rows.x, trial.given, detect, seed)
+            self._outcomes = self._run(trial.x, trial.given, detect, seed)
             alarms = [result.is_ood for result in self._results]
             sets = trial.strangers if alarms[0] is not None else {}
             strangers = {name: self._run(x, given, detect, seed) for name, (x, given) in sets.items()}
-            runs.append(curves.measure(model.agent, trial.rows, self._outcomes, alarms, strangers))
+            runs.append(curves.measure(self._agent, trial, self._outcomes, alarms, strangers))
         self.curve: Curve = {"budget": trial.budgets}
         self.curve |= {key: np.mean([run[key] for run in runs], 0).tolist() for key in runs[0]}
 
@@ -64,11 +53,12 @@ class Evaluation:
     def table(self) -> pd.DataFrame:
         """One row for each budget.
 
-        Its columns are `budget`, the mean bill `spent`, and `accuracy` or `mse`. With an error cost there is
-        `total_cost`. `false_alarms` is the share of these rows that is flagged as unusual. `auroc/<name>` says how
-        well each `ood` set is told from them, and `auroc` repeats the first.
+        Its columns are `budget`, the mean bill `spent`, and `accuracy`; `mae` and `coverage` for a numeric target; or
+        `mse` for reconstruction. With an error cost there is `total_cost`. `false_alarms` is the share of these rows
+        that is flagged as unusual. `auroc/<name>` says how well each `ood` set is told from them, and `auroc` repeats
+        the first.
         """
-        shown = ("budget", "spent", "accuracy", "mse", "total_cost", "false_alarms", "auroc")
+        shown = ("budget", "spent", "accuracy", "mae", "coverage", "mse", "total_cost", "false_alarms", "auroc")
         keys = [key for measure in shown for key in self.curve if key.partition("/")[0] == measure]
         return pd.DataFrame({key: self.curve[key] for key in keys})
 
@@ -79,31 +69,48 @@ class Evaluation:
 
     @functools.cached_property
     def curves(self) -> dict[str, Curve]:
-        """The curve of the `model`, and of each of its baselines on at most 10,000 of the rows."""
-        trial = self._trial
-        x, y = trial.rows
-        kept = np.sort(np.random.default_rng(0).permutation(len(y))[:_MOST_BASELINE_ROWS])
-        # A cell that the model never asked for may be unreadable, and a baseline then finds it blank.
-        rows = Rows(x[kept] if x.dtype == np.uint8 else np.where(np.isinf(x[kept]), np.nan, x[kept]), y[kept])
-        baselines = self._model.baselines
-        everything = baselines.pop("everything", None)
-        found = {"model": self.curve}
-        for name, model in baselines.items():
-            found[name] = Evaluation(model, dataclasses.replace(trial, rows=rows), bool(trial.strangers)).curve
-        return found | (
-            {"everything": curves.buying_everything(trial.devices, everything.agent, rows)} if everything else {}
-        )
+        """The curve of the `model`, and of each of its baselines on at most 10,000 of the rows.
+
+        A classifier's curves also hold `class_auroc` and `recall/<class>`.
+        """
+        trial = self._trial.for_baselines()
+        found = {"model": self._full_curve}
+        for name, other in self._rivals.models.items():
+            rules = [dataclasses.replace(other._rules, budget=each.budget) for each in trial.rules]
+            found[name] = Evaluation(other, dataclasses.replace(trial, rules=rules), bool(trial.strangers))._full_curve
+        if (whole := self._rivals.scores.get("everything")) is not None:
+            prices = self._agent.prices
+            point = {"budget": money.one_in_currency(prices.total, prices.unit)} | curves.quality(whole)
+            found["everything"] = curves.as_curve([point | self._by_class(whole)])
+        return found
 
     @functools.cached_property
     def summary(self) -> dict[str, Any]:
-        """At the last budget: each class's recall, the AUROC of the classes, calibration, and what is bought."""
-        return summary.summarise(self._model, self._trial.rows, self._outcomes[-1], self.results[-1], self.curve)
+        """At the last budget: recalls, AUROC, calibration, confusion, bills, alarms, purchases and their paths."""
+        return summary.summarise(self._model, self._trial, self._outcomes[-1], self.results[-1], self._full_curve)
+
+    @functools.cached_property
+    def comparison(self) -> dict[str, Any]:
+        """At the last budget: the paired saving `against` the best fixed panel and against buying everything, the
+        `verdict` in sentences, and the `subgroups`. [The report](report.md) explains them.
+        """
+        if self._agent.reconstructs:
+            return {"verdict": [], "against": {}, "subgroups": {}}
+        scores = self._scores(-1)
+        found = comparison.compare(scores.take(self._trial.sample), self._rivals, self._model)
+        panel = self._rivals.scores.get("fixed_panel")
+        groups = subgroups.measure(self._trial, scores, self.results[-1].is_ood, panel, self._model.classes)
+        return found | {"subgroups": groups}
 
     @functools.cached_property
     def anytime(self) -> Curve:
         """The budget paper's measures along whole episodes at the last budget: `area`, `final_error` and more."""
         trial = self._trial
-        return curves.anytime_error(trial.devices, self._model.agent, trial.rows, trial.budgets[-1], self._seeds)
+        if self._agent.bins is not None:
+            raise InputError("anytime counts wrong classes, and the target is a number; read evaluation.table.")
+        return curves.anytime_error(
+            trial.devices, self._agent, Rows(trial.x, trial.truth), trial.budgets[-1], self._seeds
+        )
 
     def save(self, path: files.PathLike, title: str = "Evaluation") -> None:
         """Writes one HTML page that needs no other file."""
@@ -117,7 +124,7 @@ class Evaluation:
         return f'<iframe srcdoc="{html.escape(self._page("Evaluation"))}" width="100%" height="900"></iframe>'
 
     def _page(self, title: str) -> str:
-        return report.evaluation_page(title, self.summary, self.curves, self.table)
+        return report.evaluation_page(title, self.summary, self.comparison, self.curves, self.table)
 
     @property
     def _seeds(self) -> range:
@@ -125,11 +132,29 @@ class Evaluation:
 
     @property
     def _results(self) -> list[Result]:
-        shape = getattr(self._trial.given, "shape", self._trial.rows.x.shape)
-        return [self._model._result(*pair, shape) for pair in zip(self._outcomes, self._rules, strict=True)]
+        trial = self._trial
+        shape = getattr(trial.given, "shape", trial.x.shape)
+        return [self._model._result(*pair, shape, x=trial.x) for pair in zip(self._outcomes, trial.rules, strict=True)]
+
+    @functools.cached_property
+    def _rivals(self) -> baselines.Rivals:
+        own = None if self._agent.reconstructs else self._scores(-1).take(self._trial.sample)
+        return baselines.rivals_of(self._model, self._trial.for_baselines(), own)
+
+    @functools.cached_property
+    def _full_curve(self) -> Curve:
+        if self._agent.reconstructs:
+            return self.curve
+        return self.curve | curves.as_curve([self._by_class(self._scores(i)) for i in range(len(self._outcomes))])
+
+    def _by_class(self, scores: Scores) -> dict[str, Any]:
+        return {} if scores.is_numeric else curves.by_class(scores, self._model.classes)
+
+    def _scores(self, point: int) -> Scores:
+        return self._trial.scores(self._agent, self._outcomes[point])
 
     def _run(self, x: np.ndarray, given: Any, detect: bool, seed: int) -> list[Outcome]:
-        return self._model._outcomes(x, given, self._rules, detect, self._trial.devices, seed)
+        return self._model._outcomes(x, given, self._trial.rules, detect, self._trial.devices, seed)
 
 
 def evaluate(
@@ -141,6 +166,11 @@ def evaluate(
     ood: Mapping[str, Any] | None = None,
     repeats: int = 1,
     driver: Driver | None = None,
+    budget: float | None = None,
+    error_cost: Any = FITTED,
+    confidence: Any = FITTED,
+    tolerance: Any = FITTED,
+    by: Sequence[Label] = (),
 ) -> Evaluation:
     """Scores a model on rows whose values and labels are all at hand. Each point equals `acquire` at that budget.
 
@@ -148,10 +178,15 @@ def evaluate(
       model: From `fit` or `load`.
       data: Rows as `fit` takes them, or `training.Rows` that are encoded already.
       target: The labels, or the name of their column; by default the column of training. Reconstruction needs none.
-      budgets: Where to measure; by default at nine even steps from 0 to the model's budget.
+      budgets: Where to measure; by default at nine even steps from 0 to `budget`.
       ood: Sets of unfamiliar rows by name, for scoring the detector.
       repeats: The runs to average for a policy that buys at random.
       driver: One whose devices and seed to use; by default one device, and seed 0.
+      budget: By default the model's.
+      error_cost: As in `acquire`. The model and every baseline decide by it, and are scored by it.
+      confidence: As in `acquire`.
+      tolerance: As in `acquire`.
+      by: Columns of a table whose groups get results of their own.
 
     >>> evaluation = rafa.evaluate(model, x, y, budgets=(0, 2), ood={"giants": 10 * x})
     >>> evaluation.table[["budget", "spent", "auroc"]].round(1)
@@ -163,7 +198,13 @@ def evaluate(
         raise InputError(f"evaluate takes a Model first, not a {type(model).__name__}; see rafa_jax.load.")
     if not isinstance(ood, Mapping | None) or not isinstance(repeats, int) or repeats < 1:
         raise InputError("ood must map names to rows, and repeats must be a whole number of 1 or more.")
-    rows, given = (data, data.x) if isinstance(data, Rows) else _encoded(model, data, target)
+    if budget is not None and budgets is not None:
+        raise InputError("Give budget or budgets, not both.")
+    last = model._rules_for(budget, error_cost, confidence, tolerance)
+    points = _budgets(model, budgets, last.budget)
+    rules = [model._rules_for(point, last.error_cost, last.confidence, last.tolerance) for point in points]
+    x, truth, given = _encoded(model, data, target)
+    groups = subgroups.find(model._schema, given, by)
     strangers = {
         str(name): (other.x, other.x) if isinstance(other, Rows) else (model.encode(other), other)
         for name, other in (ood or {}).items()
@@ -173,27 +214,35 @@ def evaluate(
     seed = driver.seed if driver else 0
     devices = driver.devices if driver else model._devices
     return Evaluation(
-        model, _Trial(rows, given, strangers, _budgets(model, budgets), range(seed, seed + repeats), devices)
+        model, Trial(x, truth, given, strangers, points, rules, range(seed, seed + repeats), devices, groups)
     )
 
 
-def _encoded(model: Model, data: Any, target: Any) -> tuple[Rows, Any]:
-    if isinstance(model._schema, TableSchema):
-        table, y = labelled_table(
-            model._schema, model.classes, data, None if model.agent.reconstructs else target, "The rows"
-        )
-        return Rows(model.encode(table), y), table
+def _encoded(model: Model, data: Any, target: Any) -> tuple[np.ndarray, np.ndarray, Any]:
+    """The rows that have a label, their truth, and the same rows as they were given."""
+    schema = model._schema
+    if isinstance(data, Rows):
+        if model.agent.bins is not None:
+            raise InputError("Rows hold class indices, and the target is a number; give the table itself.")
+        return data.x, data.y, data.x
+    if isinstance(schema, TableSchema):
+        target = None if model.agent.reconstructs else target
+        if model.agent.bins is None:
+            table, truth = labelled_table(schema, model.classes, data, target, "The rows")
+        else:
+            table, truth = measured_table(schema, data, target, "The rows")
+        return model.encode(table), truth, table
     x = model.encode(data)
     y = labelled_images(target, len(x), model.classes)
     if (y < 0).any():
         notice(f"Left out {int((y < 0).sum()):,} images whose target is blank.")
-    return Rows(x[y >= 0], y[y >= 0]), np.asarray(data)[y >= 0]
+    return x[y >= 0], y[y >= 0], np.asarray(data)[y >= 0]
 
 
-def _budgets(model: Model, budgets: Iterable[float] | None) -> list[float]:
+def _budgets(model: Model, budgets: Iterable[float] | None, budget: float) -> list[float]:
     prices = model.agent.prices
     if budgets is None:
-        units = np.linspace(0, min(prices.units(model.budget), prices.total), _DEFAULT_POINTS + 1)
+        units = np.linspace(0, min(prices.units(budget), prices.total), _DEFAULT_POINTS + 1)
         return money.in_currency(np.unique(units.round().astype(int)), prices.unit).tolist()
     listed = (
         [money.decimal(b) if isinstance(b, np.floating) else b for b in budgets]

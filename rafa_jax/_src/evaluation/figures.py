@@ -38,16 +38,24 @@ def draw_curves(axis: Axes, curves: Mapping[str, Mapping[str, Any]], key: str, x
 
 
 def curve_figure(
-    curves: Mapping[str, Mapping[str, Any]], measures: Mapping[str, str], x_label: str, x: str = "budget"
+    curves: Mapping[str, Mapping[str, Any]],
+    measures: Mapping[str, str],
+    x_label: str,
+    x: str = "budget",
+    across: int | None = None,
 ) -> Figure:
-    """One panel for each of `measures`, which maps a curve's key to its label."""
-    drawing, axes = panels(len(measures))
-    for axis, (key, label) in zip(axes, measures.items(), strict=True):
+    """One panel for each of `measures`, which maps a curve's key to its label; at most `across` side by side."""
+    across = min(across or len(measures), len(measures))
+    rows = -(-len(measures) // across)
+    drawing, axes = panels(across, rows, (3.4, 2.7)) if rows > 1 else panels(across)
+    for axis in axes[len(measures) :]:
+        axis.remove()
+    for axis, (key, label) in zip(axes, measures.items(), strict=False):
         draw_curves(axis, curves, key, x)
         axis.set(xlabel=x_label, ylabel=label)
     # Left to find its own handles, a legend omits names that start with an underscore.
     handles: list[Any] = axes[0].containers
     labels = [str(handle.get_label()) for handle in handles]
-    columns = max(1, 40 * len(axes) // (6 + max(map(len, labels), default=0)))
+    columns = max(1, 40 * across // (6 + max(map(len, labels), default=0)))
     drawing.legend(handles, labels, loc="outside upper center", ncols=columns, frameon=False)
     return drawing

@@ -12,10 +12,11 @@ from matplotlib.figure import Figure
 _STYLE = """
 body{font:16px/1.5 system-ui,sans-serif;color:#1c2430;max-width:62rem;margin:2rem auto;padding:0 1rem}
 h2{margin-top:2.2rem}svg{max-width:100%;height:auto;overflow:visible}figure{margin:1rem 0}
-figcaption{color:#55606e;font-size:.9rem}
-div{overflow-x:auto}table{border-collapse:collapse;font-variant-numeric:tabular-nums}
+figcaption,.note{color:#55606e;font-size:.9rem}
+div{overflow-x:auto;margin:1rem 0}table{border-collapse:collapse;font-variant-numeric:tabular-nums}
 th,td{padding:.25rem .8rem;text-align:right;border-bottom:1px solid #dde2e8}
 th:first-child,td:first-child{text-align:left}
+@media print{body{font-size:12px;margin:0}h2{break-after:avoid}figure,table{break-inside:avoid}}
 """
 _SVG: Any = {"svg.fonttype": "none", "svg.image_inline": True, "svg.hashsalt": "rafa_jax"}
 Rows = Sequence[Sequence[object]]
@@ -29,6 +30,11 @@ def heading(text: str) -> str:
 def paragraph(text: str) -> str:
     """A paragraph of plain text."""
     return f"<p>{html.escape(text)}</p>"
+
+
+def note(text: str) -> str:
+    """A paragraph of small print."""
+    return f'<p class="note">{html.escape(text)}</p>'
 
 
 def table(rows: Rows) -> str:

@@ -5,42 +5,72 @@ from typing import Any
 import numpy as np
 
 from rafa_jax._src.core.batch import Outcome
-from rafa_jax._src.core.types import Rows
-from rafa_jax._src.evaluation import metrics
+from rafa_jax._src.evaluation import alarms, metrics, paths
 from rafa_jax._src.evaluation.curves import Curve, mean, rate
+from rafa_jax._src.evaluation.trial import Scores, Trial
 from rafa_jax._src.model.model import Model, Result
 
 _MOST_RESAMPLED_ROWS = 100_000
 _RESAMPLES = 200
+_MOST_BILLS = 30
+_SHOWN_ROWS = 400
+_NAMES = {name: name for name in ("accuracy", "mae", "coverage", "mse")} | {"total_cost": "mean_total_cost"}
 
 
-def summarise(model: Model, rows: Rows, outcome: Outcome, result: Result, curve: Curve) -> dict[str, Any]:
+def summarise(model: Model, trial: Trial, outcome: Outcome, result: Result, curve: Curve) -> dict[str, Any]:
     """`outcome` and `result` are those of the last budget of `curve`."""
-    y = rows.y
-    names = {"accuracy": "accuracy", "mse": "mse", "total_cost": "mean_total_cost"}
-    found = {"rows": len(y), "budget": curve["budget"][-1]} | mean("mean_bill", result.spent)
-    found |= {
-        new + end: curve[old + end][-1] for old, new in names.items() if old in curve for end in ("", "_interval")
-    }
+    last = {key: values[-1] for key, values in curve.items()}
+    found = {"rows": len(trial.x), "budget": last["budget"]} | mean("mean_bill", result.spent)
+    found |= {new + end: last[old + end] for old, new in _NAMES.items() if old in last for end in ("", "_interval")}
     if result.is_ood is not None:
-        found |= rate("ood_rate", result.is_ood)
+        found |= rate("ood_rate", result.is_ood) | {"alarms": alarms.review(model, trial.x, outcome, result.is_ood)}
     if not model.agent.reconstructs:
-        recalls = {str(label): rate("recall", outcome.prediction[y == k] == k) for k, label in enumerate(model.classes)}
-        found |= {key: {label: rates[key] for label, rates in recalls.items()} for key in ("recall", "recall_interval")}
-        found |= _auroc(result.probabilities, y) | _calibration(result, y)
-    bought = np.bincount(result.order[result.order >= 0], minlength=len(model.features)) / len(y)
-    return found | {"bought": dict(zip(map(str, model.features), bought.tolist(), strict=True))}
+        scores = trial.scores(model.agent, outcome)
+        found |= _of_numbers(scores) if scores.is_numeric else _of_classes(model, scores, result, last)
+        found["paths"] = paths.commonest(model, trial.x, scores)
+    bought = np.bincount(result.order[result.order >= 0], minlength=len(model.features)) / len(trial.x)
+    return found | {
+        "bills": _bills(result.spent),
+        "bought": dict(zip(map(str, model.features), bought.tolist(), strict=True)),
+    }
 
 
-def _auroc(probabilities: np.ndarray, y: np.ndarray) -> dict[str, Any]:
-    """The mean over classes of one against the rest. Averaging their intervals' ends errs on the wide side."""
-    present = np.unique(y)
-    if len(present) < 2:
-        return {"auroc": None, "auroc_interval": None}
-    areas, intervals = zip(
-        *(metrics.auroc(probabilities[y != k, k], probabilities[y == k, k]) for k in present), strict=True
+def _of_classes(model: Model, scores: Scores, result: Result, last: dict[str, Any]) -> dict[str, Any]:
+    """`confusion` counts the rows by true class, then by answer."""
+    labels = list(map(str, model.classes))
+    confusion = np.zeros((len(labels),) * 2, int)
+    np.add.at(confusion, (scores.truth, scores.answer), 1)
+    found = {key: {label: last.get(f"{key}/{label}") for label in labels} for key in ("recall", "recall_interval")}
+    return (
+        found
+        | {"auroc": last.get("class_auroc"), "auroc_interval": last.get("class_auroc_interval")}
+        | _calibration(result, scores.truth)
+        | {"confusion": confusion.tolist()}
     )
-    return {"auroc": float(np.mean(areas)), "auroc_interval": np.mean(intervals, 0).tolist()}
+
+
+def _of_numbers(scores: Scores) -> dict[str, Any]:
+    """`estimates` holds the target and its estimate for some of the rows."""
+    assert scores.interval is not None
+    shown = np.random.default_rng(0).permutation(len(scores.truth))[:_SHOWN_ROWS]
+    squares = mean("rmse", scores.quality**2)
+    widths = np.diff(scores.interval)[:, 0]
+    return (
+        {key: np.sqrt(np.maximum(value, 0)).tolist() for key, value in squares.items()}
+        | (mean("interval_width", widths) if np.isfinite(widths).all() else {})
+        | {"estimates": np.column_stack([scores.truth, scores.answer])[shown].tolist()}
+    )
+
+
+def _bills(spent: np.ndarray) -> dict[str, Any]:
+    """The `shares` of the rows at each of the `amounts`. Where those are many, they are the middles of ranges."""
+    amounts, counts = np.unique(spent, return_counts=True)
+    if len(amounts) > _MOST_BILLS:
+        counts, edges = np.histogram(spent, _MOST_BILLS)
+        amounts = (edges[:-1] + edges[1:]) / 2
+    levels = np.quantile(spent, [0, 0.5, 0.9, 1], method="inverted_cdf").tolist()
+    spread = dict(zip(("least", "median", "ninth_decile", "most"), levels, strict=True))
+    return spread | {"amounts": amounts.tolist(), "shares": (counts / len(spent)).tolist()}
 
 
 def _calibration(result: Result, y: np.ndarray) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from rafa_jax._src.tables.numerals import read_cells, read_number
 from rafa_jax._src.tables.spellings import Vocabulary, case_matters, filled_values, loose_key, merged
 
 MOST_CLASSES = 500
-_LEAST_ROWS = 20
+LEAST_ROWS = 20
 _MOST_VALIDATION_ROWS = 4000
 
 
@@ -78,8 +78,8 @@ def notice_lone_classes(y: np.ndarray, classes: Sequence[Label], what: str) -> N
 
 
 def check_enough(y: np.ndarray, what: str) -> None:
-    if len(y) < _LEAST_ROWS:
-        raise InputError(f"{what} has only {len(y)} labelled rows; at least {_LEAST_ROWS} are needed.")
+    if len(y) < LEAST_ROWS:
+        raise InputError(f"{what} has only {len(y)} labelled rows; at least {LEAST_ROWS} are needed.")
 
 
 def _first_of_each(strata: np.ndarray, share: float) -> np.ndarray:

@@ -1,0 +1,21 @@
+"""`rafa serve`: a form for one case, and routes for programs."""
+
+import argparse
+
+from rafa_jax._src.cli.models import opened, table_schema
+from rafa_jax._src.cli.options import given_rules
+from rafa_jax._src.support.errors import InputError
+
+
+def run(options: argparse.Namespace) -> None:
+    try:
+        from rafa_jax._src.server.listening import Service, serve
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"rafa serve needs {error.name}; install rafa-jax with its extra, as in '.[serve]'."
+        ) from error
+    if not 0 <= options.port < 2**16 or options.max_bytes < 1:
+        raise InputError("--port must be from 0 to 65535, and --max_bytes 1 or more.")
+    model = opened(options)
+    service = Service(model, table_schema(model), given_rules(options))
+    serve(service, options.host, options.port, options.max_bytes, options.root_path.rstrip("/"))

@@ -1,0 +1,189 @@
+"""`rafa.fit` and `Model.acquire` as scikit-learn estimators."""
+
+import math
+import numbers
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags, check_consistent_length, check_random_state, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+
+from rafa_jax._src.fit import fit
+from rafa_jax._src.model.result import Result
+from rafa_jax._src.support.errors import InputError, notice
+from rafa_jax._src.tables import labels
+from rafa_jax._src.tables.frames import as_pandas
+
+
+class _Acquirer(BaseEstimator):
+    """What the two estimators share."""
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = True
+        return tags
+
+    def _fit(self, X: Any, y: np.ndarray, groups: Any, regression: bool) -> None:
+        table = self._table(X, reset=True)
+        check_consistent_length(table, y, groups)
+        options = self.get_params(deep=False)
+        seed = options.pop("random_state")
+        seed = seed if isinstance(seed, numbers.Integral) else check_random_state(seed).randint(2**31)
+        others = options.pop("options") or {}
+        if clashes := sorted(set(others) & {*options, "seed", "groups", "regression"}):
+            raise InputError(f"options holds {clashes[0]}, which the estimator sets; take it out.")
+        if len(y) < labels.LEAST_ROWS:
+            # scikit-learn expects a fit on any handful of rows. As a group, a row's copies stay on one side of a split.
+            notice(f"{len(y)} rows are too few, so each is used several times. Trust no alarm, interval or floor.")
+            rows = np.tile(np.arange(len(y)), math.ceil(labels.LEAST_ROWS / len(y)))
+            table = table.iloc[rows]
+            y = y[rows]
+            groups = rows if groups is None else np.asarray(groups)[rows]
+        self.model_ = fit(table, y, groups=groups, regression=regression, seed=int(seed), **options, **others)
+
+    def _target(self, y: Any, dtype: Any) -> np.ndarray:
+        if y is None:
+            raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        y = check_array(y, ensure_2d=False, dtype=dtype, ensure_min_samples=2, input_name="y", estimator=self)
+        return column_or_1d(y, warn=True)
+
+    def _table(self, X: Any, reset: bool) -> pd.DataFrame:
+        """A table with text is left as it is, for the model to read."""
+        table = as_pandas(X)
+        if isinstance(table, pd.DataFrame):
+            validate_data(self, table, reset=reset, skip_check_array=True)
+        else:
+            dtype = object if _holds_text(X) else float
+            array = validate_data(self, X, reset=reset, accept_sparse="csr", dtype=dtype, ensure_all_finite="allow-nan")
+            table = pd.DataFrame(array.toarray() if scipy.sparse.issparse(array) else array).infer_objects()
+        return table.set_axis(list(getattr(self, "feature_names_in_", range(self.n_features_in_))), axis=1)
+
+    def _acquire(self, X: Any, detect: bool) -> Result:
+        check_is_fitted(self, "model_")
+        return self.model_.acquire(self._table(X, reset=False), detect=detect)
+
+
+def _holds_text(X: Any) -> bool:
+    cells = np.asarray(X, object) if isinstance(X, list) else X
+    kind = cells.dtype.kind if isinstance(cells, np.ndarray) else ""
+    return kind == "U" or (kind == "O" and any(isinstance(cell, str) for cell in cells.flat))
+
+
+class AcquisitionClassifier(ClassifierMixin, _Acquirer):
+    """A scikit-learn classifier that reads only the cells that it buys.
+
+    Its parameters are those of `fit`, with `random_state` for `seed`, and any others in the mapping `options`.
+
+    Attributes:
+      model_: The fitted `Model`.
+      classes_: The sorted labels.
+
+    >>> classifier = rafa.AcquisitionClassifier(budget=2, method="lspi").fit(x, y)
+    >>> classifier.predict(x[:2]).tolist(), classifier.acquire(x[:2]).spent.tolist()
+    ([0, 0], [2.0, 2.0])
+    """
+
+    def __init__(
+        self,
+        budget: float | None = None,
+        *,
+        costs: Any = None,
+        error_cost: Any = None,
+        confidence: float | None = None,
+        sensitivity: Any = None,
+        known: Any = (),
+        method: Any = "auto",
+        policy: str = "auto",
+        surrogate: str = "auto",
+        options: dict[str, Any] | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.budget = budget
+        self.costs = costs
+        self.error_cost = error_cost
+        self.confidence = confidence
+        self.sensitivity = sensitivity
+        self.known = known
+        self.method = method
+        self.policy = policy
+        self.surrogate = surrogate
+        self.options = options
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Rows of one of the `groups` stay on one side of every split."""
+        y = self._target(y, None)
+        check_classification_targets(y)
+        self._fit(X, y, groups, regression=False)
+        self.classes_ = np.unique(y)
+        if len(self.classes_) != len(self.model_.classes):
+            raise InputError("Some labels read as blanks, or as spellings of one class; encode them as numbers.")
+        self._columns = labels.encode_labels(pd.Series(self.classes_), self.model_.classes, "y")
+        return self
+
+    def acquire(self, X: Any) -> Result:
+        """The purchases, bills and alarms behind the predictions."""
+        return self._acquire(X, detect=True)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """With an error cost or a recall floor, the answer need not be the likeliest class."""
+        answers = pd.Series(self._acquire(X, detect=False).prediction)
+        return self.classes_[np.argsort(self._columns)[labels.encode_labels(answers, self.model_.classes, "y")]]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """`(rows, classes)`, in the order of `classes_`."""
+        chances = self._acquire(X, detect=False).probabilities[:, self._columns].astype(float)
+        return chances / chances.sum(1, keepdims=True)
+
+
+class AcquisitionRegressor(RegressorMixin, _Acquirer):
+    """A scikit-learn regressor that reads only the cells that it buys. Its parameters are as the classifier's.
+
+    Attributes:
+      model_: The fitted `Model`.
+    """
+
+    def __init__(
+        self,
+        budget: float | None = None,
+        *,
+        costs: Any = None,
+        error_cost: float | None = None,
+        tolerance: float | None = None,
+        coverage: float = 0.9,
+        known: Any = (),
+        method: Any = "auto",
+        policy: str = "auto",
+        surrogate: str = "auto",
+        options: dict[str, Any] | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.budget = budget
+        self.costs = costs
+        self.error_cost = error_cost
+        self.tolerance = tolerance
+        self.coverage = coverage
+        self.known = known
+        self.method = method
+        self.policy = policy
+        self.surrogate = surrogate
+        self.options = options
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Rows of one of the `groups` stay on one side of every split."""
+        self._fit(X, self._target(y, float), groups, regression=True)
+        return self
+
+    def acquire(self, X: Any) -> Result:
+        """The intervals, purchases, bills and alarms behind the predictions."""
+        return self._acquire(X, detect=True)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The median of each row's target, given what was bought."""
+        return self._acquire(X, detect=False).prediction

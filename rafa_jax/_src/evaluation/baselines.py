@@ -1,0 +1,150 @@
+"""The baselines of an evaluation, each billed and deciding by the same rules as the model."""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from rafa_jax._src.core import episode
+from rafa_jax._src.core.batch import Outcome
+from rafa_jax._src.core.episode import Agent
+from rafa_jax._src.core.sharding import Devices
+from rafa_jax._src.core.types import Array, Batch, as_values
+from rafa_jax._src.evaluation import metrics
+from rafa_jax._src.evaluation.trial import Scores, Trial
+from rafa_jax._src.model.model import Model
+from rafa_jax._src.model.promises import RecallFloor
+from rafa_jax._src.model.rules import Rules
+from rafa_jax._src.policies.baselines import FixedOrder, RandomOrder
+from rafa_jax._src.surrogates.fit_weights import predict
+from rafa_jax._src.tables.schema import TableSchema
+
+_LENGTHS = 12
+
+
+@dataclasses.dataclass(frozen=True)
+class Rivals:
+    """`models` get curves. `scores` are those of `fixed_panel` and `everything` at the last budget.
+
+    Attributes:
+      borrowed: Whether those two use the model's own predictor, for want of stored baselines.
+      shortened: Whether the panel's length was picked on the rows of the evaluation.
+    """
+
+    models: dict[str, Model]
+    scores: dict[str, Scores]
+    borrowed: bool = False
+    shortened: bool = False
+
+
+def rivals_of(model: Model, trial: Trial, own: Scores | None) -> Rivals:
+    """`own` are the model's scores on the same rows; a reconstruction model has none."""
+    rules = dataclasses.replace(trial.rules[-1], budget=max(trial.budgets))
+    agents = dict(model._baselines)
+    borrowed = own is not None and isinstance(model._schema, TableSchema) and "fixed_panel" not in agents
+    if borrowed:
+        plain = model.agent.replace(detector=None, error_cost=None, confidence=None, tolerance=None)
+        agents = {"fixed_panel": plain.replace(policy=_most_bought(model, trial)), "everything": plain} | agents
+    models = {name: _under(model, agent, rules) for name, agent in agents.items()}
+    everything = models.pop("everything", None)
+    scores = {}
+    shortened = False
+    if own is not None and "fixed_panel" in models and isinstance(models["fixed_panel"].agent.policy, FixedOrder):
+        length, scores["fixed_panel"] = _best_panel(models["fixed_panel"], trial, own)
+        shortened = length is not None
+        if length is not None and rules.error_cost is not None:
+            models["fixed_panel"] = _cut(models["fixed_panel"], length)
+    if own is not None and everything is not None:
+        scores["everything"] = _buying_everything(everything, trial)
+    return Rivals(models, scores, borrowed, shortened)
+
+
+def _under(model: Model, agent: Agent, rules: Rules) -> Model:
+    """A baseline takes the model's error cost and recall floors for its answers, and keeps its own way of stopping."""
+    if agent.error_cost is None and isinstance(agent.policy, FixedOrder | RandomOrder):
+        agent = agent.replace(policy=agent.policy.replace(exhaustive=True))
+    unused = {name: None for name in ("confidence", "tolerance") if getattr(agent, name) is None}
+    return model._with(
+        agent=agent.replace(stakes=None, decision=None, bins=agent.bins and agent.bins.replace(stretch=None)),
+        rules=dataclasses.replace(rules, **unused),  # type: ignore[arg-type]
+        baselines={},
+        promise=model._promise if isinstance(model._promise, RecallFloor) else None,
+    )
+
+
+def _most_bought(model: Model, trial: Trial) -> FixedOrder:
+    """The features by how often the model buys them on its calibration rows, then by how early, then by price."""
+    prices = model.agent.prices
+    (outcome,) = model._episodes(model._calibration, trial.rules[-1:], False, trial.devices, 0)
+    bought = outcome.order >= 0
+    counts = np.bincount(outcome.order[bought], minlength=prices.features)
+    steps = np.bincount(outcome.order[bought], np.nonzero(bought)[1], prices.features)
+    return FixedOrder.of(np.lexsort((np.asarray(prices.cost), steps, -counts)).tolist(), prices.features)
+
+
+def _cut(panel: Model, length: int) -> Model:
+    policy = panel.agent.policy.replace(length=jnp.asarray(np.int32(length)))
+    return panel._with(agent=panel.agent.replace(policy=policy))
+
+
+def _best_panel(panel: Model, trial: Trial, own: Scores) -> tuple[int | None, Scores]:
+    """Another length if one is better than the stored, and the scores of the best.
+
+    With an error cost, better means cheaper beyond chance. With none, it means cheaper and as accurate as the model.
+    """
+
+    def scored(model: Model) -> Scores:
+        rules = dataclasses.replace(model._rules, budget=trial.budgets[-1])
+        return trial.scores(model.agent, model._episodes(trial.x, [rules], False, trial.devices, 0)[0])
+
+    stored = scored(panel)
+    prices = panel.agent.prices
+    longest = prices.most_purchases(prices.units(trial.budgets[-1]))
+    lengths = np.unique([*range(min(longest, 5)), *np.geomspace(1, longest, _LENGTHS).round().astype(int)]).tolist()
+    if stored.total_cost is None:
+        # Only an error cost lets a panel stop. This one changes no answer.
+        rules = Rules.of(panel.classes, panel.budget, 1, numeric=stored.is_numeric)
+        tried = ((length, scored(_cut(panel._with(rules=rules), length))) for length in lengths)
+        length, best = next((pair for pair in tried if pair[1].error <= own.error), (None, stored))
+        return (length, best) if best.spent.mean() < stored.spent.mean() else (None, stored)
+    cheapest = None
+    best = stored
+    for length in lengths:
+        other = scored(_cut(panel, length))
+        if other.mean_total_cost < best.mean_total_cost:
+            cheapest = length
+            best = other
+        if other.spent.mean() >= best.mean_total_cost:  # A longer panel would lose on its bill alone.
+            break
+    return (cheapest, best) if metrics.mean_interval(stored.total_cost - best.total_cost)[0] > 0 else (None, stored)
+
+
+def _answers(agent: Agent, chunk: Batch) -> tuple[Array, Array | None]:
+    log_probs, has_seen = chunk
+    log_probs = jnp.where(has_seen[:, None], log_probs, agent.log_prior)
+    estimates = None if agent.bins is None else jax.vmap(agent.bins.estimate)(log_probs)
+    return episode.answer(agent, log_probs), estimates
+
+
+def _all_at_once(devices: Devices, agent: Agent, rows: np.ndarray) -> Outcome:
+    """One prediction from all that can be had; an episode would reach the same, a step for each feature later."""
+    prices = agent.prices
+    x = np.array(as_values(rows))
+    had, bills = prices.bills(x, np.ones(prices.features, bool))
+    requires = np.asarray(prices.requires)
+    asked = (had[:, requires] | (requires < 0)).all(-1) & ~prices.mask(prices.withdrawn)
+    columns = np.asarray(prices.columns)
+    owners, places = np.nonzero(columns >= 0)
+    x[:, columns[owners, places]] = np.where(asked[:, owners], x[:, columns[owners, places]], np.nan)
+    log_probs = predict(devices, agent.surrogate, x)
+    count = np.isfinite(x).sum(1)
+    answers, estimate = devices.map_rows(_answers, agent, (log_probs, count > 0))
+    return Outcome(np.zeros((len(x), 0), int), log_probs, answers, bills, count, None, estimate=estimate)
+
+
+def _buying_everything(model: Model, trial: Trial) -> Scores:
+    play = functools.partial(_all_at_once, trial.devices)
+    agent = model._promise.kept(model.agent, play) if model._promise else model.agent
+    return trial.scores(agent, play(agent, trial.x))

@@ -1,0 +1,103 @@
+"""The tables of an evaluation, for the page and the terminal alike."""
+
+from typing import Any
+
+import numpy as np
+
+from rafa_jax._src.evaluation import page
+from rafa_jax._src.evaluation.comparison import amount
+from rafa_jax._src.evaluation.curves import Curve
+
+MEASURES = {
+    "accuracy": "accuracy",
+    "mae": "mean absolute error",
+    "rmse": "root mean squared error",
+    "coverage": "targets inside their interval",
+    "interval_width": "mean width of the interval",
+    "mse": "mean squared error",
+    "auroc": "AUROC",
+    "calibration_error": "calibration error",
+    "ood_rate": "flagged as unusual",
+    "mean_bill": "mean bill",
+    "mean_total_cost": "mean bill + error cost",
+}
+_COLUMNS = {
+    "total_cost": "total cost",
+    "spent": "mean bill",
+    "accuracy": "accuracy",
+    "mae": "mean absolute error",
+    "mse": "mean squared error",
+    "class_auroc": "AUROC",
+}
+_AMOUNTS = ("mean_bill", "mean_total_cost", "mae", "rmse", "interval_width", "total_cost", "spent", "saving")
+_MOST_RECALL_COLUMNS = 4
+_MOST_CONFUSED_CLASSES = 20
+
+
+def label_of(key: str) -> str:
+    """What a key of a curve is called."""
+    measure, slash, label = key.partition("/")
+    return f"recall of {label}" if slash else _COLUMNS[measure]
+
+
+def summary_table(found: dict[str, Any]) -> page.Rows:
+    def row(name: str, value: float | None, interval: Any, is_amount: bool = False) -> list[str]:
+        if value is None:
+            return [name, "no rows", ""]
+        shown = [f"{v:.2f}" if is_amount and max(value, 1) == value else f"{v:.4f}" for v in (value, *interval)]
+        return [name, shown[0], f"{shown[1]} to {shown[2]}"]
+
+    rows = [
+        row(text, found[key], found[f"{key}_interval"], key in _AMOUNTS)
+        for key, text in MEASURES.items()
+        if key in found
+    ]
+    recalls = [
+        row(f"recall of {label}", value, found["recall_interval"][label])
+        for label, value in found.get("recall", {}).items()
+    ]
+    return [[f"{found['rows']:,} rows", "value", "95 % interval"], *rows, *recalls]
+
+
+def _cell(point: dict[str, Any], key: str, with_interval: bool = False) -> str:
+    if point.get(key) is None:
+        return ""
+    measure, slash, label = key.partition("/")
+    shown = amount if key in _AMOUNTS else "{:.3f}".format if with_interval else "{:.4f}".format
+    interval = point.get(f"{measure}_interval{slash}{label}") if with_interval else None
+    return shown(point[key]) + (f" ({shown(interval[0])} to {shown(interval[1])})" if interval else "")
+
+
+def baseline_table(curves: dict[str, Curve], against: dict[str, Any]) -> page.Rows:
+    """The panel is the one of the comparison, which may be shorter than the budget allows."""
+    points = {name: {key: values[-1] for key, values in curve.items()} for name, curve in curves.items()} | against
+    recalls = [key for key in points["model"] if key.startswith("recall/")]
+    keys = [key for key in _COLUMNS if key in points["model"]] + recalls * (len(recalls) <= _MOST_RECALL_COLUMNS)
+    rows = [[name.replace("_", " "), *(_cell(point, key) for key in keys)] for name, point in points.items()]
+    return [["at the full budget", *map(label_of, keys)], *rows]
+
+
+def subgroup_table(name: str, groups: dict[str, dict[str, Any]]) -> page.Rows:
+    """A row for each measure and a column for each group, with 95 % intervals."""
+    present = dict.fromkeys(key for point in groups.values() for key in point)
+    labels = {"saving": "saving against the panel"} | _COLUMNS | {"ood_rate": MEASURES["ood_rate"]}
+    labels |= {key: label_of(key) for key in sorted(present) if key.startswith("recall/")}
+    rows = [
+        [label, *(_cell(point, key, with_interval=True) for point in groups.values())]
+        for key, label in labels.items()
+        if key in present
+    ]
+    return [[f"by {name}", *groups], ["rows", *(f"{point['rows']:,}" for point in groups.values())], *rows]
+
+
+def confusion_table(found: dict[str, Any]) -> page.Rows:
+    """With many classes, the commonest mistakes stand in for the matrix."""
+    labels = list(found["recall"])
+    counts = np.array(found["confusion"])
+    if len(labels) <= _MOST_CONFUSED_CLASSES:
+        rows = [[f"truly {label}", *(f"{n:,}" for n in row)] for label, row in zip(labels, counts, strict=True)]
+        return [["rows", *(f"answered {label}" for label in labels)], *rows]
+    np.fill_diagonal(counts, 0)
+    worst = (divmod(i, len(labels)) for i in np.argsort(-counts, None, kind="stable")[:_MOST_CONFUSED_CLASSES])
+    rows = [[labels[a], labels[b], f"{counts[a, b]:,}"] for a, b in worst if counts[a, b]]
+    return [["truly", "answered", "rows"], *rows]

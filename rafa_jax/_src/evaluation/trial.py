@@ -1,0 +1,99 @@
+"""The rows and rules of an evaluation, and how each row fares under them."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from rafa_jax._src.core import money
+from rafa_jax._src.core.batch import Outcome
+from rafa_jax._src.core.episode import Agent
+from rafa_jax._src.core.sharding import Devices
+from rafa_jax._src.model.rules import Rules
+
+_MOST_BASELINE_ROWS = 10_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Trial:
+    """Encoded rows, each set beside what the user gave, which an error about a cell quotes.
+
+    Attributes:
+      truth: Each row's class index, or its numeric target.
+      rules: Those at each of the `budgets`.
+      subgroups: For each column asked for, the rows of each of its groups.
+    """
+
+    x: np.ndarray
+    truth: np.ndarray
+    given: Any
+    strangers: dict[str, tuple[np.ndarray, Any]]
+    budgets: list[float]
+    rules: list[Rules]
+    seeds: range
+    devices: Devices
+    subgroups: dict[str, dict[str, np.ndarray]]
+
+    @property
+    def sample(self) -> np.ndarray:
+        """The rows that the baselines are run on."""
+        return np.sort(np.random.default_rng(0).permutation(len(self.x))[:_MOST_BASELINE_ROWS])
+
+    def for_baselines(self) -> "Trial":
+        """A cell that the model never asked for may be unreadable, and a baseline then finds it blank."""
+        sample = self.sample
+        x = self.x[sample]
+        x = x if x.dtype == np.uint8 else np.where(np.isinf(x), np.nan, x)
+        return dataclasses.replace(self, x=x, truth=self.truth[sample], subgroups={})
+
+    def scores(self, agent: Agent, outcome: Outcome) -> "Scores":
+        """Every policy's mistakes are priced here, by the trial's error cost."""
+        error_cost = self.rules[-1].error_cost
+        if agent.bins is None:
+            answer = outcome.prediction
+            interval = None
+            quality = answer == self.truth
+            mistakes = None if error_cost is None else np.array(error_cost)[self.truth, answer]
+        else:
+            answer, *ends = (outcome.estimate.astype(float) + agent.bins.origin).T
+            interval = np.transpose(ends)
+            quality = np.abs(answer - self.truth)
+            mistakes = None if error_cost is None else np.array(error_cost) * quality
+        spent = money.in_currency(outcome.spent, agent.prices.unit)
+        total_cost = None if mistakes is None else spent + mistakes
+        return Scores(self.truth, answer, outcome.log_probs, interval, spent, quality, total_cost, outcome.order)
+
+
+@dataclasses.dataclass(frozen=True)
+class Scores:
+    """One entry for each row. `quality` says whether a class is right, or is a number's absolute error."""
+
+    truth: np.ndarray
+    answer: np.ndarray
+    log_probs: np.ndarray
+    interval: np.ndarray | None
+    spent: np.ndarray
+    quality: np.ndarray
+    total_cost: np.ndarray | None
+    order: np.ndarray
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.interval is not None
+
+    @property
+    def quality_name(self) -> str:
+        return "mae" if self.is_numeric else "accuracy"
+
+    @property
+    def error(self) -> float:
+        """The mean, of which less is better for either kind of target."""
+        return float(self.quality.mean() if self.is_numeric else 1 - self.quality.mean())
+
+    @property
+    def mean_total_cost(self) -> float:
+        assert self.total_cost is not None
+        return float(self.total_cost.mean())
+
+    def take(self, rows: np.ndarray) -> "Scores":
+        return Scores(**{name: None if field is None else field[rows] for name, field in vars(self).items()})  # type: ignore[arg-type]

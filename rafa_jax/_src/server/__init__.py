@@ -1,0 +1,1 @@
+"""The HTTP server of `rafa serve`, and its form."""

@@ -1,0 +1,119 @@
+// Draws a case. Every name and value enters the page as text, never as markup.
+
+const SHOWN_CLASSES = 8;
+const SHOWN_CHANGES = 4;
+
+export const byId = (id) => document.getElementById(id);
+
+function element(tag, properties, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
+}
+
+const cell = (...children) => element("td", {}, ...children);
+const row = (name, ...cells) => element("tr", {}, element("th", { scope: "row" }, String(name)), ...cells);
+const digits = (value, count) => String(Number(value.toPrecision(count)));
+const money = (value) => (Number.isInteger(value) ? String(value) : value < 0.1 ? digits(value, 3) : value.toFixed(2));
+
+// A model is never certain, so rounding must not say that it is.
+function percent(chance) {
+  if (chance < 0.0005) return "< 0.1%";
+  return chance >= 0.9995 ? "> 99.9%" : `${(100 * chance).toFixed(1)}%`;
+}
+
+// A number gets the digits that its interval can tell apart.
+function answer(value, standing) {
+  if (!standing.interval) return String(value);
+  if (value === null) return "no bound";
+  const width = standing.interval.includes(null) ? 0 : standing.interval[1] - standing.interval[0];
+  if (!width) return digits(value, 7);
+  return value.toFixed(Math.min(Math.max(2 - Math.floor(Math.log10(width)), 0), 20));
+}
+
+export function drawStanding(model, standing) {
+  const stopped = standing.stop_reason !== null;
+  const reason = model.stop_reasons[standing.stop_reason] ?? standing.stop_reason;
+  byId("next-title").textContent = stopped ? "No more tests" : `Next test: ${standing.next_feature}`;
+  byId("reason").textContent = stopped ? `Stopped because ${reason}.` : "";
+  byId("standing-title").textContent = stopped ? "Answer" : "Answer so far";
+  byId("prediction").textContent = answer(standing.prediction, standing);
+  byId("bill").textContent = `Bill: ${money(standing.spent)} of a budget of ${money(standing.budget)}`;
+  byId("alarm").textContent = standing.is_ood
+    ? `This case is unlike the training data, so the answer may not hold. Check: ${standing.ood_causes.join(", ")}.`
+    : "";
+  byId("interval").textContent = standing.interval
+    ? `${digits(100 * model.coverage, 4)}% interval: ${standing.interval.map((end) => answer(end, standing)).join(" to ")}`
+    : "";
+  drawChances(model, standing);
+  drawHistory(standing);
+}
+
+function drawChances(model, standing) {
+  const chances = model.classes.map((label, k) => [label, standing.probabilities[k]]);
+  if (chances.length > SHOWN_CLASSES) chances.sort((a, b) => b[1] - a[1]).splice(SHOWN_CLASSES);
+  const rows = chances.map(([label, value]) =>
+    row(label, cell(element("progress", { value, ariaHidden: "true" })), cell(percent(value))),
+  );
+  byId("chances").tBodies[0].replaceChildren(...(standing.interval ? [] : rows));
+}
+
+function result(line) {
+  if (line.value === null) return line.kind;
+  const parts = typeof line.value === "object" ? Object.entries(line.value) : [];
+  const text = parts.map(([name, value]) => (parts.length > 1 ? `${name}: ` : "") + (value ?? "blank")).join(", ");
+  return (text || line.value) + (line.kind === "known" ? " (known)" : "");
+}
+
+function drawHistory(standing) {
+  const level = standing.interval ? (value) => answer(value, standing) : percent;
+  const rows = standing.history.map((line) =>
+    row(
+      line.feature,
+      cell(result(line), ...line.doubts.map((doubt) => element("small", {}, doubt))),
+      cell(line.kind === "unavailable" ? "" : `${level(line.before)} → ${level(line.after)}`),
+      cell(money(line.price)),
+    ),
+  );
+  byId("effect").textContent = standing.interval ? "Estimate" : `Chance of ${standing.prediction}`;
+  byId("history").tBodies[0].replaceChildren(...rows);
+  byId("total").textContent = money(standing.spent);
+  byId("record-so-far").hidden = !rows.length;
+}
+
+// An offer with no price cannot be bought now, and can only be given as known.
+export function drawOffers(offers, standing) {
+  const options = offers.map(({ feature, price }) => {
+    const terms = price === undefined ? "only if known" : `price ${money(price)}`;
+    return element("option", {}, `${feature} (${terms}${feature === standing.next_feature ? ", proposed" : ""})`);
+  });
+  byId("test").replaceChildren(...options);
+  byId("test-label").textContent = standing.stop_reason ? "Order a test anyway" : "Test, or choose another";
+  byId("order").hidden = byId("record").hidden = byId("unavailable").hidden = !offers.length;
+  byId("record").classList.toggle("primary", !standing.stop_reason);
+}
+
+function field(column, number) {
+  const id = `field-${number}`;
+  const label = element("label", { htmlFor: id }, `Result of ${column.name} `);
+  const input = element("input", { type: "text", id, spellcheck: false, autocapitalize: "off" });
+  const hint = { category: column.categories?.join(", "), flag: "0 or 1, no or yes" }[column.kind];
+  label.append(element("small", {}, `(${hint ?? `usually ${column.usual.join(" to ")}`})`));
+  // A phone's keypad for decimals has no minus sign.
+  if (column.kind !== "category" && column.usual[0] >= 0) input.inputMode = "decimal";
+  input.setAttribute("list", `${id}-choices`);
+  input.setAttribute("aria-describedby", "mistake");
+  const choices = (column.categories ?? []).map((value) => element("option", { value }));
+  return [label, input, element("datalist", { id: `${id}-choices` }, ...choices)];
+}
+
+export function drawTest(offer, columns, standing) {
+  byId("fields").replaceChildren(...columns.flatMap(field));
+  const lines = (offer?.changes ?? []).slice(0, SHOWN_CHANGES).map(
+    (change) =>
+      `With ${change.result} (${percent(change.chance)} likely), the answer becomes ${answer(change.prediction, standing)}.`,
+  );
+  if (offer?.changes?.length === 0) lines.push("No likely result of this test alone would change the answer.");
+  if (offer?.worth >= 0.005) lines.unshift(`By itself it is expected to save ${offer.worth.toFixed(2)} in errors.`);
+  byId("outlook").replaceChildren(...lines.map((line) => element("li", {}, line)));
+}

@@ -1,0 +1,146 @@
+"""What the routes take and give. These classes also make the OpenAPI page."""
+
+import math
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBool
+
+_LONGEST_TEXT = 1000
+
+
+def checked_cell(value: Any) -> Any:
+    """Raises `ValueError` unless it is one cell of a table."""
+    if isinstance(value, dict | list):
+        raise ValueError("give one number or text, or null for a blank")
+    if len(str(value)) > _LONGEST_TEXT:
+        raise ValueError(f"give at most {_LONGEST_TEXT:,} characters")
+    if isinstance(value, str):
+        value.encode()  # JSON can spell half a character, which no library reads.
+    elif isinstance(value, int) and abs(value) >= 2**63:
+        return str(value)
+    elif isinstance(value, float) and math.isnan(value):
+        return None
+    return value
+
+
+def _value(value: Any) -> Any:
+    return (
+        {checked_cell(name): checked_cell(cell) for name, cell in value.items()}
+        if isinstance(value, dict)
+        else checked_cell(value)
+    )
+
+
+def _feature(name: Any) -> Any:
+    if isinstance(name, bool) or not isinstance(name, str | int):
+        raise ValueError("give the name of a feature")
+    return checked_cell(name)
+
+
+def _saved(case: Any) -> Any:
+    if not isinstance(case, str | dict | None):
+        raise ValueError("give the case as the last reply held it")
+    return case
+
+
+Name = Annotated[str, Field(max_length=_LONGEST_TEXT)]
+Feature = Annotated[Any, AfterValidator(_feature)]
+Value = Annotated[Any, AfterValidator(_value)]
+
+
+class Turn(BaseModel):
+    """Without `case` it starts one. With `case` alone it changes nothing, which is how a saved case is resumed."""
+
+    model_config = ConfigDict(extra="forbid", json_schema_extra={"examples": [{}]})
+
+    known: dict[Name, Value] | None = Field(
+        default=None, description="Values at hand when the case starts; they are free."
+    )
+    case: Annotated[Any, AfterValidator(_saved)] = Field(default=None, description="As the last reply held it.")
+    feature: Feature = Field(default=None, description="Any legal feature, not only the proposed one.")
+    value: Value = Field(default=None, description="Null for a blank. For a feature of many columns, an object.")
+    unavailable: StrictBool = Field(default=False, description="In place of a value, if the feature cannot be had.")
+    undo: StrictBool = Field(default=False, description="Takes back the last value.")
+    explain: StrictBool = Field(default=False, description="Adds the candidates, and what the first few could change.")
+
+
+class Line(BaseModel):
+    """A line of the bill. `before` and `after` are the chance of the present answer, or a number's estimate."""
+
+    feature: Any
+    kind: str = Field(description="known, bought, blank or unavailable")
+    value: Any
+    price: float
+    before: float
+    after: float
+    doubts: list[str] = Field(description="Why the value deserves a second look.")
+
+
+class Change(BaseModel):
+    """Results that would change the answer, the answer then, and their chance."""
+
+    result: str
+    prediction: Any
+    chance: float
+
+
+class Offer(BaseModel):
+    """A feature that can be bought now, its price with any unpaid fee, and the error cost that it should save."""
+
+    feature: Any
+    price: float
+    worth: float | None = None
+    changes: list[Change] | None = None
+
+
+class Standing(BaseModel):
+    """A case so far."""
+
+    case: str = Field(description="Send it back with the next value. It holds the values, and is the only copy.")
+    next_feature: Any = Field(description="Null once the case has stopped.")
+    prediction: Any
+    probabilities: list[float] = Field(description="In the order of the model's classes.")
+    interval: list[float | None] | None = Field(description="For a numeric target. An end with no bound is null.")
+    spent: float
+    budget: float
+    is_ood: bool
+    ood_causes: list[Any]
+    stop_reason: str | None
+    can_undo: bool
+    history: list[Line]
+    candidates: list[Offer] | None = Field(description="With `explain`; the proposed feature comes first.")
+    notices: list[str] = []
+
+
+class Batch(BaseModel):
+    """Rows whose values are all at hand."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    rows: list[dict[Name, Any]] = Field(min_length=1, description="Each names every column, with null for a blank.")
+    known: list[Feature] = Field(default=[], description="Features that are at hand for every row, and free.")
+    probabilities: StrictBool = Field(default=False, description="Adds every class's probability.")
+    causes: StrictBool = Field(default=False, description="Adds the features that raised each alarm.")
+
+
+class Predictions(BaseModel):
+    """The fields of `rafa predict` for each row, in the order of the request."""
+
+    rows: list[dict[str, Any]]
+    notices: list[str] = []
+
+
+class Description(BaseModel):
+    """The model, and the stopping rules of a new case."""
+
+    target: Any
+    features: list[Any]
+    schema_: dict[str, dict[str, Any]] = Field(alias="schema", description="Each feature's price, kind and range.")
+    classes: list[Any] = Field(description="Those of a numeric target are ranges of it.")
+    budget: float
+    error_cost: Any
+    confidence: float | None
+    tolerance: float | None
+    coverage: float | None = Field(description="Of a numeric target's interval.")
+    blanks_count: bool = Field(description="Whether a blank result is paid for or is evidence, unlike `unavailable`.")
+    stop_reasons: dict[str, str]

@@ -1,0 +1,170 @@
+"""The report's figures against the same figures worked out by hand from `acquire`."""
+
+import html
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.stats
+from sklearn.metrics import confusion_matrix, recall_score, roc_auc_score
+
+import rafa_jax as rafa
+from rafa_jax._src.cli.main import main
+from rafa_jax._src.detector.combined import conformal_threshold
+from rafa_jax._src.evaluation import alarms
+from tests import clinic
+from tests.helpers import Teacher
+from tests.model.test_rules import build
+
+ROWS, LABELS = clinic.patients(300, seed=5)
+ROWS["<i>sex"] = np.tile(["F", "M", "m ", None], 75)
+ERROR_COST = pd.DataFrame([[0, 3, 3], [9, 0, 3], [30, 9, 0]], *[["fine", "flu", "gout"]] * 2)
+EVERYTHING = build("greedy_mixture").with_policy(rafa.FixedOrder.of([0, 1, 2, 3, 4, 5], 6).replace(exhaustive=True))
+
+
+def total_costs(result):
+    return result.spent + [ERROR_COST.loc[pair] for pair in zip(LABELS, result.prediction, strict=True)]
+
+
+def panel_of(names):
+    model = build("greedy_mixture")
+    policy = rafa.FixedOrder.of([model.features.index(name) for name in names], 6).replace(exhaustive=True)
+    return model.with_policy(policy).acquire(ROWS, error_cost=ERROR_COST)
+
+
+@pytest.fixture(scope="module")
+def evaluation():
+    return rafa.evaluate(build("greedy_mixture"), ROWS, LABELS, error_cost=ERROR_COST, by=["<i>sex", "age"])
+
+
+@pytest.fixture(scope="module")
+def own():
+    return build("greedy_mixture").acquire(ROWS, error_cost=ERROR_COST)
+
+
+def test_the_savings_are_paired_and_every_baseline_decides_by_the_error_cost(evaluation, own):
+    against = evaluation.comparison["against"]
+    rivals = {
+        "everything": EVERYTHING.acquire(ROWS, error_cost=ERROR_COST),
+        "fixed_panel": panel_of(against["fixed_panel"]["features"]),
+    }
+    for name, rival in rivals.items():
+        savings = total_costs(rival) - total_costs(own)
+        assert against[name]["saving"] == pytest.approx(savings.mean())
+        interval = scipy.stats.norm.interval(0.95, savings.mean(), scipy.stats.sem(savings))
+        assert against[name]["saving_interval"] == pytest.approx(interval, abs=1e-5)
+        assert evaluation.curves[name]["total_cost"][-1] == pytest.approx(total_costs(rival).mean())
+    assert (rivals["everything"].probabilities.argmax(1) != np.unique(LABELS).searchsorted(own.prediction)).any()
+
+
+def test_a_panel_of_every_test_is_cut_when_errors_are_cheap():
+    evaluation = rafa.evaluate(build("greedy_mixture"), ROWS, LABELS, error_cost=0.01, budgets=[2.8])
+    assert evaluation.comparison["against"]["fixed_panel"]["features"] == []
+    assert "(no test at all), the model costs the same" in evaluation.comparison["verdict"][0]
+
+
+def test_class_measures_agree_with_scikit_learn(evaluation, own):
+    curve = evaluation.curves["model"]
+    recalls = [curve[f"recall/{label}"][-1] for label in ERROR_COST]
+    assert recalls == pytest.approx(recall_score(LABELS, own.prediction, average=None))
+    assert curve["class_auroc"][-1] == pytest.approx(roc_auc_score(LABELS, own.probabilities, multi_class="ovr"))
+    assert evaluation.summary["confusion"] == confusion_matrix(LABELS, own.prediction).tolist()
+    bills = evaluation.summary["bills"]
+    assert np.dot(bills["amounts"], bills["shares"]) == pytest.approx(own.spent.mean())
+
+
+def test_subgroups_merge_spellings_and_cut_numbers_at_their_quartiles(evaluation, own):
+    sexes, ages = evaluation.comparison["subgroups"].values()
+    assert {name: group["rows"] for name, group in sexes.items()} == {"F": 75, "M": 150, "(blank)": 75}
+    assert sexes["F"]["total_cost"] == pytest.approx(total_costs(own)[::4].mean())
+    whole = evaluation.comparison["against"]["fixed_panel"]["saving"]
+    assert sum(group["saving"] * group["rows"] for group in ages.values()) == pytest.approx(300 * whole)
+    sizes = [group["rows"] for group in ages.values()]
+    assert sizes[-1] == ROWS.age.isna().sum() and len(sizes) == 5 and np.ptp(sizes[:4]) <= 1
+
+
+def test_each_node_of_the_flowchart_holds_the_cases_that_bought_its_path(evaluation, own):
+    paths = [[clinic.COSTS.feature[i] for i in order if i >= 0] for order in own.order]
+    nodes = [(evaluation.summary["paths"], [])]
+    for node, before in nodes:
+        path = before + node["buy"]
+        nodes += [(branch, path) for branch in node["branches"]]
+        if node["buy"] and not node["ends"]:
+            assert node["share"] == pytest.approx(np.mean([each[: len(path)] == path for each in paths]))
+            assert node["share"] == pytest.approx(node["others"] + sum(each["share"] for each in node["branches"]))
+        if node["ends"]:
+            answer = node["answers"].partition(",")[0]
+            alike = [each == path for each in paths] & (own.prediction == answer)
+            assert node["share"] == pytest.approx(alike.mean())
+    assert sum(node["ends"] for node, _ in nodes) > 2
+
+
+def test_the_page_opens_with_the_verdict_and_keeps_names_as_text(evaluation, tmp_path):
+    evaluation.save(tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert html.escape(evaluation.comparison["verdict"][0]) in page.partition("<table")[0]
+    assert "by &lt;i&gt;sex" in page and "<i>" not in page and "No panel was trained" in page
+
+
+def test_the_bound_on_alarms_allows_for_the_thresholds_own_chance():
+    rng = np.random.default_rng(0)
+    counts = [(rng.random(2000) > conformal_threshold(rng.random(200), 0.05)).sum() for _ in range(3000)]
+    assert 0.004 < np.mean(np.greater(counts, alarms.most_by_chance(2000, 200, 0.05))) < 0.016
+
+
+def test_too_many_alarms_are_reported_with_their_cause(evaluation):
+    assert not evaluation.summary["alarms"]["too_many"] and evaluation.summary["alarms"]["warning"] is None
+    shifted = rafa.evaluate(build("greedy_mixture"), ROWS.assign(age=ROWS.age * 12), LABELS, error_cost=ERROR_COST)
+    assert "more alarms than chance" in shifted.summary["alarms"]["warning"]
+    assert "causes: age" in shifted.summary["alarms"]["warning"]
+
+
+def test_an_unknown_subgroup_column_is_named():
+    with pytest.raises(rafa.InputError, match="no subgroup column 'wart'. Did you mean 'ward'"):
+        rafa.evaluate(build("greedy_mixture"), ROWS, LABELS, by="wart")
+
+
+@pytest.mark.slow
+def test_the_command_takes_new_rules_and_prices_for_a_released_model(tmp_path, capsys):
+    folder = Path(__file__).parents[1] / "released/models/table_tree"
+    costs = clinic.COSTS.assign(cost=2 * clinic.COSTS.cost)
+    costs.to_csv(tmp_path / "costs.csv", index=False)
+    ERROR_COST.to_csv(tmp_path / "errors.csv")
+    ROWS.assign(truth=LABELS).to_csv(tmp_path / "rows.csv", index=False)
+    files = [f"--costs={tmp_path}/costs.csv", f"--error_cost={tmp_path}/errors.csv", f"--report={tmp_path}/r.html"]
+    options = ["--target=truth", "--budget=2.5", "--by=ward", "--json"]
+    assert main(["evaluate", str(folder), str(tmp_path / "rows.csv"), *files, *options]) == 0
+    found = json.loads(capsys.readouterr().out)
+    result = rafa.load(folder).with_costs(costs).acquire(ROWS, 2.5, error_cost=ERROR_COST)
+    assert found["mean_total_cost"] == pytest.approx(total_costs(result).mean()) and found["budget"] == 2.5
+    assert all("total_cost" in curve for curve in found["curves"].values()) and len(found["verdict"]) == 2
+    assert set(found["subgroups"]["ward"]) == {"north", "south", "east", "(blank)"}
+
+
+@pytest.mark.slow
+def test_a_numeric_target_is_scored_in_its_own_units(tmp_path):
+    table = clinic.patients(500)[0].dropna(subset="scan_right")
+    rows = ROWS.dropna(subset="scan_right")
+    model = rafa.fit(table, "scan_right", error_cost=20, method=Teacher())
+    evaluation = rafa.evaluate(model, rows, by="ward")
+    result = model.acquire(rows)
+    errors = np.abs(result.prediction - rows.scan_right)
+    inside = rows.scan_right.between(*result.interval.T)
+    expected = {"mae": errors.mean(), "coverage": inside.mean(), "mean_total_cost": np.mean(result.spent + 20 * errors)}
+    assert {key: evaluation.summary[key] for key in expected} == pytest.approx(expected, rel=1e-5)
+    whole = model.with_policy(rafa.FixedOrder.of(list(range(6)), 6).replace(exhaustive=True)).acquire(rows)
+    cost = np.mean(whole.spent + 20 * np.abs(whole.prediction - rows.scan_right))
+    assert evaluation.comparison["against"]["everything"]["total_cost"] == pytest.approx(cost, rel=1e-4)
+    evaluation.save(tmp_path / "report.html")
+    assert "Its mean absolute error is" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.slow
+def test_the_baselines_are_held_to_the_models_recall_floor():
+    model = rafa.fit(
+        *clinic.patients(2000), costs=clinic.COSTS, error_cost=2, sensitivity={"gout": 0.9}, method=Teacher()
+    )
+    against = rafa.evaluate(model, ROWS, LABELS, budgets=[2.8]).comparison["against"]
+    assert min(rival["recall/gout"] for rival in against.values()) > 0.85
