@@ -51,6 +51,18 @@ def _update(
     return (optax.apply_updates(params, changes), moments), {"loss": value, **metrics}
 
 
+def _several_updates(
+    schedule: Schedule, loss: Any, count: int, key: Array, state: Learner, fixed: Tree, batch: Batch
+) -> tuple[Learner, Metrics]:
+    batches = jax.tree.map(lambda leaf: leaf.reshape(-1, count, *leaf.shape[1:]).swapaxes(0, 1), batch)
+    state, metrics = jax.lax.scan(
+        lambda state, each: _update(schedule, loss, each[0], state, fixed, each[1]),
+        state,
+        (jax.random.split(key, count), batches),
+    )
+    return state, {name: values.mean() for name, values in metrics.items()}
+
+
 def descend(
     driver: Driver,
     name: str,
@@ -59,11 +71,16 @@ def descend(
     model: Model,
     shared: Tree,
     data: Tree,
+    updates_a_call: int = 1,
 ) -> Model:
     """Minimises `loss(key, model, shared, batch) -> (loss, metrics)` over `model.params`, as the stage `name`.
 
     `shared` is any pytree that the loss reads. `data` is a tuple of NumPy arrays, and a batch some rows of each.
+    For a small model, several `updates_a_call` save the time that feeding each batch takes.
     """
     state = (model.params, first_moments(schedule.optimiser(), model.params))
     stage = Stage(name, cached_partial(_update, schedule, loss), schedule.steps, schedule.batch)
+    if updates_a_call > 1:
+        update = cached_partial(_several_updates, schedule, loss, updates_a_call)
+        stage = Stage(name, update, -(-schedule.steps // updates_a_call), schedule.batch * updates_a_call, updates_a_call)
     return model.replace(params=driver.run(stage, state, (model.replace(params=None), shared), data)[0])

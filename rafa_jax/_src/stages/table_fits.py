@@ -22,7 +22,7 @@ from rafa_jax._src.surrogates.gain_network import GainNetwork
 _PANEL_BONUS = 0.35  # A feature off the panel must tell 1.4 times as much for its price.
 _STRICT = 50.0
 _OPENINGS = 4
-_OPENING_ROWS = 1024
+_OPENING_ROWS = 1152
 _LEAST_OPENING_ROWS = 5000
 
 _promise = jax.jit(lambda network, nothing: network.forecast(nothing, nothing > 0).promise)
@@ -61,7 +61,9 @@ class Fits:
 
     def panel(self, source: str) -> FixedOrder:
         if source not in self._panels:
-            order = self.walker.panel_order(self.explorer(Route("lookahead", source)), self.rows.x)
+            # The noise in a network's foresight would make any cheap feature look a bargain.
+            policy = "lookahead" if self.problem.prices.uniform else "greedy"
+            order = self.walker.panel_order(self.explorer(Route(policy, source)), self.rows.x)
             self._panels[source] = FixedOrder.of(order, self.problem.prices.features)
         return self._panels[source]
 

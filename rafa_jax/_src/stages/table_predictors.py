@@ -22,10 +22,10 @@ from rafa_jax._src.surrogates.mixture import Mixture
 
 _MIXTURE_ENTRIES = 8_000_000
 _FOREST_COMPONENTS = 2000
-BOOSTED_ROWS = 40_000
+BOOSTED_ROWS = 30_000
 _BOOSTING_ROWS = 60_000
 _BOOSTING_CELLS = 2_000_000
-_BOOSTING_TREES = 600
+_BOOSTING_TREES = 300
 _NETWORK_INPUTS = 400
 _NETWORK_STATES = 800_000
 
@@ -115,6 +115,6 @@ class Predictors:
             seen = np.where(kind < 0.85, bought_at < length, rng.random(x.shape, np.float32) < 2 * size)
             views.append(np.where(seen, x, np.float32(np.nan)))
         outputs = 1 if self.ordered or self.classes == 2 else self.classes
-        rounds = int(np.clip(min(_BOOSTING_TREES / outputs, 2 * np.sqrt(self._rows)), 15, 300))
+        rounds = int(np.clip(min(_BOOSTING_TREES / outputs, np.sqrt(self._rows)), 10, 150))
         fit = fit_ordered_boosting if self.ordered else fit_boosting
         return fit(np.concatenate(views), np.tile(y, copies), self.classes, rounds, copies, self.driver.seed % 2**32)

@@ -69,7 +69,7 @@ def survivors(verdicts: Mapping[Route, Verdict], policy: str) -> list[Route]:
     panels = [route for route in ranking if route.policy == "static"]
     best = verdicts[next(route for route in ranking if policy in ("auto", route.policy))]
     adaptive = [route for route in ranking if route not in panels and not verdicts[route].trails(best)]
-    adaptive = adaptive[:_MOST_SURVIVORS]
+    adaptive = [route for place, route in enumerate(adaptive) if place < _MOST_SURVIVORS or route.policy == "tree"]
     # A network is dear to train, so it does not stay for a panel that only ties.
     cheap = {"linear", "forest", panels[0].source, *(route.source for route in adaptive)}
     panels = [route for route in panels if route.source in cheap and not verdicts[route].trails(verdicts[panels[0]])]

@@ -25,7 +25,7 @@ from rafa_jax._src.surrogates.fit_gain_network import NEVER
 from rafa_jax._src.surrogates.gain_network import GainNetwork
 
 _LONGEST_WALK = 32
-_PANEL_ROWS = 512
+_PANEL_ROWS = 384
 _NOTHING, _OPINION, _GAINS = np.arange(3, dtype=np.int32)
 
 
@@ -129,7 +129,7 @@ class Walker:
         self.steps = min(problem.steps, _LONGEST_WALK + len(problem.prices.given or ()))
         self._problem = problem
         self._agent = problem.agent(Surrogate(), Policy())
-        self._chunk = 256 if len(problem.train.y) >= 1000 else 64
+        self._chunk = 384 if len(problem.train.y) >= 1000 else 128
 
     def walk(self, explorer: Explorer, x: np.ndarray) -> Walk:
         walks = []

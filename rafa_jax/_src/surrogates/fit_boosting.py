@@ -41,7 +41,7 @@ def _varied(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _options(rows: int, rounds: int, copies: int, seed: int) -> dict[str, Any]:
     return {
-        "learning_rate": 0.1,
+        "learning_rate": 0.2,
         "max_iter": rounds,
         "max_depth": _DEPTH,
         "max_leaf_nodes": int(np.clip(rows // (copies * 250), 5, 48)),

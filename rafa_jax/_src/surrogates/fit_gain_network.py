@@ -13,6 +13,7 @@ from rafa_jax._src.surrogates.gain_network import MOST_SHARE, ORDERED_OUTPUTS, F
 
 NEVER = 255  # The step at which a column is bought, if it is not.
 _HIDDEN_LAYERS = 3
+_UPDATES_A_CALL = 8
 _TRIALS = 2  # Columns whose gains are measured in each state.
 
 
@@ -116,4 +117,4 @@ def fit_gain_network(
     """
     shared = (np.float32(0 if bought_at is None else 0.7), noise.astype(np.float32))
     bought_at = np.full(x.shape, NEVER, np.uint8) if bought_at is None else bought_at
-    return descend(driver, name, schedule, _loss, network, shared, (x, y, bought_at))
+    return descend(driver, name, schedule, _loss, network, shared, (x, y, bought_at), _UPDATES_A_CALL)
