@@ -34,6 +34,7 @@ BRANCHES: dict[TableName, tuple[tuple[int, ...], ...]] = {
     "syn2": ((0, 1), (6, 7, 8, 9)),
     "syn3": ((2, 3, 4, 5), (6, 7, 8, 9)),
 }
+_SWITCH = 10
 _LOGITS: dict[int, Callable[[np.ndarray], np.ndarray]] = {
     0: lambda x: 4 * x[0] * x[1],
     2: lambda x: 1.2 * (x[2:6] ** 2).sum(0) - 4.2,
@@ -103,6 +104,12 @@ def _pixels(name: str, data_dir: Path) -> TableSet:
 def _synthetic(name: TableName, seed: int) -> TableSet:
     rng = np.random.default_rng(seed)
     x = rng.normal(size=(11, 80_000))
-    logits = np.where(x[10] < 0, *(_LOGITS[branch[0]](x) for branch in BRANCHES[name]))
+    logits = np.where(x[_SWITCH] < 0, *(_LOGITS[branch[0]](x) for branch in BRANCHES[name]))
     y = (rng.random(len(logits)) < scipy.special.expit(-logits)).astype(int)
     return TableSet(pd.DataFrame(x.T), y, np.repeat(["train", "validation", "test"], [60_000, 10_000, 10_000]))
+
+
+def purchases_needed(name: TableName, x: pd.DataFrame, order: np.ndarray) -> np.ndarray:
+    """For each row of a synthetic set, the purchases until x10 and all of its branch are held. `order` is complete."""
+    steps = np.argsort(order, 1) + 1
+    return np.where(x[_SWITCH] < 0, *(steps[:, [*branch, _SWITCH]].max(1) for branch in BRANCHES[name]))

@@ -13,7 +13,7 @@ from sklearn.model_selection import train_test_split
 import rafa_jax as rafa
 from experiments._runner import Experiment, Findings
 from experiments._table_panels import Analyst
-from experiments._table_sets import BRANCHES, NUMERIC, TableName, TableSet, load_table
+from experiments._table_sets import BRANCHES, NUMERIC, TableName, TableSet, load_table, purchases_needed
 from rafa_jax import InputError, report
 from rafa_jax.methods import Auto, DetectorSettings, Schedule
 from rafa_jax.training import Count, Driver, Settings, Share, Weight
@@ -21,7 +21,6 @@ from rafa_jax.training import Count, Driver, Settings, Share, Weight
 Scores = dict[str, float]
 # The alarm changes no purchase and no answer, and on a small table it takes most of the time.
 _AUTO = Auto(detector=DetectorSettings(Schedule(0), Schedule(0), weights=(0.0, 0.0, 0.0)))
-_SWITCH = 10  # The feature of a synthetic set that decides which others matter.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -126,7 +125,8 @@ class Split:
             return {str(budget): self._at_budget(budget, max(budgets)) for budget in budgets}
         model = self._fit()
         if config.measure == "purchases":
-            return {"all": {"fit": self._purchases(model.acquire(self._test_x, detect=False).order)}}
+            order = model.acquire(self._test_x, detect=False).order
+            return {"all": {"fit": float(purchases_needed(config.data, self._test_x, order).mean())}}
         budgets = tuple(range(1, self._x.shape[1] + 1))
         curve = {str(b): self._ours(model.acquire(self._test_x, budget=b, detect=False)) for b in budgets}
         return curve | {"all": {"fit": float(np.mean([scores["fit"] for scores in curve.values()]))}}
@@ -171,12 +171,6 @@ class Split:
         if self._config.measure == "accuracy":
             return float((outputs.argmax(1) == self._test_y).mean())
         return float(roc_auc_score(np.eye(outputs.shape[1])[self._test_y], outputs))
-
-    def _purchases(self, order: np.ndarray) -> float:
-        """Until the switch and all of its branch are held."""
-        steps = np.argsort(order, 1) + 1
-        needed = (steps[:, [*branch, _SWITCH]].max(1) for branch in BRANCHES[self._config.data])
-        return float(np.where(self._test_x[_SWITCH] < 0, *needed).mean())
 
 
 def _summary(splits: list[Scores]) -> dict[str, Any]:

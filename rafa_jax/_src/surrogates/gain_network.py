@@ -12,7 +12,7 @@ from rafa_jax._src.core.types import Array, Belief, Component, Evidence, Params
 DISCOUNT = 0.75
 MOST_SHARE = 4.0  # A surprise can move the belief by more than its entropy.
 ORDERED_OUTPUTS = 6
-_NOISE = 0.03  # Of the estimates of later shares.
+_NOISE = 0.03  # Of the estimates of later shares. It grows as the entropy falls, since surprises get rarer.
 
 
 class Ramps(Component):
@@ -103,6 +103,8 @@ class GainNetwork(Surrogate):
         forecast = self.forecast(evidence.values, evidence.seen)
         now = share(forecast.now)
         unlocked = DISCOUNT * (share(forecast.later) - forecast.best(evidence.seen))
-        unlocked -= jnp.clip(unlocked, -_NOISE, _NOISE)
+        doubt = entropy(forecast.log_probs)
+        noise = _NOISE * jnp.sqrt(jnp.maximum(entropy(self.log_prior) / (doubt + 1e-9), 1))
+        unlocked -= jnp.clip(unlocked, -noise, noise)
         shares = jnp.maximum(now + foresight * unlocked, now / 20) + (foresight > 0.9) * self.opening
-        return jnp.where(evidence.seen, 0.0, shares * entropy(forecast.log_probs))
+        return jnp.where(evidence.seen, 0.0, shares * doubt)
