@@ -57,6 +57,7 @@ def _load(config: Any, data_dir: Path, seed: int) -> Any:
 def _scores(model: rafa.Model, train: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The alarms; and the detector's score, two distances and the simple statistics, all on the same purchases."""
     result = model.acquire(x)
+    assert result.is_ood is not None and result.ood_score is not None
     columns = np.where(result.order >= 0, np.array(model.features, int)[result.order], -1)
     bought = (columns[..., None] == np.arange(x.shape[1])).any(1)
     standard = [(rows - train.mean(0)) / np.maximum(train.std(0), 1e-9) for rows in (train, x)]
@@ -100,8 +101,9 @@ def _split(config: DetectionConfig, x: np.ndarray, y: np.ndarray, split: int, se
 def _run(config: Any, data: Any, driver: Driver) -> Findings:
     if isinstance(config, _shift.ShiftConfig):
         return _shift.run(config, data, driver)
+    x, y = data
     splits = (
-        driver.cached(f"split_{i}", functools.partial(_split, config, *data, i, driver.seed))
+        driver.cached(f"split_{i}", functools.partial(_split, config, x, y, i, driver.seed))
         for i in range(config.splits)
     )
     kinds = pd.DataFrame([row for rows in splits for row in rows]).groupby("kind", sort=False)

@@ -40,7 +40,7 @@ def run(config: ShiftConfig, tables: list[pd.DataFrame], driver: Driver) -> Find
         def measure() -> float:
             options = {"costs": costs, "budget": config.budget, "error_cost": config.error_cost, "seed": driver.seed}
             model = rafa.fit(rows[: len(train)], config.target, **options)
-            return float(model.acquire(rows[len(train) :]).is_ood.mean())
+            return float(np.asarray(model.acquire(rows[len(train) :]).is_ood).mean())
 
         return driver.cached(name, measure)
 

@@ -82,5 +82,7 @@ def descend(
     stage = Stage(name, cached_partial(_update, schedule, loss), schedule.steps, schedule.batch)
     if updates_a_call > 1:
         update = cached_partial(_several_updates, schedule, loss, updates_a_call)
-        stage = Stage(name, update, -(-schedule.steps // updates_a_call), schedule.batch * updates_a_call, updates_a_call)
+        stage = Stage(
+            name, update, -(-schedule.steps // updates_a_call), schedule.batch * updates_a_call, updates_a_call
+        )
     return model.replace(params=driver.run(stage, state, (model.replace(params=None), shared), data)[0])
