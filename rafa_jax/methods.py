@@ -3,14 +3,18 @@
 from rafa_jax._src.detector.fit import DetectorSettings
 from rafa_jax._src.driver.descent import Schedule
 from rafa_jax._src.driver.sources import Augment
+from rafa_jax._src.methods.aaco import Aaco
 from rafa_jax._src.methods.auto import Auto
 from rafa_jax._src.methods.base import Method
 from rafa_jax._src.methods.compiled import Compiled
+from rafa_jax._src.methods.dime import Dime
+from rafa_jax._src.methods.gdfs import Gdfs
 from rafa_jax._src.methods.greedy import Greedy
 from rafa_jax._src.methods.gsmrl import Gsmrl
 from rafa_jax._src.methods.lspi import Lspi
 from rafa_jax._src.methods.random import Random
 from rafa_jax._src.methods.robust import Robust
+from rafa_jax._src.methods.sefa import Sefa
 from rafa_jax._src.methods.static import Static
 from rafa_jax._src.methods.wolpertinger import Wolpertinger
 from rafa_jax._src.policies.actor import SideInformation
@@ -27,6 +31,7 @@ from rafa_jax._src.training.ppo import PpoSettings
 from rafa_jax._src.training.tree_growth import TreeSettings
 
 __all__ = [
+    "Aaco",
     "ActorSettings",
     "Augment",
     "Auto",
@@ -34,7 +39,9 @@ __all__ = [
     "Compiled",
     "DdpgSettings",
     "DetectorSettings",
+    "Dime",
     "FlowSettings",
+    "Gdfs",
     "Greedy",
     "Gsmrl",
     "ImitationSettings",
@@ -50,6 +57,7 @@ __all__ = [
     "Robust",
     "Schedule",
     "SecondRoundSettings",
+    "Sefa",
     "SideInformation",
     "Static",
     "TreeSettings",

@@ -84,7 +84,8 @@ def fit(
       known: Features that are at hand for every case, and so free.
       charge_blanks: Whether asking for a value that turns out blank is paid for.
       informative_blanks: Whether finding a blank is evidence about the target.
-      method: `auto`, `robust`, `gsmrl`, `lspi`, `greedy`, `static` or `random`; or a `Method` with its settings.
+      method: `auto`, `robust`, `gsmrl`, `lspi`, `greedy`, `static`, `random`, `compiled`, `gdfs`, `dime`, `sefa` or
+        `aaco`; or a `Method` with its settings.
       seed: The same seed, versions and devices give the same model.
       policy: For `auto`: `greedy`, `anchored`, `lookahead`, `static`, `tree` or `ppo`, in place of its own choice.
       surrogate: For `auto`: `linear`, `mixture`, `forest`, `mlp`, `boosting` or `tree`, in place of a stack.

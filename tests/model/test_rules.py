@@ -11,21 +11,28 @@ import pytest
 import rafa_jax as rafa
 from rafa_jax._src.core.types import Rows
 from rafa_jax._src.detector.fit import unscaled_detector
+from rafa_jax._src.detector.neighbours import Neighbours
+from rafa_jax._src.methods.aaco import random_sets
 from rafa_jax._src.model.rules import Rules
 from rafa_jax._src.networks.flow import FlowNetwork
 from rafa_jax._src.networks.heads import SetNetwork
+from rafa_jax._src.networks.ramps import ramps_for
 from rafa_jax._src.policies.actor import Actor, SideInformation
 from rafa_jax._src.policies.baselines import FixedOrder
 from rafa_jax._src.policies.compiled import OFF_TREE, CompiledPolicy, PurchaseTree
 from rafa_jax._src.policies.fit_tree import fit_tree
+from rafa_jax._src.policies.greedy import Thrifty
 from rafa_jax._src.policies.linear import LinearPolicy
+from rafa_jax._src.policies.oracle import NeighbourOracle
 from rafa_jax._src.policies.planner import Lookahead, Planner
 from rafa_jax._src.policies.residual import ResidualActor
 from rafa_jax._src.stages.table_predictors import Predictors
 from rafa_jax._src.surrogates import fit_classic as classic
-from rafa_jax._src.surrogates.fit_gain_network import ramps_for, untrained_network
+from rafa_jax._src.surrogates.dense import DenseClassifier, ScoringClassifier, fresh_layers
+from rafa_jax._src.surrogates.fit_gain_network import untrained_network
 from rafa_jax._src.surrogates.fit_linear import fit_linear
 from rafa_jax._src.surrogates.fit_stack import Stacking
+from rafa_jax._src.surrogates.latent import LatentClassifier
 from rafa_jax._src.surrogates.masked import MaskedMlp
 from rafa_jax._src.tables.schema import fit_schema
 from tests import clinic
@@ -37,6 +44,7 @@ ROWS = clinic.patients(60, seed=1)[0]
 PRIOR = np.bincount(Y) / len(Y)
 KINDS = ("greedy_mixture", "actor_flow", "linear_logistic", "fixed_mlp", "lookahead_stack", "tree_tree", "own_own")
 KINDS += ("compiled_mixture", "residual_mixture")
+KINDS += ("thrifty_scoring", "greedy_latent", "oracle_dense")
 
 
 class Tally(rafa.Surrogate):
@@ -103,6 +111,18 @@ def build(kind, scale=1.0):
         policy = Lookahead(**vars(Planner.of(rng.random(6))), network=network)
         members = {"linear": fit_linear(layout, x, Y, 3), "mlp": network}
         surrogate = Stacking.equal(tuple(members), np.asarray(PRIOR), 7, ordered=False).of(members)
+    elif kind == "thrifty_scoring":
+        ramps = ramps_for(layout, x, 2)
+        scoring = ScoringClassifier(fresh_layers(rng, [len(ramps.column), 8, 10], 8), ramps, prices.columns[:, 0])
+        policy, surrogate = Thrifty(jnp.float32(0.02)), shaken(scoring)
+    elif kind == "greedy_latent":
+        policy, surrogate = rafa.Greedy(), shaken(LatentClassifier.init(rng, ramps_for(layout, x, 2), 2, [8, 3], 4))
+    elif kind == "oracle_dense":
+        ramps = ramps_for(layout, x, 1)
+        surrogate = shaken(DenseClassifier(fresh_layers(rng, [len(ramps.column), 3], 8), ramps))
+        targets, owners = jnp.eye(3)[Y[:40].reshape(4, 10)], jnp.array([0, 1, 2, 3, 4, 5, 5])
+        sets = jnp.asarray(random_sets(rng, 6, 4, 2))
+        policy = NeighbourOracle(surrogate, Neighbours.of(layout, x[:40]), targets, owners, sets, jnp.float32(0.01))
     elif kind == "tree_tree":
         policy = fit_tree(prices, 28, None, x, Y, 3)
         surrogate = policy.tree

@@ -35,6 +35,10 @@ def test_the_papers_methods_with_their_defaults_on_digits(method, least):
         ("static", None),
         ("random", None),
         ("compiled", 10),
+        ("gdfs", 10),
+        ("dime", None),
+        ("sefa", 10),
+        ("aaco", 10),
     ],
 )
 def test_a_priced_table_with_blanks_and_categories(method, error_cost, tmp_path):

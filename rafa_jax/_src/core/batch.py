@@ -70,7 +70,12 @@ def finish(keys: Array, agent: Agent, states: State, x: Array) -> State:
     def one(key: Array, state: State, row: Array) -> State:
         return episode.step(step_key(key, state), agent, state, row)[0]
 
-    return jax.lax.while_loop(lambda s: (s.stop_reason == 0).any(), lambda s: jax.vmap(one)(keys, s, x), states)
+    def has_a_choice(states: State) -> Array:
+        return ((states.stop_reason == 0) & states.observation.legal.any(-1)).any()
+
+    # With nothing legal the rules alone end an episode, which spares the policy a step.
+    states = jax.lax.while_loop(has_a_choice, lambda s: jax.vmap(one)(keys, s, x), states)
+    return jax.vmap(lambda s: s.replace(stop_reason=episode.stop_reason(agent, s, episode.look(agent, s))))(states)
 
 
 @dataclasses.dataclass(frozen=True)

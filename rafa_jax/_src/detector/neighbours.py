@@ -20,11 +20,15 @@ class Neighbours(Component):
     def of(cls, layout: Layout, x: np.ndarray) -> "Neighbours":
         return cls(jnp.asarray(x.T), jnp.asarray(np.array(layout.categories or (0,) * layout.columns) > 0))
 
-    def distance(self, cells: Cells) -> Array:
-        """The root mean squared difference from the three nearest rows."""
+    def squares(self, cells: Cells) -> Array:
+        """The sum of squared differences from each row."""
         gaps = as_values(self.rows[cells.columns]) - cells.values[:, None]
         squares = jnp.where(self.categorical[cells.columns, None], _UNLIKE * (gaps != 0), gaps**2)
-        totals = jnp.where(cells.present[:, None], jnp.where(jnp.isnan(gaps), _UNLIKE, squares), 0.0).sum(0)
+        return jnp.where(cells.present[:, None], jnp.where(jnp.isnan(gaps), _UNLIKE, squares), 0.0).sum(0)
+
+    def distance(self, cells: Cells) -> Array:
+        """The root mean squared difference from the three nearest rows."""
+        totals = self.squares(cells)
         nearest = []
         for _ in range(min(_NEAREST, len(totals))):  # `top_k` sorts the whole row on a CPU.
             nearest.append(totals.min())

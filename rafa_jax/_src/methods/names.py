@@ -5,6 +5,19 @@ from typing import Literal, get_args
 PolicyName = Literal["auto", "greedy", "anchored", "lookahead", "static", "tree", "ppo"]
 SurrogateName = Literal["auto", "linear", "mixture", "forest", "mlp", "boosting", "tree"]
 
-METHOD_NAMES = ("auto", "robust", "gsmrl", "lspi", "greedy", "static", "random", "compiled")
+METHOD_NAMES = (
+    "auto",
+    "robust",
+    "gsmrl",
+    "lspi",
+    "greedy",
+    "static",
+    "random",
+    "compiled",
+    "gdfs",
+    "dime",
+    "sefa",
+    "aaco",
+)
 POLICIES = get_args(PolicyName)[1:]
 SURROGATES = get_args(SurrogateName)[1:]

@@ -14,6 +14,7 @@ from rafa_jax._src.model.promises import Coverage, RecallFloor
 from rafa_jax._src.model.rules import Rules
 from rafa_jax._src.networks import convolutional, flow, heads, partial_vae, score
 from rafa_jax._src.networks.encoder import Network
+from rafa_jax._src.networks.ramps import Ramps
 from rafa_jax._src.policies import (
     actor,
     baselines,
@@ -26,11 +27,14 @@ from rafa_jax._src.policies import (
     wary,
     wolpertinger,
 )
+from rafa_jax._src.policies.oracle import NeighbourOracle
 from rafa_jax._src.schemas.base import ImageSchema, Record, Schema
 from rafa_jax._src.schemas.descriptors import DescriptorSchema
 from rafa_jax._src.surrogates import classic, ensemble, guided, masked, mixture, probed, product, reconstructor, trees
+from rafa_jax._src.surrogates.dense import DenseClassifier, ScoringClassifier
 from rafa_jax._src.surrogates.flow import Flow
-from rafa_jax._src.surrogates.gain_network import GainNetwork, Ramps
+from rafa_jax._src.surrogates.gain_network import GainNetwork
+from rafa_jax._src.surrogates.latent import LatentClassifier
 from rafa_jax._src.surrogates.linear import LinearGaussian
 from rafa_jax._src.surrogates.partial_vae import PartialVae
 from rafa_jax._src.surrogates.stack import Stack
@@ -53,6 +57,7 @@ _OWN_TYPES: dict[str, type] = {
     "ConvScoreNetwork": score.ConvScoreNetwork,
     "Coverage": Coverage,
     "DecisionTree": trees.DecisionTree,
+    "DenseClassifier": DenseClassifier,
     "DensityRatio": ratio.DensityRatio,
     "DescriptorSchema": DescriptorSchema,
     "Detector": combined.Detector,
@@ -67,6 +72,7 @@ _OWN_TYPES: dict[str, type] = {
     "ImageSchema": ImageSchema,
     "ImputedProbabilities": classic.ImputedProbabilities,
     "Imputer": classic.Imputer,
+    "LatentClassifier": LatentClassifier,
     "Layout": Layout,
     "LinearGaussian": LinearGaussian,
     "LinearPolicy": linear.LinearPolicy,
@@ -78,6 +84,7 @@ _OWN_TYPES: dict[str, type] = {
     "MostUncertain": greedy.MostUncertain,
     "Msma": msma.Msma,
     "NaiveBayes": classic.NaiveBayes,
+    "NeighbourOracle": NeighbourOracle,
     "Neighbours": neighbours.Neighbours,
     "Network": Network,
     "NormDensity": score.NormDensity,
@@ -101,12 +108,14 @@ _OWN_TYPES: dict[str, type] = {
     "Schema": Schema,
     "ScoreModel": msma.ScoreModel,
     "ScoreNetwork": score.ScoreNetwork,
+    "ScoringClassifier": ScoringClassifier,
     "Senses": actor.SideInformation,
     "SetNetwork": heads.SetNetwork,
     "Stack": Stack,
     "Surrogate": Surrogate,
     "TableSchema": TableSchema,
     "Tails": tails.Tails,
+    "Thrifty": greedy.Thrifty,
     "Wary": greedy.EntropyPenalised,
     "WaryGreedy": wary.Wary,
     "Wolpertinger": wolpertinger.Wolpertinger,

@@ -72,6 +72,18 @@ class Anchored(Greedy):
         return ranked.replace(scores=ranked.scores + _SHARPNESS * jnp.log(jnp.where(self.panel, 1.0, _OFF_PANEL)))
 
 
+class Thrifty(Greedy):
+    """Greedy, but it stops once no feature gives `least_rate` nats for each unit of the user's currency."""
+
+    least_rate: Array
+
+    def choose(self, memory: Memory, view: View) -> Ranked:
+        ranked = super().choose(memory, view)
+        gain, price = offers(view, view.gains())
+        worth = ranked.legal & (gain >= self.least_rate * view.prices.unit * price)
+        return Ranked(ranked.scores, worth, ~worth.any())
+
+
 class EntropyPenalised(Policy):
     """A teacher that is greedy for the detector's reward too: eq. 4, less `weight` times the feature's own entropy.
 

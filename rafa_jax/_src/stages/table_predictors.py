@@ -11,9 +11,10 @@ from rafa_jax._src.core.surrogate import Surrogate
 from rafa_jax._src.core.types import Layout, Rows
 from rafa_jax._src.driver.descent import Schedule
 from rafa_jax._src.driver.driver import Driver
+from rafa_jax._src.networks.ramps import ramps_for
 from rafa_jax._src.surrogates.fit_boosting import fit_boosting, fit_ordered_boosting
 from rafa_jax._src.surrogates.fit_forest import fit_forest
-from rafa_jax._src.surrogates.fit_gain_network import NEVER, fit_gain_network, ramps_for, untrained_network
+from rafa_jax._src.surrogates.fit_gain_network import NEVER, fit_gain_network, untrained_network
 from rafa_jax._src.surrogates.fit_linear import class_shares, fit_linear
 from rafa_jax._src.surrogates.fit_mixture import MixtureSettings, fit_mixture
 from rafa_jax._src.surrogates.gain_network import GainNetwork, Ramps

@@ -5,31 +5,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from rafa_jax._src.core.masks import entropy, first_max, masked_mean
-from rafa_jax._src.core.types import Array, Batch, Layout
+from rafa_jax._src.core.types import Array, Batch
 from rafa_jax._src.driver.descent import Schedule, descend
 from rafa_jax._src.driver.driver import Driver, Metrics
+from rafa_jax._src.networks.ramps import Ramps
 from rafa_jax._src.surrogates.fit_linear import normal_scores
-from rafa_jax._src.surrogates.gain_network import MOST_SHARE, ORDERED_OUTPUTS, Forecast, GainNetwork, Ramps, share
+from rafa_jax._src.surrogates.gain_network import MOST_SHARE, ORDERED_OUTPUTS, Forecast, GainNetwork, share
 
 NEVER = 255  # The step at which a column is bought, if it is not.
 _HIDDEN_LAYERS = 3
 _UPDATES_A_CALL = 8
 _TRIALS = 2  # Columns whose gains are measured in each state.
-
-
-def ramps_for(layout: Layout, x: np.ndarray, pieces: int) -> Ramps:
-    """A category gets an indicator of each code; a number one of being seen, a line, and ramps between quantiles."""
-    inputs: list[tuple[float, float, float, float]] = []
-    for column, codes in enumerate(layout.categories or (0,) * layout.columns):
-        inputs += [(column, code, 0.5, 0) for code in range(codes)]
-        if not codes:
-            inputs += [(column, 0, 1e9, 0), (column, 0, 5, 1)]
-            values = x[np.isfinite(x[:, column]), column]
-            knots = np.unique(np.quantile(values if len(values) else 0, np.linspace(0, 1, pieces + 1), method="lower"))
-            spans = zip(knots[:-1], knots[1:], strict=True) if len(knots) > 2 else ()
-            inputs += [(column, (a + b) / 2, (b - a) / 2, 2 / (b - a) / np.sqrt(len(knots))) for a, b in spans]
-    owners, *parts = np.array(inputs, np.float32).T
-    return Ramps(jnp.asarray(owners.astype(np.int32)), *map(jnp.asarray, parts))
 
 
 def untrained_network(

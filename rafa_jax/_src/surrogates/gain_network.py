@@ -7,29 +7,13 @@ import jax.numpy as jnp
 
 from rafa_jax._src.core.masks import entropy
 from rafa_jax._src.core.surrogate import Surrogate
-from rafa_jax._src.core.types import Array, Belief, Component, Evidence, Params
+from rafa_jax._src.core.types import Array, Belief, Evidence, Params
+from rafa_jax._src.networks.ramps import Ramps
 
 DISCOUNT = 0.75
 MOST_SHARE = 4.0  # A surprise can move the belief by more than its entropy.
 ORDERED_OUTPUTS = 6
 _NOISE = 0.03  # Of the estimates of later shares. It grows as the entropy falls, since surprises get rarer.
-
-
-class Ramps(Component):
-    """A piecewise-linear encoding. Each input is `slope * clip(value - centre, -reach, reach)` of one `column`.
-
-    An input with no slope is an indicator, of a value within `reach` of its centre.
-    """
-
-    column: Array
-    centre: Array
-    reach: Array
-    slope: Array
-
-    def __call__(self, values: Array, seen: Array) -> Array:
-        offset = values[..., self.column] - self.centre
-        ramp = self.slope * jnp.clip(offset, -self.reach, self.reach)
-        return jnp.where(seen[..., self.column], jnp.where(self.slope > 0, ramp, jnp.abs(offset) < self.reach), 0.0)
 
 
 def share(logits: Array) -> Array:

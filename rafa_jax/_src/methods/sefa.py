@@ -1,0 +1,66 @@
+"""SEFA, from "Stochastic Encodings for Active Feature Acquisition" (Norcliffe et al., 2025)."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from rafa_jax._src.core.episode import Agent
+from rafa_jax._src.core.types import Array, Batch
+from rafa_jax._src.driver.descent import descend
+from rafa_jax._src.driver.driver import Driver, Metrics, cached_partial
+from rafa_jax._src.methods.network_based import NetworkMethod, schedule_for
+from rafa_jax._src.policies.greedy import Greedy
+from rafa_jax._src.stages.problem import Problem
+from rafa_jax._src.support.settings import Count, Weight
+from rafa_jax._src.surrogates.latent import LatentClassifier
+from rafa_jax._src.training.masking import Masking, cross_entropy
+
+
+@dataclasses.dataclass(frozen=True)
+class Sefa(NetworkMethod):
+    """Encodes each feature as a random vector, and buys the one whose vector most sways the answer over many samples.
+
+    The samples stand for what is not yet known, so it also values features that matter only together with others.
+
+    Attributes:
+      latent_size: Of each column's vector.
+      beta: The weight of the latents' divergence from a standard normal.
+      training_samples: For each row in training.
+      samples: For each prediction and each choice.
+    """
+
+    latent_size: Count = 4
+    beta: Weight = 1e-3
+    training_samples: Count = 16
+    samples: Count = 64
+
+    def defaults(self, problem: Problem) -> dict[str, Any]:
+        return super().defaults(problem) | {"schedule": schedule_for(problem, 600, 2000, 128, 1e-2)}
+
+    def train(self, problem: Problem, driver: Driver) -> Agent:
+        outputs = [*self.widths, len(problem.classes)]
+        model = LatentClassifier.init(driver.rng("sefa"), self._ramps(problem), self.latent_size, outputs, self.samples)
+        loss = cached_partial(bottleneck_loss, self.training_samples)
+        shared = (self._masking(problem), np.float32(self.beta))
+        with driver.timed("sefa"):
+            return problem.agent(descend(driver, "sefa", self.schedule, loss, model, shared, problem.train), Greedy())
+
+
+def bottleneck_loss(
+    samples: int, key: Array, model: LatentClassifier, shared: tuple[Masking, Array], batch: Batch
+) -> tuple[Array, Metrics]:
+    """`-log E_z p(y | z) + β KL(p(z | x_o) ‖ N(0, I))`, under random masks."""
+    masking, beta = shared
+    x, y = batch
+    hide, draw = jax.random.split(key)
+    values, _, mask = masking.draw(hide, x)
+    mean, spread = model.encode(values, mask)
+    # The rows share their draws, each with its own signs: fresh ones would take longer than the network.
+    noise, signs = jnp.split(jax.random.normal(draw, (samples + len(x), *mean.shape[1:])), [samples])
+    log_probs = model.classify(mean + spread * jnp.sign(signs) * noise[:, None])
+    surprise = cross_entropy(jax.nn.logsumexp(log_probs, 0, 1 / samples), y).mean()
+    divergence = ((mean**2 + spread**2 - 1) / 2 - jnp.log(spread)).sum((1, 2)).mean()
+    return surprise + beta * divergence, {"cross_entropy": surprise, "divergence": divergence}
