@@ -8,6 +8,7 @@ from sklearn.datasets import load_digits
 import rafa_jax as rafa
 from rafa_jax import methods
 from rafa_jax._src.core import shortcut
+from tests.model.test_export import exported_answers
 
 DIGITS = load_digits()
 ORDER = np.random.default_rng(0).permutation(len(DIGITS.target))
@@ -65,3 +66,9 @@ def test_rollout_a_saved_copy_and_unseen_pixels_agree(model, tmp_path):
     bought = (result.order[..., None] == np.arange(64)).any(1).reshape(ROWS.shape)
     again = rafa.load(tmp_path / "model").acquire(np.where(bought, ROWS, 255 - ROWS), detect=False)
     np.testing.assert_array_equal(again.probabilities, result.probabilities)
+
+
+@pytest.mark.slow
+def test_its_export_gives_the_shortcuts_answers(model, tmp_path):
+    found, expected, _ = exported_answers(model, ROWS, tmp_path)
+    np.testing.assert_allclose(found["probabilities"], expected.probabilities, atol=1e-4)

@@ -68,7 +68,7 @@ def test_a_numeric_target_comes_with_its_interval(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["image_robust", "image_reconstructing"])
+@pytest.mark.parametrize("name", sorted(folder.name for folder in RELEASED.glob("models/image_*")))
 def test_an_image_model_takes_images(name, tmp_path):
     model = rafa.load(RELEASED / "models" / name)
     images = np.random.default_rng(0).integers(256, size=(40, *model._schema.shape), dtype=np.uint8).squeeze()

@@ -100,9 +100,14 @@ class Runner:
             return agent
         if dataclasses.replace(rules, budget=self._rules.budget) != self._rules:
             agent = rules.applied_to(agent)
-        if rules.error_cost != self._rules.error_cost and (other := stand_in.following(agent)) is not agent:
-            name = type(other.policy).__name__.lower()
-            self._notice_once(f"The policy was trained for another error_cost, so the {name} policy serves this one.")
+        if rules.error_cost != self._rules.error_cost and stand_in.is_tied(agent):
+            other = stand_in.following(agent)
+            remedy = (
+                "and does not weigh its purchases by this one; fit again for that"
+                if other is agent
+                else f"so the {type(other.policy).__name__.lower()} policy serves this one"
+            )
+            self._notice_once(f"The policy was trained for another error_cost, {remedy}.")
             agent = other
         return self._promising(agent, rules, known)
 

@@ -9,6 +9,7 @@ from rafa_jax._src.core.prices import Prices
 from rafa_jax._src.core.sharding import Devices
 from rafa_jax._src.policies.actor import Actor
 from rafa_jax._src.policies.baselines import FixedOrder
+from rafa_jax._src.policies.compiled import CompiledPolicy
 from rafa_jax._src.policies.greedy import Greedy
 from rafa_jax._src.policies.linear import LinearPolicy
 from rafa_jax._src.policies.planner import Planner
@@ -20,7 +21,7 @@ from rafa_jax._src.surrogates.stack import Stack
 
 def is_tied(agent: Agent) -> bool:
     """Whether its policy has the money of training built in."""
-    return isinstance(agent.policy, Actor | FollowTree | FixedOrder) and not agent.policy.exhaustive
+    return isinstance(agent.policy, Actor | CompiledPolicy | FollowTree | FixedOrder) and not agent.policy.exhaustive
 
 
 def following(agent: Agent) -> Agent:
