@@ -194,6 +194,7 @@ FASHION_MNIST = MNIST.but(
     augment=Augment(),
     ppo=dataclasses.replace(MNIST.robust.ppo, schedule=Schedule(60, 128, 1e-3)),
     stranger_prior=0.003,
+    spare_flow=FlowSettings(Schedule(3500, 64, 4e-3)),
 )
 
 MNIST_PAPER = IMITATING.but(

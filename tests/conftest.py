@@ -14,6 +14,7 @@ def pytest_configure():
     from rafa_jax._src.support import process
 
     process.compile_quickly()
+    process.collect_rarely()
 
 
 @pytest.fixture(scope="session")

@@ -45,7 +45,7 @@ def test_it_leaves_results_curves_and_a_self_contained_report(finished):
     results = json.loads((workdir / "results.json").read_text())
     accuracy = {name: curve["accuracy"][-1] for name, curve in results["policies"].items()}
     assert min(accuracy["robust"], accuracy["static"]) > accuracy["random"] + 0.1
-    assert set(pd.read_json(workdir / "curves.jsonl", lines=True).stage) == set(stages)
+    assert set(pd.read_json(workdir / "curves.jsonl", lines=True).stage) == {*stages, "background"}
     report = (workdir / "report.html").read_text()
     assert report.count("<figure>") == 3 and not re.search(r'(src|href)="(?!data:|#)', report)
 

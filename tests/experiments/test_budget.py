@@ -26,6 +26,7 @@ def workdir(tmp_path_factory):
     return workdir
 
 
+@pytest.mark.slow
 def test_the_dynamic_non_myopic_policy_nears_the_known_optimum_on_orthants(workdir):
     results = json.loads((workdir / "results.json").read_text())
     policies = results["policies"]
@@ -36,6 +37,7 @@ def test_the_dynamic_non_myopic_policy_nears_the_known_optimum_on_orthants(workd
     assert results["hedging"]["specificity"][0] == 0 and results["hedging"]["specificity"][-1] > 2.9
 
 
+@pytest.mark.slow
 def test_its_model_buys_three_signs_and_then_an_orthant_that_agrees(workdir):
     model, data = rafa.load(workdir / "model"), synthetic.orthants(np.random.default_rng(9), 300)
     result = model.acquire(data.x)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import rafa_jax as rafa
+from rafa_jax._src.detector.tails import Tails
 from rafa_jax._src.model.rules import Rules
 from rafa_jax._src.surrogates.guided import Guided
 from tests import clinic
@@ -70,6 +71,15 @@ def test_a_fixed_order_gives_way_when_its_test_has_become_dear(model, caplog):
     assert isinstance(fixed.with_costs({"age": 0.1, "scan": 1}).agent.policy, rafa.FixedOrder)
 
 
+def test_a_compiled_policy_gives_way_to_another_error_cost_or_says_that_it_cannot(model, caplog):
+    compiled = build("compiled_mixture")
+    guided = compiled._with(agent=compiled.agent.replace(surrogate=Guided(*[model.agent.surrogate] * 2)))
+    assert isinstance(guided._agent_for(guided._rules_for(error_cost=7), ()).policy, rafa.Greedy)
+    assert "the greedy policy serves this one" in caplog.text
+    assert compiled._agent_for(compiled._rules_for(error_cost=7), ()).policy is compiled.agent.policy
+    assert "does not weigh its purchases by this one" in caplog.text
+
+
 def test_explain_and_undo_retrace_a_case(model):
     start = model.start(known={"age": 50})
     steps = [start, start.skip("ward")]
@@ -102,17 +112,12 @@ def test_a_candidates_worth_is_what_it_saves_on_new_rows(model):
 
 def test_the_alarm_names_the_value_that_raised_it(model):
     rows = WHOLE[:20].assign(age=np.where(np.arange(20) % 2, WHOLE.age[:20], 900))
-    result = model._with(agent=model.agent.replace(detector=bounded(model))).acquire(rows)
+    detector = model.agent.detector.replace(tails=Tails.of(model._schema.columns, model.encode(TABLE)))
+    result = model._with(agent=model.agent.replace(detector=detector)).acquire(rows)
     assert result.is_ood[::2].all() and all(causes[0] == "age" for causes in result.ood_causes[::2])
     assert [bool(causes) for causes in result.ood_causes] == result.is_ood.tolist()
     assert pickle.loads(pickle.dumps(result)).ood_causes == result.ood_causes
     assert model.acquire(rows, detect=False).ood_causes is None and model.start().ood_causes == []
-
-
-def bounded(model):
-    from rafa_jax._src.stages.detector import _bounds
-
-    return model.agent.detector.replace(bounds=_bounds(model._schema))
 
 
 def alarm_rates(cases, rows, choose):

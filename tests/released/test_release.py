@@ -48,7 +48,8 @@ def test_the_released_models_hold_every_released_type():
 
 def test_every_type_of_the_package_has_a_stored_name():
     unnamed = {name.rpartition(".")[2] for name in registry.storable_types() if name.startswith("rafa_jax.")}
-    assert unnamed <= {"ImageNetwork", "_RandomAtFirst", "_Chosen"}  # Abstract, or never in a model.
+    # These are abstract, or never in a model.
+    assert unnamed <= {"Exploring", "ImageNetwork", "_Advised", "_RandomAtFirst", "_Chosen"}
 
 
 def test_a_released_case_resumes():
