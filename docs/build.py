@@ -8,6 +8,7 @@ Each work folder's figures first replace its file in `results`. A table is fille
 
 In the path, `{row}` and `{column}` stand for a cell's labels, or for their part in backticks, or for the keys given. A
 list is indexed by its budget or by `last`, and is averaged if the path ends at it. The format `%` means percent.
+Text is copied as it is.
 """
 
 import importlib
@@ -52,8 +53,8 @@ def _figure(path: str, form: str) -> str:
             value = value.get(key)
         elif value is not None:
             value = value[-1 if key == "last" else budgets.index(float(key))]
-    if value is None:
-        return ""
+    if value is None or isinstance(value, str):
+        return value or ""
     return f"{100 * np.mean(value):.1f}" if form == "%" else format(np.mean(value), form)
 
 
