@@ -30,7 +30,12 @@ _promise = jax.jit(lambda network, nothing: network.forecast(nothing, nothing > 
 
 @dataclasses.dataclass(eq=False)
 class Fits:
-    """Each is fitted when it is first needed. A network goes on from `warm_start`, if there is one."""
+    """Each is fitted when it is first needed.
+
+    Attributes:
+      warm_start: A network goes on from this one.
+      blind: The fits that never saw the rows that set the alarm's threshold.
+    """
 
     problem: Problem
     predictors: Predictors
@@ -39,6 +44,7 @@ class Fits:
     scope: str
     rows: Rows
     warm_start: GainNetwork | None = None
+    blind: "Fits | None" = None
     members: dict[str, Surrogate] = dataclasses.field(default_factory=dict)
     _panels: dict[str, FixedOrder] = dataclasses.field(default_factory=dict)
 
@@ -58,6 +64,10 @@ class Fits:
             }
             self.members[name] = builders[name]()
         return self.members[name]
+
+    def guide(self, source: str) -> Surrogate:
+        """What a planner follows. One that remembers a row buys more ordinary values there than for a new row."""
+        return (self if source == "linear" or self.blind is None else self.blind).member(source)
 
     def panel(self, source: str) -> FixedOrder:
         if source not in self._panels:
@@ -79,7 +89,7 @@ class Fits:
         if route.policy == "anchored":
             rank = np.asarray(self.panel(route.source).rank)
             preference = -_STRICT * rank if stops else _PANEL_BONUS * (rank < prices.most_purchases(self.problem.units))
-        return Explorer(self._planner(preference), self.member(route.source), float(route.policy == "lookahead"))
+        return Explorer(self._planner(preference), self.guide(route.source), float(route.policy == "lookahead"))
 
     def _planner(self, preference: np.ndarray) -> Planner:
         prices = self.problem.prices

@@ -162,7 +162,8 @@ class Selection:
             routes = survivors(verdicts, self._policy)
             if stacking.shares.get("mlp", 1) < _LEAST_NETWORK_SHARE and all(route.source != "mlp" for route in routes):
                 members = tuple(name for name in members if name != "mlp")
-        self._likelihood = fitted[0].member("linear")  # It never sees the rows that set the alarm's threshold.
+        self._refits.blind = fitted[0]
+        self._likelihood = fitted[0].member("linear")
         if isinstance(network := fitted[fold].members.get("mlp"), GainNetwork):
             self._refits.warm_start = network
             if len(fitted) == 1:  # One fold means many rows, and a long training.
@@ -240,4 +241,4 @@ class Selection:
         members = {name: self._refits.member(name) for name in stacking.names}
         if whole_rows and "boosting" in members:
             members["boosting"] = self._predictors.boosting(self._table.x[:BOOSTED_ROWS], self._table.y[:BOOSTED_ROWS])
-        return Guided(stacking.of(members), Guided(self._refits.member(source), self._likelihood, likelihood_only=True))
+        return Guided(stacking.of(members), Guided(self._refits.guide(source), self._likelihood, likelihood_only=True))
