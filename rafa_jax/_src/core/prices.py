@@ -52,7 +52,7 @@ class Prices(Component):
     @property
     def total(self) -> int:
         """The price of everything, in units."""
-        return int(np.sum(self.cost) + np.sum(self.fee))
+        return int(np.asarray(self.cost).sum() + np.asarray(self.fee).sum())
 
     def columns_of(self, order: np.ndarray) -> np.ndarray:
         """The columns that each row of feature indices reveals, in order, with the padding of -1 moved to the end."""

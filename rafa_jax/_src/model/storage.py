@@ -10,7 +10,6 @@ import zlib
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from rafa_jax._src.model import registry
@@ -59,7 +58,7 @@ def _build(node: Any, arrays: dict[str, np.ndarray], types: dict[str, type]) -> 
     if not isinstance(node, dict):
         return node
     if "array" in node:
-        return jnp.asarray(arrays[node["array"]])
+        return jax.device_put(arrays[node["array"]])  # jnp.asarray would compile a program for each shape.
     if "host_array" in node:
         return arrays[node["host_array"]]
     if "dict" in node:
