@@ -55,13 +55,18 @@ function drawChances(model, standing) {
   const rows = chances.map(([label, value]) =>
     row(label, cell(element("progress", { value, ariaHidden: "true" })), cell(percent(value))),
   );
+  const own = standing.probabilities[model.classes.indexOf(standing.prediction)];
+  byId("caveat").textContent =
+    !standing.interval && own < Math.max(...standing.probabilities)
+      ? "Another class is likelier, but some mistakes count for more than others."
+      : "";
   byId("chances").tBodies[0].replaceChildren(...(standing.interval ? [] : rows));
 }
 
 function result(line) {
   if (line.value === null) return line.kind;
   const parts = typeof line.value === "object" ? Object.entries(line.value) : [];
-  const text = parts.map(([name, value]) => (parts.length > 1 ? `${name}: ` : "") + (value ?? "blank")).join(", ");
+  const text = parts.map(([name, value]) => (parts.length > 1 ? `${name}: ` : "") + (value ?? "blank")).join("; ");
   return (text || line.value) + (line.kind === "known" ? " (known)" : "");
 }
 
