@@ -58,7 +58,7 @@ def choose(page, feature):
 
 
 def lines(page):
-    return [text.split("\t")[:2] for text in page.locator("#history tbody tr").all_inner_texts()]
+    return [row.locator("th, td").all_inner_texts()[:2] for row in page.locator("#history tbody tr").all()]
 
 
 def test_a_case_is_walked_by_keyboard_and_printed(page, model):
