@@ -2,6 +2,7 @@
 
 import html
 import json
+import types
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ import rafa_jax as rafa
 from rafa_jax._src.cli.main import main
 from rafa_jax._src.detector.combined import conformal_threshold
 from rafa_jax._src.evaluation import alarms
+from rafa_jax._src.evaluation.paths import _Tree
 from tests import clinic
 from tests.helpers import Teacher
 from tests.model.test_rules import build
@@ -99,6 +101,19 @@ def test_each_node_of_the_flowchart_holds_the_cases_that_bought_its_path(evaluat
             alike = [each == path for each in paths] & (own.prediction == answer)
             assert node["share"] == pytest.approx(alike.mean())
     assert sum(node["ends"] for node, _ in nodes) > 2
+
+
+def test_a_branch_is_named_by_the_result_that_leads_there_despite_exceptions():
+    model, (table, _) = build("greedy_mixture"), clinic.patients(400, blank=0)
+    exception = np.arange(400) % 20 == 0
+    second = np.where((table.age > 55) ^ exception, 5, 1)
+    scores = types.SimpleNamespace(order=np.stack([0 * second, second], 1))
+    rows, siblings = np.flatnonzero(second == 5), np.flatnonzero(second == 1)
+    words = _Tree(model, model.encode(table), scores).condition(rows, siblings, 1)
+    low, high = map(float, words.removeprefix("age: mostly ").split(" to "))
+    assert 53 < low < 57 and high == pytest.approx(table.age[rows].max(), abs=0.5)
+    halves = np.arange(400).reshape(2, -1)
+    assert _Tree(model, model.encode(table), scores).condition(*halves, 1) == "by several results"
 
 
 def test_the_page_opens_with_the_verdict_and_keeps_names_as_text(evaluation, tmp_path):

@@ -19,6 +19,7 @@ _MOST_NODES = 18
 _MOST_FORKS = 6  # Along one path, so that the chart fits a page's width.
 _LEAST_SHARE = 0.005
 _RECENT = 8
+_LEAST_CONTRAST = 0.3  # Between the shares of a branch and of its siblings that meet its condition.
 Node = dict[str, Any]
 
 
@@ -88,16 +89,16 @@ class _Tree:
 
     def condition(self, rows: np.ndarray, siblings: np.ndarray, step: int) -> str:
         """The results of the one recent purchase that best tells `rows` from their `siblings`."""
-        ranges = [
-            (_shared(column, self._x[rows, i], self._x[siblings, i]), column, i)
-            for column, i in self._columns(self._order[rows[0], :step][::-1][:_RECENT])
-        ]
-        if not ranges or (best := min(ranges, key=lambda each: each[0]))[0] > 0.5:
-            return "by several results" + ", or a blank" * bool(
-                np.isnan(self._x[rows]).any() or np.isnan(self._x[siblings]).any()
-            )
-        shared, column, i = best
-        return f"{column.name}: {_in_words(column, self._x[rows, i])}" + (", and other results" if shared else "")
+        best, words = _LEAST_CONTRAST, "by several results"
+        for column, i in self._columns(self._order[rows[0], :step][::-1][:_RECENT]):
+            own, others = self._x[rows, i], self._x[siblings, i]
+            for values in _typical_sets(column, own, others):
+                held, shared = (_share_among(column, each, values) for each in (own, others))
+                if held > 0.5 and held - shared > best:
+                    best = held - shared
+                    words = f"{column.name}: {'mostly ' * (held < 1)}{_in_words(column, values)}"
+                    words += ", and other results" * (held == 1 and shared > 0)
+        return words
 
     def _columns(self, features: np.ndarray) -> Iterator[tuple[Column, int]]:
         if isinstance(self._schema, TableSchema):
@@ -105,14 +106,23 @@ class _Tree:
                 yield from zip(self._schema.columns_of(feature), self._schema.purchases[feature][1], strict=True)
 
 
-def _shared(column: Column, own: np.ndarray, others: np.ndarray) -> float:
-    """The share of `others` that lie among the values `own`."""
-    if np.isnan(own).any():
-        return float(np.isnan(others).mean()) if np.isnan(own).all() else 1.0
-    among = (
-        np.isin(others, own) if isinstance(column, CategoryColumn) else (own.min() <= others) & (others <= own.max())
-    )
-    return float(among.mean())
+def _typical_sets(column: Column, own: np.ndarray, others: np.ndarray) -> list[np.ndarray]:
+    """Sets of the values `own`: the blanks, all the rest, and those without the ones at the edge."""
+    seen = np.sort(own[~np.isnan(own)])
+    if isinstance(column, CategoryColumn):
+        sets = [seen, np.array([code for code in np.unique(seen) if (own == code).mean() > (others == code).mean()])]
+    else:
+        cuts = (0, len(seen) // 10, len(seen) // 5)
+        sets = [seen[low : len(seen) - high] for low, high in itertools.product(cuts, cuts)]
+    return [values for values in (own[np.isnan(own)], *sets) if len(values)]
+
+
+def _share_among(column: Column, encoded: np.ndarray, values: np.ndarray) -> float:
+    if np.isnan(values).all():
+        return float(np.isnan(encoded).mean())
+    if isinstance(column, CategoryColumn):
+        return float(np.isin(encoded, values).mean())
+    return float(((values.min() <= encoded) & (encoded <= values.max())).mean())
 
 
 def _in_words(column: Column, encoded: np.ndarray) -> str:

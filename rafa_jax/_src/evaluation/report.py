@@ -57,7 +57,8 @@ def evaluation_page(
         parts.append(
             page.note(
                 "This describes what the model did on these rows, and is not the whole policy. Each range is that of "
-                "the cases that took the branch. A test that turned out blank is not shown unless it was paid for."
+                "the cases that took the branch, or of over half of them after “mostly”. A test that turned "
+                "out blank is not shown unless it was paid for."
             )
         )
     if sets := {key: figures.literal(f"AUROC on {key[6:]}") for key in table if key.startswith("auroc/")}:
