@@ -242,7 +242,7 @@ CUBE = DIGITS.but(
     actor=ActorSettings((96, 96), groups=1),
     warm_start=WarmStartSettings(Schedule(1000, 64, 5e-3), states=4, priming=Schedule(500, 64, 5e-3)),
     ppo=PpoSettings(Schedule(100, 512, 3e-4), gae_lambda=0.5),
-    detector=DIGITS.method.detector.updated({"weights": (0.1, 0.2, 0.4), "ratio_weight": 0.5, "distance_weight": 1.0}),
+    detector=DIGITS.method.detector.updated({"weights": (0.1, 0.1, 0.8), "ratio_weight": 0.3, "distance_weight": 1.0}),
     beta=0.002,
     held_out_classes=0,
 )

@@ -83,7 +83,8 @@ def _split(config: DetectionConfig, x: np.ndarray, y: np.ndarray, split: int, se
             rows = test * np.where(np.arange(x.shape[1]) == column, factor, 1)
             outside = (rows[:, column] < train[:, column].min()) | (rows[:, column] > train[:, column].max())
             asked = (model.acquire(rows, detect=False).order == model.features.index(column)).any(1)
-            strangers += [("other_units", rows[asked])] if outside.mean() > 0.5 else []
+            changed = test[:, column] != 0  # A zero is the same in any unit.
+            strangers += [("other_units", rows[asked & changed])] if outside.mean() > 0.5 else []
     alarms, usual = _scores(model, train, test)
     found: list[dict[str, Any]] = [{"kind": "ordinary", "flagged": alarms.mean()}]
     for kind, rows in strangers:

@@ -57,6 +57,17 @@ def test_the_distances_equal_scikit_learns():
     assert nearest_distances(reference, x[None], np.isin(range(5), columns)[None]) == pytest.approx(nearest[0] / 2**0.5)
 
 
+def test_the_distance_ratio_compares_the_nearest_rows_with_those_of_the_other_classes():
+    reference, x, labels = RNG.normal(size=(50, 5)).astype("f"), RNG.normal(size=5).astype("f"), np.arange(50) % 4
+    (nearest,), (rows,) = NearestNeighbors(n_neighbors=3).fit(reference).kneighbors([x])
+    (rivals,), _ = NearestNeighbors(n_neighbors=3).fit(reference[labels != labels[rows[0]]]).kneighbors([x])
+    neighbours = Neighbours.of(Layout(5), reference).replace(labels=jnp.asarray(labels))
+    expected = np.linalg.norm(nearest) / np.linalg.norm(rivals)
+    assert expected < 0.98 and neighbours.distance_ratio(rafa.Cells.of(x, np.arange(5))) == pytest.approx(
+        expected, 0.01
+    )
+
+
 def test_matched_ink_keeps_the_shape_and_takes_the_usual_greys():
     faint, usual = (RNG.integers(top, size=(200, 4, 4), dtype=np.uint8) for top in (3, 256))
     matched = with_ink_of(faint, usual)

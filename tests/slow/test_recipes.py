@@ -95,6 +95,12 @@ def test_strange_rows_of_a_table_are_flagged_and_ordinary_ones_are_not(tmp_path)
     assert kinds["ordinary"]["flagged"] < 0.12 and kinds["other_units"]["least_flagged"] > 0.9
 
 
+def test_a_forest_that_chooses_the_purchases_does_not_lower_the_alarms_threshold(tmp_path):
+    arguments = ["--config=digits", "--set=splits=3", f"--workdir={tmp_path}"]
+    assert _detection.EXPERIMENT.execute(_detection.EXPERIMENT.parse(arguments)) == 0
+    assert json.loads((tmp_path / "results.json").read_text())["kinds"]["ordinary"]["flagged"] < 0.07
+
+
 def test_ppo_looks_ahead_where_greedy_fails(tmp_path):
     curves = run(_afa.EXPERIMENT, "cube_nm", tmp_path, ["policies=robust,greedy"])["policies"]
     assert curves["robust"]["accuracy"][-1] > 0.95 > 0.5 > curves["greedy"]["accuracy"][-1]

@@ -50,8 +50,10 @@ class Detector(Component):
     tails: Tails | None = later(None, leaf=True)
 
     def parts(self, surrogate: Surrogate, belief: Belief, evidence: Evidence) -> Array:
-        """Minus the log density of the score norms, minus `log p(x_o)` a cell, the log odds against the top class, the
-        log likelihood ratio of the background, and the distance to the nearest training rows.
+        """Minus the log density of the score norms, minus `log p(x_o)` a cell, the doubt about the class, the log
+        likelihood ratio of the background, and the distance to the nearest training rows.
+
+        The doubt is the neighbours' distance ratio if they have labels, or else the log odds against the top class.
         """
         trail = evidence.trail
         if self.ratio is None:
@@ -61,11 +63,15 @@ class Detector(Component):
             joint, background = self.ratio.log_densities(self.ratio.update(self.ratio.log_weights, trail))
             likelihood = jax.nn.logsumexp(joint)
             log_probs = joint - likelihood
-        others = jnp.where(jnp.arange(len(log_probs)) == log_probs.argmax(), -30.0, log_probs)
+        if self.neighbours is None or self.neighbours.labels is None:
+            others = jnp.where(jnp.arange(len(log_probs)) == log_probs.argmax(), -30.0, log_probs)
+            doubt = jax.nn.logsumexp(others) - log_probs.max()
+        else:
+            doubt = self.neighbours.distance_ratio(trail)
         parts = [
             0.0 if self.msma is None else -self.msma.log_density(trail),
             -likelihood / jnp.maximum(evidence.count, 1),
-            jax.nn.logsumexp(others) - log_probs.max(),
+            doubt,
             background - likelihood,
             0.0 if self.neighbours is None else self.neighbours.distance(trail),
         ]

@@ -34,12 +34,12 @@ class DetectorSettings(Settings):
       density: Of the density of that network's norms.
       width: Of the score network.
       rollouts: The episodes on which the density is fitted.
-      weights: Of three of the score's parts: PO-MSMA, the likelihood, and the log odds against the likeliest class.
+      weights: Of three of the score's parts: PO-MSMA, the likelihood, and the doubt about the class.
         If all three are 0, the model has no detector.
       convolutional: Whether the score network is, as in the paper.
       dtype: Of its hidden layers' products.
       ratio_weight: Of the likelihood ratio of a background, which is learnt from spoilt copies of the training rows.
-        At 0 there is no background, and the likelihood and the log odds are the surrogate's.
+        At 0 there is no background, and the likelihood is the surrogate's.
       distance_weight: Of the distance to the nearest training rows.
     """
 

@@ -42,7 +42,8 @@ def default_detector(problem: Problem) -> DetectorSettings:
     off = Schedule(0)
     if problem.layout.pixels:
         return DetectorSettings(off, off, weights=(0.0, 0.1, 0.0))
-    return DetectorSettings(off, off, weights=(0.0, 0.2, 0.4), ratio_weight=0.5, distance_weight=1.0)
+    doubt = 0.0 if problem.ordered else 0.8
+    return DetectorSettings(off, off, weights=(0.0, 0.1, doubt), ratio_weight=0.3, distance_weight=1.0)
 
 
 def default_msma(problem: Problem) -> DetectorSettings:
@@ -96,17 +97,18 @@ def with_detector(
     if isinstance(problem.schema, TableSchema):
         detector = detector.replace(tails=Tails.of(problem.schema.columns, x[:_MOST_TAIL_ROWS]))
 
-    def neighbours(rows: np.ndarray) -> Neighbours | None:
-        most = min(_MOST_NEIGHBOURS, _MOST_NEIGHBOUR_CELLS // rows.shape[1] + 1)
-        return Neighbours.of(problem.layout, rows[-most:]) if settings.distance_weight else None
+    def neighbours(first: int) -> Neighbours | None:
+        if not settings.distance_weight:
+            return None
+        most = min(_MOST_NEIGHBOURS, _MOST_NEIGHBOUR_CELLS // x.shape[1] + 1)
+        rows, labels = (part[first:][-most:] for part in problem.train)
+        return Neighbours.of(problem.layout, rows).replace(labels=jnp.asarray(labels) if settings.weights[2] else None)
 
     # The rows that set the threshold must not shape the score, and no row is its own neighbour.
-    scaling, others = problem.validation.x[:_SCALING_ROWS], x
-    if problem.calibration is None:
-        scaling, others = np.split(x, [min(_SCALING_ROWS, (len(x) + 2) // 3)])
-    trails = problem.trails(driver, agent, scaling)
-    detector = fit.scale_detector(driver.devices, agent, detector.replace(neighbours=neighbours(others)), trails)
-    return agent.replace(detector=detector.replace(neighbours=neighbours(x)))
+    borrowed = min(_SCALING_ROWS, (len(x) + 2) // 3) if problem.calibration is None else 0
+    trails = problem.trails(driver, agent, x[:borrowed] if borrowed else problem.validation.x[:_SCALING_ROWS])
+    detector = fit.scale_detector(driver.devices, agent, detector.replace(neighbours=neighbours(borrowed)), trails)
+    return agent.replace(detector=detector.replace(neighbours=neighbours(0)))
 
 
 def _bounds(problem: Problem) -> Bounds | None:
