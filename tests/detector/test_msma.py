@@ -32,6 +32,7 @@ def scores():
 
 
 @pytest.mark.parametrize("columns", [[0, -1, -1], [1, 0, -1], [0, 2, 1]])
+@pytest.mark.slow
 def test_it_learns_a_gaussians_marginal_scores(scores, columns):
     seen = [column for column in columns if column >= 0]
     found = jax.jit(jax.vmap(scores.scaled_scores))(cells(X[:500], columns))
@@ -43,6 +44,7 @@ def test_it_learns_a_gaussians_marginal_scores(scores, columns):
     np.testing.assert_allclose(norms, np.linalg.norm(found, axis=-1) / np.sqrt(len(seen)), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_msma_notices_a_broken_correlation_that_no_marginal_shows(scores):
     msma = fit_msma(
         driver(), "msma", Schedule(150, 32, 5e-3), scores, jax.tree.map(np.asarray, cells(X[:2000], [0, 1, -1]))

@@ -73,6 +73,7 @@ def test_a_live_case_follows_the_batch_and_unseen_pixels_do_not_matter(model):
         model.acquire(np.zeros((2, 28, 28), np.uint8))
 
 
+@pytest.mark.slow
 def test_the_episode_and_every_update_lower_for_tpu_and_cuda_with_products_in_full_precision(finished, model):
     def lowered(function, *arguments):
         leaves, structure = jax.tree.flatten(arguments)

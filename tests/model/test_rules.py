@@ -132,7 +132,7 @@ def build(kind, scale=1.0):
     return rafa.Model(agent, schema, CLASSES.tolist(), Rules(2.8 * scale), calibration=x[600:])
 
 
-@pytest.fixture(params=KINDS)
+@pytest.fixture(params=[pytest.param(kind, marks=[pytest.mark.slow] * (kind == "actor_flow")) for kind in KINDS])
 def model(request):
     return build(request.param)
 
@@ -203,7 +203,7 @@ def test_false_alarms_stay_near_the_stated_rate(model):
     assert max(rates) < 0.085  # 5 %, and 2.5 standard errors of a threshold from 300 rows.
 
 
-@pytest.mark.parametrize("kind", ["greedy_mixture", "actor_flow"])
+@pytest.mark.parametrize("kind", ["greedy_mixture", pytest.param("actor_flow", marks=pytest.mark.slow)])
 def test_the_currency_changes_no_decision(kind):
     plain, scaled = build(kind).acquire(ROWS, 1.5, error_cost=6), build(kind, 1 / 3).acquire(ROWS, 0.5, error_cost=2)
     np.testing.assert_array_equal(plain.order, scaled.order)

@@ -76,6 +76,7 @@ def test_side_information_matches_numerical_integration(flow):
     assert (gains[4], spread[4], mean[4]) == (0, 0, np.float32(0.7))
 
 
+@pytest.mark.slow
 def test_training_finds_the_bayes_posterior_and_a_known_conditional():
     rng = np.random.default_rng(0)
     y = (rng.random(20_000) < 0.7).astype(np.int32)

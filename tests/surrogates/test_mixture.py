@@ -164,6 +164,7 @@ class Deaf(rafa.Surrogate):
         return MIXTURE.log_probs(belief)
 
 
+@pytest.mark.slow
 def test_probing_keeps_the_gains_that_the_network_confirms_and_drops_one_that_it_cannot_use():
     exact = np.array([information({}, j) for j in range(4)])
     levels, (best, second) = Levels(MIXTURE.cuts, MIXTURE.centres, None, np.eye(3)), np.argsort(-exact)[:2]

@@ -1,6 +1,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 import rafa_jax as rafa
 from rafa_jax._src.core.types import Layout
@@ -12,6 +13,7 @@ from rafa_jax._src.surrogates.partial_vae import PartialVae
 from tests.helpers import driver
 
 
+@pytest.mark.slow
 def test_it_learns_the_bayes_posterior_and_eddi_ranks_columns_by_their_information():
     rng, separation = np.random.default_rng(0), np.array([0.0, 1.5, 0.6])
     y = rng.integers(2, size=4000).astype(np.int32)

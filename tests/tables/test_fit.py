@@ -8,6 +8,7 @@ from rafa_jax._src.policies.fit_tree import fit_tree
 from tests import clinic
 
 
+@pytest.mark.slow
 def test_arrays_of_150_rows_with_overridden_choices():
     x, y = load_iris(return_X_y=True)
     held = np.arange(150) % 3 == 0

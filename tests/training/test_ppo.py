@@ -127,6 +127,7 @@ def test_from_scratch_it_raises_the_return_to_the_optimum_which_needs_an_uninfor
     assert before["return"] < 0.3 and after == pytest.approx({"return": np.log(2), "accuracy": 1}, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_the_stop_action_learns_that_a_test_is_not_worth_its_price():
     """The optimum is two purchases for no mistakes; stopping at once costs 10, and column 3 is useless at 6."""
     outcome = trained(agent_for([1, 1, 1, 6], error_cost=20 * (1 - jnp.eye(2))), 9, Reward(information=0.0))
@@ -136,6 +137,7 @@ def test_the_stop_action_learns_that_a_test_is_not_worth_its_price():
 
 
 @pytest.mark.parametrize("kind", ["naive_bayes", "logistic", "imputed_probabilities"])
+@pytest.mark.slow
 def test_it_finds_the_one_useful_feature_with_the_budget_papers_classifiers(kind):
     y = RNG.integers(4, size=2000, dtype=np.int32) // 3 * 2
     x = np.where(np.arange(4) == 2, 0.01 + 2 * y[:, None], 0.3 + 0.01 * RNG.random((2000, 4))).astype("f")
@@ -173,6 +175,7 @@ class Misled(rafa.Policy):
         return rafa.Ranked(jnp.array([0.0, 0.1, 0.2, 0.5]), view.observation.legal)
 
 
+@pytest.mark.slow
 def test_a_residual_actor_starts_as_its_teacher_and_sibling_rollouts_improve_it():
     agent = agent_for([1] * 4)
     agent = agent.replace(policy=ResidualActor.of(agent.policy, Misled(), np.eye(4, dtype="f")))
