@@ -85,6 +85,11 @@ def image_detector(
     return DetectorSettings(scores, density, width, rollouts, weights=(0.1, 0.1, 0.0), **rest)
 
 
+def _photograph_detector(scores: Schedule, density: Schedule, rollouts: int) -> DetectorSettings:
+    """A few pixels of a spoilt photograph look like those of any other, so PO-MSMA counts for more than the ratio."""
+    return DetectorSettings(scores, density, 64, rollouts, weights=(1.0, 0.0, 0.0), ratio_weight=0.3)
+
+
 _MATCHED = ("omniglot_matched", "notmnist_matched")
 _SMALL_FLOW = FlowSettings(Schedule(400, 64, 5e-3), width=48, couplings=2, prefixes=3)
 _MNIST_FLOW = FlowSettings(Schedule(1000, 64, 5e-3), product=True)
@@ -217,7 +222,7 @@ SVHN = IMITATING.but(
     actor=ActorSettings((128, 128), groups=32),
     warm_start=WarmStartSettings(Schedule(1500, 32, 3e-3), states=4, priming=Schedule(200, 32, 2e-3)),
     ppo=PpoSettings(Schedule(40, 128, 1e-4), gae_lambda=0.3),
-    detector=image_detector(Schedule(1500, 32, 4e-3), Schedule(400, 64, 5e-3), 64, 2000),
+    detector=_photograph_detector(Schedule(1500, 32, 4e-3), Schedule(400, 64, 5e-3), 2000),
     beta=0.01,
     spare_flow=None,
 )
@@ -231,7 +236,7 @@ CIFAR10 = SVHN.but(
     surrogate=ResNetSettings(Schedule(2000, 64, 3e-3, 0.05), (32, 64), prefixes=2, noise=0.05, random_masks=0.3),
     augment=Augment(share=0.8, shift=1.2),
     warm_start=dataclasses.replace(SVHN.robust.warm_start, schedule=Schedule(500, 32, 3e-3)),
-    detector=image_detector(Schedule(600, 32, 4e-3), Schedule(200, 64, 5e-3), 64, 1500),
+    detector=_photograph_detector(Schedule(600, 32, 4e-3), Schedule(200, 64, 5e-3), 1500),
 )
 
 CUBE = DIGITS.but(
