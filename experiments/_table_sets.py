@@ -43,7 +43,7 @@ _LOGITS: dict[int, Callable[[np.ndarray], np.ndarray]] = {
 
 
 class TableSet(NamedTuple):
-    """`part` names each row's side of a published split: `train`, `validation` or `test`."""
+    """Classes count from 0. `part` is each row's side of a published split: `train`, `validation` or `test`."""
 
     x: pd.DataFrame
     y: np.ndarray
@@ -76,15 +76,15 @@ def _from_files(name: str, data_dir: Path) -> TableSet:
     if name == "bank":
         return _parted(_as_in_sefa(pd.read_csv(data_dir / "bank/bank.csv")), "y")
     file, target = _FILES[name]
-    found = _parted(pd.read_csv(data_dir / file), target)
+    found = _parted(pd.read_csv(data_dir / file), target, name in NUMERIC)
     priced = name in ("pima", "hepatitis", "nhanes")
     return found._replace(costs=pd.read_csv((data_dir / file).with_name("costs.csv"))) if priced else found
 
 
-def _parted(table: pd.DataFrame, target: str) -> TableSet:
+def _parted(table: pd.DataFrame, target: str, numeric: bool = False) -> TableSet:
     part = table.pop("split").to_numpy() if "split" in table else None
     y = table.pop(target)
-    return TableSet(table, y.to_numpy() if pd.api.types.is_numeric_dtype(y) else pd.factorize(y, sort=True)[0], part)
+    return TableSet(table, y.to_numpy() if numeric else pd.factorize(y, sort=True)[0], part)
 
 
 def _as_in_sefa(bank: pd.DataFrame) -> pd.DataFrame:
