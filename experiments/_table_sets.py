@@ -109,7 +109,8 @@ def _synthetic(name: TableName, seed: int) -> TableSet:
     return TableSet(pd.DataFrame(x.T), y, np.repeat(["train", "validation", "test"], [60_000, 10_000, 10_000]))
 
 
-def purchases_needed(name: TableName, x: pd.DataFrame, order: np.ndarray) -> np.ndarray:
-    """For each row of a synthetic set, the purchases until x10 and all of its branch are held. `order` is complete."""
+def purchases_needed(name: TableName, x: pd.DataFrame, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each row, the purchases of a complete `order` until x10 and its branch are held, and the least possible."""
     steps = np.argsort(order, 1) + 1
-    return np.where(x[_SWITCH] < 0, *(steps[:, [*branch, _SWITCH]].max(1) for branch in BRANCHES[name]))
+    needed = np.where(x[_SWITCH] < 0, *(steps[:, [*branch, _SWITCH]].max(1) for branch in BRANCHES[name]))
+    return needed, np.where(x[_SWITCH] < 0, *(len(branch) + 1 for branch in BRANCHES[name]))

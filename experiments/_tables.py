@@ -29,9 +29,10 @@ class TablesConfig(Settings):
     """For each share of `blanks`, each of `splits` tests on `test_share` of the rows, or on a published test set.
 
     `budget` and `more_budgets` count features, and each gets its own fit. With no `budget`, one fit is scored at every
-    budget, as in SEFA's benchmark. The measure `cost` takes the set's prices, and each of `error_costs` in turn. So do `recall`, which
-    asks for a `floor` on the recall of `floor_class`, and `repricing`, which doubles each price in `doubled` in turn.
-    With `validation_share`, that many rows are `fit`'s validation rows; the panel trains on them too.
+    budget, as in SEFA's benchmark. The measure `cost` takes the set's prices, and each of `error_costs` in turn. So do
+    `recall`, which asks for a `floor` on the recall of `floor_class`, and `repricing`, which doubles each price in
+    `doubled` in turn. With `validation_share`, that many rows are `fit`'s validation rows; the panel trains on them
+    too.
     """
 
     data: TableName
@@ -148,7 +149,8 @@ class Split:
         model = self._fit()
         if config.measure == "purchases":
             order = model.acquire(self._test_x, detect=False).order
-            return {"all": {"fit": float(purchases_needed(config.data, self._test_x, order).mean())}}
+            needed, least = purchases_needed(config.data, self._test_x, order)
+            return {"all": {"fit": float(needed.mean()), "least": float(least.mean())}}
         curve = {str(budget): self._ours(model, budget) for budget in range(1, self._x.shape[1] + 1)}
         return curve | {"all": {"fit": float(np.mean([scores["fit"] for scores in curve.values()]))}}
 

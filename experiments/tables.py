@@ -1,4 +1,4 @@
-"""`rafa.fit` beside gradient boosting on the best fixed panel, over paired splits."""
+"""`rafa.fit` beside the best fixed panel, over paired splits."""
 
 from experiments import _tables
 

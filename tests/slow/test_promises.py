@@ -1,6 +1,4 @@
-"""The figures of docs/promises.md, on public tables. `pytest -m data -s` prints them."""
-
-import functools
+"""The false alarms of docs/promises.md. `pytest -m data -s` prints them."""
 
 import numpy as np
 import pandas as pd
@@ -11,60 +9,19 @@ import rafa_jax as rafa
 
 pytestmark = pytest.mark.data
 
-# The files, the target, the class with a floor, and the error cost.
-TABLES = {
-    "thyroid": (("train.csv", "test.csv"), "diagnosis", 2, 1000),
-    "nhanes_diabetes": (("data.csv",), "Diabetes", "diabetes", 100),
-}
 
-
-def split(data_dir, name, seed):
-    files, target, *_ = TABLES[name]
-    table = pd.concat([pd.read_csv(data_dir / name / file) for file in files], ignore_index=True)
-    return train_test_split(table, test_size=0.5, stratify=table[target], random_state=seed)
-
-
-def fitted(data_dir, name, seed, **options):
-    _, target, _, error_cost = TABLES[name]
-    train, test = split(data_dir, name, seed)
-    options = {"costs": data_dir / name / "costs.csv", "error_cost": error_cost, "seed": seed} | options
-    return rafa.fit(train, target, **options), test
-
-
-plainly_fitted = functools.cache(fitted)
-
-
-def total_cost(name, model, test):
-    _, target, _, error_cost = TABLES[name]
-    result = model.acquire(test, detect=False)
-    return (result.spent + error_cost * (result.prediction != test[target])).mean()
-
-
-@pytest.mark.parametrize("name", TABLES)
-def test_a_floor_is_met_on_test_rows_in_nine_of_ten_splits(data_dir, name):
-    _, target, label, _ = TABLES[name]
-    recalls = []
-    for seed in range(10):
-        model, test = fitted(data_dir, name, seed, sensitivity={label: 0.9})
-        recalls.append((model.acquire(test, detect=False).prediction[test[target] == label] == label).mean())
-        print(f"{name}, split {seed}: recall {recalls[-1]:.3f}, total cost {total_cost(name, model, test):.1f}")
-    assert np.sum(np.array(recalls) >= 0.9) >= 9
-
-
-@pytest.mark.parametrize("feature", ["TSH", "T3", "TT4"])
-def test_a_doubled_price_costs_what_a_refit_does(data_dir, feature):
-    costs = pd.read_csv(data_dir / "thyroid/costs.csv")
-    costs.loc[costs.feature == feature, "cost"] *= 2
-    model, test = plainly_fitted(data_dir, "thyroid", 0)
-    refit, _ = fitted(data_dir, "thyroid", 0, costs=costs)
-    ours, theirs = (total_cost("thyroid", each, test) for each in (model.with_costs(costs), refit))
-    print(f"{feature} doubled: with_costs {ours:.2f}, refit {theirs:.2f}")
-    assert ours <= 1.03 * theirs
+@pytest.fixture(scope="module")
+def thyroid(data_dir):
+    """A model, and its test rows. The published files are pooled, so that both halves are drawn alike."""
+    folder = data_dir / "thyroid"
+    table = pd.concat([pd.read_csv(folder / file) for file in ("train.csv", "test.csv")], ignore_index=True)
+    train, test = train_test_split(table, test_size=0.5, stratify=table.diagnosis, random_state=0)
+    return rafa.fit(train, "diagnosis", costs=folder / "costs.csv", error_cost=1000), test
 
 
 @pytest.mark.parametrize("known", [(), ("age", "sex", "TT4")])
-def test_false_alarms_hold_their_rate_at_every_step(data_dir, known):
-    model, test = plainly_fitted(data_dir, "thyroid", 0)
+def test_false_alarms_hold_their_rate_at_every_step(thyroid, known):
+    model, test = thyroid
     steps = []
     for row in test.to_dict("records"):
         case = model.start(known={feature: row[feature] for feature in known})

@@ -29,6 +29,7 @@ _BOOSTING_CELLS = 2_000_000
 _BOOSTING_TREES = 300
 _NETWORK_INPUTS = 400
 _NETWORK_STATES = 800_000
+_MOST_EFFORT = 2.25
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -44,6 +45,11 @@ class Predictors:
     @property
     def _rows(self) -> int:
         return len(self.table.y)
+
+    @property
+    def _effort(self) -> float:
+        """A network needs more room and more time to tell many classes apart than a few."""
+        return 1.0 if self.ordered else float(np.clip(self.classes / 4, 1, _MOST_EFFORT))
 
     @functools.cached_property
     def _levels(self) -> tuple[Levels, int]:
@@ -84,6 +90,7 @@ class Predictors:
     def network(self, scope: str, x: np.ndarray, y: np.ndarray) -> GainNetwork:
         """Trained on random masks."""
         width = 64 if self._rows < 2500 else 96 if self._rows < 12_000 else 128
+        width = 32 * round(width * np.sqrt(self._effort) / 32)
         shares = class_shares(y, self.classes)
         network = untrained_network(self.driver.rng("network"), self._ramps, width, shares, self.ordered)
         return self.trained(scope, "network", network, x, y)
@@ -93,7 +100,8 @@ class Predictors:
     ) -> GainNetwork:
         """After one more round, on the masks of a policy if `bought_at` holds the step at which it buys each cell."""
         batch = 128 if self._rows < 25_000 else 256
-        schedule = Schedule(int(np.clip(16 * self._rows, 30_000, _NETWORK_STATES)) // batch, batch, 4e-3, 0.05)
+        states = self._effort * np.clip(16 * self._rows, 30_000, _NETWORK_STATES)
+        schedule = Schedule(int(states) // batch, batch, 4e-3, 0.05)
         numbers = np.array(self.layout.categories or (0,) * self.layout.columns) == 0
         noise = min(1000 / self._rows, 0.6) ** 1.3 * numbers
         return fit_gain_network(self.driver.scoped(scope), name, schedule, network, noise, x, y, bought_at)

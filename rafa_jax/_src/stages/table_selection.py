@@ -139,7 +139,11 @@ class Selection:
         networked = len(self._table.y) >= _LEAST_NETWORK_ROWS or policy == "lookahead" or surrogate == "mlp"
         sources = ["linear", *["forest"] * (not ordered), *["mlp"] * networked]
         grows = policy == "tree" or (policy == "auto" and self._base.error_cost is not None and not ordered)
-        routes = [Route(name, source) for source in sources for name in ("static", "anchored", "greedy")]
+        prices = self._problem.prices
+        # A panel of everything is no anchor.
+        anchors = self._base.error_cost is not None or prices.most_purchases(self._problem.units) < prices.features
+        names = ["static", *["anchored"] * (anchors or policy == "anchored"), "greedy"]
+        routes = [Route(name, source) for source in sources for name in names]
         routes += [Route("lookahead", "mlp")] * networked + [Route("tree", "linear" if ordered else "forest")] * grows
         routes = [route for route in routes if policy in ("auto", route.policy) or route.policy == "static"]
         return routes, (*sources, *["tree"] * grows) if surrogate in ("auto", "boosting") else (surrogate,)
