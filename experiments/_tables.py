@@ -97,7 +97,7 @@ CONFIGS: dict[str, TablesConfig] = {
     "nhanes": _priced("nhanes", 3, 200.0),
     "thyroid": _priced("thyroid", 3, 400.0),
     "thyroid_floor": _floor("thyroid", 400.0, 1, 0.5),  # The class that the files call 2.
-    "nhanes_floor": _floor("nhanes", 200.0, 0, 0.3),
+    "nhanes_floor": _floor("nhanes", 200.0, 0, 0.6),
     "thyroid_prices": TablesConfig(
         "thyroid", None, 1, (0.0,), "repricing", error_costs=(1000.0,), doubled=("TSH", "T3", "TT4", "T4U")
     ),

@@ -22,7 +22,7 @@ from rafa_jax._src.surrogates.levels import Levels, table_levels
 from rafa_jax._src.surrogates.mixture import Mixture
 
 _MIXTURE_ENTRIES = 8_000_000
-_FOREST_COMPONENTS = 2000
+_COMPONENTS = 2000
 BOOSTED_ROWS = 30_000
 _BOOSTING_ROWS = 60_000
 _BOOSTING_CELLS = 2_000_000
@@ -30,6 +30,7 @@ _BOOSTING_TREES = 300
 _NETWORK_INPUTS = 400
 _NETWORK_STATES = 800_000
 _MOST_EFFORT = 2.25
+FEW_CLASSES = 4
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -49,7 +50,7 @@ class Predictors:
     @property
     def _effort(self) -> float:
         """A network needs more room and more time to tell many classes apart than a few."""
-        return 1.0 if self.ordered else float(np.clip(self.classes / 4, 1, _MOST_EFFORT))
+        return 1.0 if self.ordered else float(np.clip(self.classes / FEW_CLASSES, 1, _MOST_EFFORT))
 
     @functools.cached_property
     def _levels(self) -> tuple[Levels, int]:
@@ -69,19 +70,19 @@ class Predictors:
 
     def forest(self, x: np.ndarray, y: np.ndarray) -> Mixture:
         levels, room = self._levels
-        room = min(room, max(1, _FOREST_COMPONENTS // self.classes))
+        room = min(room, max(1, _COMPONENTS // self.classes))
         components = int(np.clip(1.3 * np.sqrt(self._rows / self.classes), 1, np.clip(2 * np.sqrt(room), 1, room)))
         settings = MixtureSettings(components, restarts=min(room // components, 32), prior=1.0)
         return fit_forest(settings, levels, x, y, self.classes, self.driver.seed % 2**32)
 
     def mixture(self, scope: str, x: np.ndarray, y: np.ndarray) -> Mixture:
         levels, room = self._levels
-        components = int(np.clip(np.sqrt(self._rows / self.classes) / 2, 1, min(24, room)))
+        components = int(np.clip(np.sqrt(self._rows / self.classes) / 2, 1, min(48, room)))
         settings = MixtureSettings(
             components=components,
-            restarts=int(np.clip(min(room, 600 // self.classes) // components, 1, 4)),
+            restarts=int(np.clip(min(room, _COMPONENTS // self.classes) // components, 1, 4)),
             steps=30,
-            batch=int(np.clip(np.bincount(y).max(), 32, np.clip(room, 32, 2048))),
+            batch=int(np.clip(np.bincount(y).max(), 32, np.clip(room, 32, 1024))),
             temper=float(np.clip(20 / self.layout.columns, 0.15, 1.0)),
             prior=3.0,
         )

@@ -19,7 +19,7 @@ from rafa_jax._src.policies.fit_tree import tree_grower
 from rafa_jax._src.policies.planner import Lookahead, Planner
 from rafa_jax._src.stages.problem import Problem
 from rafa_jax._src.stages.table_fits import Fits
-from rafa_jax._src.stages.table_predictors import BOOSTED_ROWS, Predictors
+from rafa_jax._src.stages.table_predictors import BOOSTED_ROWS, FEW_CLASSES, Predictors
 from rafa_jax._src.stages.table_trials import Judge, Record, Route, Verdict, Whole, joined, restacked, survivors
 from rafa_jax._src.stages.table_walks import Walker, bought_at
 from rafa_jax._src.surrogates.fit_linear import class_shares
@@ -33,6 +33,7 @@ _MOST_HELD_ROWS = 4096
 _MOST_HELD_PROBABILITIES = 2_000_000
 _FIRST_HEAT = 768
 _LEAST_NETWORK_ROWS = 1000
+_LEAST_MIXTURE_CLASS_ROWS = 1000
 _LEAST_ROWS_TO_DROP = 300
 _MOST_BOOSTED_CLASSES = 40
 _LEAST_NETWORK_SHARE = 0.15  # Of the stack's weight, to be worth training again.
@@ -137,7 +138,10 @@ class Selection:
         ordered = self._problem.ordered
         policy = self._policy
         networked = len(self._table.y) >= _LEAST_NETWORK_ROWS or policy == "lookahead" or surrogate == "mlp"
-        sources = ["linear", *["forest"] * (not ordered), *["mlp"] * networked]
+        classes = len(self._problem.classes)
+        # Many classes use up a forest's leaves, which leaves few to describe each of them.
+        mixed = not ordered and FEW_CLASSES < classes <= len(self._table.y) / _LEAST_MIXTURE_CLASS_ROWS
+        sources = ["linear", *["forest"] * (not ordered), *["mixture"] * mixed, *["mlp"] * networked]
         grows = policy == "tree" or (policy == "auto" and self._base.error_cost is not None and not ordered)
         prices = self._problem.prices
         # A panel of everything is no anchor.
