@@ -51,6 +51,14 @@ def test_it_buys_the_most_information_for_the_price_and_follows_new_prices(kind)
     assert model.start(error_cost=1).stop_reason == "not_worth_it"
 
 
+@pytest.mark.slow
+def test_gdfs_finds_a_dear_feature_among_cheap_and_useless_ones():
+    x = np.random.default_rng(0).normal(size=(2000, 12))
+    method = methods.Gdfs((16,), schedule=methods.Schedule(200, 128, 1e-2), detector=NO_DETECTOR)
+    model = rafa.fit(x, x[:, 5] > 0, costs=np.where(np.arange(12) == 5, 20, 1), budget=24, method=method)
+    assert model.start().next_feature == 5
+
+
 @pytest.mark.parametrize(("classes", "tolerance"), [(2, 1e-5), (5, 0.02)])
 def test_sefas_scores_are_the_papers_sum_over_classes(classes, tolerance):
     rng = np.random.default_rng(0)
@@ -69,6 +77,13 @@ def test_sefas_scores_are_the_papers_sum_over_classes(classes, tolerance):
     expected = in_full(model)
     assert np.ptp(expected) > 0.06
     np.testing.assert_allclose(jax.jit(LatentClassifier.scores)(model, evidence), expected, atol=tolerance)
+
+
+def test_ramps_by_column_are_the_same_inputs():
+    x = np.c_[np.random.default_rng(0).normal(size=(40, 2)), np.arange(40) % 3].astype("f")
+    ramps = ramps_for(Layout(3, categories=(0, 0, 3)), x, 4)
+    flat, grouped = (np.asarray(each(x, x != x[0])) for each in (ramps, ramps.by_column()))
+    np.testing.assert_array_equal(grouped.reshape(40, -1), np.pad(flat, ((0, 0), (0, 3))))
 
 
 SIGNS = np.array(list(itertools.product([-1.0, 1.0], repeat=3)), "f")

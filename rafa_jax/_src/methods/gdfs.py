@@ -38,8 +38,15 @@ class Gdfs(ScoringMethod):
     def train(self, problem: Problem, driver: Driver) -> Agent:
         source = self._own_episodes(problem).exploring(0.0)
         temperatures = np.geomspace(self.first_temperature, self.last_temperature, self.rounds, dtype=np.float32)
-        network = self._train_in_rounds(problem, driver, relaxed_loss, [(source, each) for each in temperatures])
-        return problem.agent(network, Greedy())
+        rounds = [(source, each) for each in temperatures]
+        # The selector starts indifferent to price, or it would never try a dear feature.
+        prices = problem.prices
+        logs = np.log(_above_zero(np.asarray(prices.cost) + np.asarray(prices.charges) @ np.asarray(prices.fee)))
+        return problem.agent(self._train_in_rounds(problem, driver, relaxed_loss, rounds, logs - logs.mean()), Greedy())
+
+
+def _above_zero(price: Array) -> Array:
+    return price + _LEAST_PRICE * price.mean() + 1e-6
 
 
 def relaxed_loss(
@@ -51,7 +58,7 @@ def relaxed_loss(
     play, draw = jax.random.split(key)
     visits = source.visits(play, network, x)
     log_probs, scores, level = network.heads(visits.values, visits.seen)
-    price = visits.price + _LEAST_PRICE * visits.price.mean() + 1e-6
+    price = _above_zero(visits.price)
     logits = _SHARPNESS * (scores - jnp.log(price)) + jax.random.gumbel(draw, scores.shape)
     soft = jax.nn.softmax(mask_logits(logits / temperature, visits.offered))
     mask = jnp.maximum(visits.seen, soft[..., source.masking.owners] * visits.present)

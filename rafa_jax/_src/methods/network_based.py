@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from rafa_jax._src.core.types import Array
 from rafa_jax._src.driver.descent import Schedule, descend
 from rafa_jax._src.driver.driver import Driver
 from rafa_jax._src.methods.base import Method
@@ -17,7 +18,6 @@ from rafa_jax._src.support.settings import FROM_DATA, Count, Weight
 from rafa_jax._src.surrogates.dense import DenseClassifier, ScoringClassifier, fresh_layers
 from rafa_jax._src.training.masking import Masking, OwnEpisodes, masked_loss
 
-_MOST_RAMPS = 192
 _ROWS_FOR_EACH_PIECE = 300
 
 
@@ -25,6 +25,11 @@ def by_rows(problem: Problem, few: float, many: float) -> float:
     """A setting between its value for 1,000 training rows and that for 30,000."""
     size = np.interp(np.log(len(problem.train.y)), np.log([1000, 30_000]), [0, 1])
     return float(f"{few * (many / few) ** size:.2g}")
+
+
+def pieces_for(problem: Problem, most: int, most_in_all: int) -> int:
+    """How many ramps each column gets."""
+    return max(min(len(problem.train.y) // _ROWS_FOR_EACH_PIECE, most_in_all // problem.layout.columns, most), 1)
 
 
 def schedule_for(problem: Problem, few: int, many: int, batch: int, learning_rate: float) -> Schedule:
@@ -52,10 +57,9 @@ class NetworkMethod(Method):
     def defaults(self, problem: Problem) -> dict[str, Any]:
         if problem.reconstructs:
             raise InputError(f"The method {self.name} needs a target; give one, or reconstruct with greedy or robust.")
-        pieces = min(len(problem.train.y) // _ROWS_FOR_EACH_PIECE, _MOST_RAMPS // problem.layout.columns, 16)
         return {
             "widths": (round(problem.scaled(96, 256) / 32) * 32,) * 2,
-            "pieces": max(pieces, 1),
+            "pieces": pieces_for(problem, 16, 192),
             "noise": by_rows(problem, 0.2, 0.005),
             "schedule": schedule_for(problem, 600, 2000, 256, 5e-3),
         }
@@ -103,9 +107,13 @@ class ScoringMethod(NetworkMethod):
         agent = problem.agent(None, Greedy()).replace(error_cost=None, confidence=None, tolerance=None)  # type: ignore[arg-type]
         return OwnEpisodes(problem.episodes(agent).replace(sample=True), self._masking(problem), self.states)
 
-    def _train_in_rounds(self, problem: Problem, driver: Driver, loss: Any, rounds: Sequence[Any]) -> DenseClassifier:
+    def _train_in_rounds(
+        self, problem: Problem, driver: Driver, loss: Any, rounds: Sequence[Any], first_scores: Array | float = 0.0
+    ) -> DenseClassifier:
         """`rounds` holds what `loss` reads in each."""
         network = self._classifier(problem, driver, "predictor", scoring=True)
+        assert isinstance(network, ScoringClassifier)
+        network = network.with_scores_raised(first_scores)
         schedule = dataclasses.replace(self.joint, steps=-(-self.joint.steps // len(rounds)))
         with driver.timed("joint"):
             for index, shared in enumerate(rounds):

@@ -9,12 +9,12 @@ import numpy as np
 
 from rafa_jax._src.core.episode import Agent
 from rafa_jax._src.core.types import Array, Batch
-from rafa_jax._src.driver.descent import descend
+from rafa_jax._src.driver.descent import Schedule, descend
 from rafa_jax._src.driver.driver import Driver, Metrics, cached_partial
-from rafa_jax._src.methods.network_based import NetworkMethod, schedule_for
+from rafa_jax._src.methods.network_based import NetworkMethod, pieces_for, schedule_for
 from rafa_jax._src.policies.greedy import Greedy
 from rafa_jax._src.stages.problem import Problem
-from rafa_jax._src.support.settings import Count, Weight
+from rafa_jax._src.support.settings import FROM_DATA, Count, Weight
 from rafa_jax._src.surrogates.latent import LatentClassifier
 from rafa_jax._src.training.masking import Masking, cross_entropy
 
@@ -30,23 +30,35 @@ class Sefa(NetworkMethod):
       beta: The weight of the latents' divergence from a standard normal.
       training_samples: For each row in training.
       samples: For each prediction and each choice.
+      warm_up: A first, cheap training with one sample for each row, on fuller rows.
     """
 
-    latent_size: Count = 4
-    beta: Weight = 1e-3
+    latent_size: Count = 6
+    beta: Weight = 5e-4
     training_samples: Count = 16
     samples: Count = 64
+    warm_up: Schedule = FROM_DATA
 
     def defaults(self, problem: Problem) -> dict[str, Any]:
-        return super().defaults(problem) | {"schedule": schedule_for(problem, 600, 2000, 128, 1e-2)}
+        # Each column has its own encoder, so finer ramps do not widen the classifier.
+        return super().defaults(problem) | {
+            "pieces": pieces_for(problem, 48, 1024),
+            "warm_up": schedule_for(problem, 600, 3000, 256, 5e-3),
+            "schedule": schedule_for(problem, 400, 700, 128, 3e-3),
+        }
 
     def train(self, problem: Problem, driver: Driver) -> Agent:
         outputs = [*self.widths, len(problem.classes)]
         model = LatentClassifier.init(driver.rng("sefa"), self._ramps(problem), self.latent_size, outputs, self.samples)
-        loss = cached_partial(bottleneck_loss, self.training_samples)
-        shared = (self._masking(problem), np.float32(self.beta))
-        with driver.timed("sefa"):
-            return problem.agent(descend(driver, "sefa", self.schedule, loss, model, shared, problem.train), Greedy())
+        masking = self._masking(problem)
+        for name, schedule, samples, masks in (
+            ("warm_up", self.warm_up, 1, masking.replace(skew=masking.skew / 2)),
+            ("sefa", self.schedule, self.training_samples, masking),
+        ):
+            loss = cached_partial(bottleneck_loss, samples)
+            with driver.timed(name):
+                model = descend(driver, name, schedule, loss, model, (masks, np.float32(self.beta)), problem.train)
+        return problem.agent(model, Greedy())
 
 
 def bottleneck_loss(

@@ -22,6 +22,14 @@ class Ramps(Component):
         ramp = self.slope * jnp.clip(offset, -self.reach, self.reach)
         return jnp.where(seen[..., self.column], jnp.where(self.slope > 0, ramp, jnp.abs(offset) < self.reach), 0.0)
 
+    def by_column(self) -> "Ramps":
+        """The same inputs as `(columns, slots)`, padded with inputs that are always 0."""
+        counts = np.bincount(np.asarray(self.column))
+        used = np.arange(counts.max()) < counts[:, None]
+        parts = np.zeros((3, *used.shape), np.float32)
+        parts[:, used] = self.centre, self.reach, self.slope
+        return Ramps(*map(jnp.asarray, (np.arange(len(counts), dtype=np.int32)[:, None], *parts)))
+
 
 def ramps_for(layout: Layout, x: np.ndarray, pieces: int) -> Ramps:
     """A category gets an indicator of each code; a number one of being seen, a line, and ramps between quantiles."""

@@ -1,5 +1,7 @@
 """MLPs on a whole masked row. The mask may be fractional, so that a choice of features has a gradient."""
 
+from typing import Self
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -66,6 +68,12 @@ class ScoringClassifier(DenseClassifier):
 
     def predict(self, values: Array, mask: Array) -> Array:
         return self.heads(values, mask)[0]
+
+    def with_scores_raised(self, amounts: Array | float) -> Self:
+        *hidden, last = self.params
+        bias = np.array(last["bias"])
+        bias[1 : 1 + len(self.lead_columns)] += amounts
+        return self.replace(params=(*hidden, last | {"bias": bias}))
 
     def gains(self, belief: Belief, evidence: Evidence) -> Array:
         log_probs, scores, level = self.heads(evidence.values, evidence.seen)

@@ -29,35 +29,31 @@ class LatentClassifier(Surrogate):
 
     Attributes:
       params: The `encoder` `(columns, slots, 2 * size)`, its `bias`, and the `layers` of the classifier.
-      ramps: The encoder's inputs.
-      slots: `(columns, most)`, the ramps of each column, padded with -1.
+      ramps: The encoder's inputs, `(columns, slots)`.
       noise: `(samples, columns, size)`. The draws are fixed, so that a row always gets the same purchases.
     """
 
     params: Params
     ramps: Ramps
-    slots: Array
     noise: Array
 
     @classmethod
     def init(cls, rng: np.random.Generator, ramps: Ramps, size: int, outputs: list[int], samples: int) -> Self:
         """`outputs` are the widths of the classifier's layers. An unseen column starts as a standard normal."""
-        counts = np.bincount(np.asarray(ramps.column))
-        places = np.arange(counts.max())
-        slots = np.where(places < counts[:, None], (np.cumsum(counts) - counts)[:, None] + places, -1)
-        means = rng.normal(0, 0.5, (*slots.shape, size))
-        spreads = np.broadcast_to(-_FIRST_NARROWING * (np.asarray(ramps.slope)[slots, None] == 0), means.shape)
+        ramps = ramps.by_column()
+        columns = len(ramps.column)
+        means = rng.normal(0, 0.5, (*ramps.slope.shape, size))
+        spreads = np.broadcast_to(-_FIRST_NARROWING * (np.asarray(ramps.slope)[..., None] == 0), means.shape)
         params = {
             "encoder": np.concatenate([means, spreads], -1).astype(np.float32) / _ENCODER_GAIN,
-            "bias": np.zeros((len(counts), 2 * size), np.float32),
-            "layers": fresh_layers(rng, [len(counts) * size, *outputs], len(counts) * size),
+            "bias": np.zeros((columns, 2 * size), np.float32),
+            "layers": fresh_layers(rng, [columns * size, *outputs], columns * size),
         }
-        return cls(params, ramps, jnp.asarray(slots), jnp.asarray(paired_noise(rng, samples, (len(counts), size))))
+        return cls(params, ramps, jnp.asarray(paired_noise(rng, samples, (columns, size))))
 
     def encode(self, values: Array, seen: Array) -> tuple[Array, Array]:
         """The means and standard deviations of the latents, each `(..., columns, size)`."""
-        inputs = jnp.where(self.slots >= 0, self.ramps(values, seen)[..., self.slots], 0.0)
-        encoded = jnp.einsum("...cs,csl->...cl", inputs, _ENCODER_GAIN * self.params["encoder"])
+        encoded = jnp.einsum("...cs,csl->...cl", self.ramps(values, seen), _ENCODER_GAIN * self.params["encoder"])
         encoded += self.params["bias"]
         mean, spread = jnp.split(encoded, 2, -1)
         return mean, jax.nn.softplus(spread + _UNIT_SPREAD) + _LEAST_SPREAD
