@@ -84,7 +84,7 @@ def test_the_engineers_tutorial(tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_the_researchers_method_is_short_and_beats_random_buying(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    code, names = blocks("tutorials/researcher.md", "python"), {"__name__": __name__}
+    code, names = blocks("tutorials/researcher.md", "python"), {"__name__": "__main__"}
     exec(code, names)
     assert code.count("\n") < 60 and "_src" not in code
     assert (names["ours"].table.accuracy > names["random"].table.accuracy + 0.1).all()

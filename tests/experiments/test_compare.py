@@ -45,6 +45,7 @@ def own(tmp_path, monkeypatch):
     del sys.modules["own"]
 
 
+@pytest.mark.slow
 def test_a_users_methods_are_ranked_and_a_second_run_trains_only_what_is_new(tmp_path, own, capsys):
     task = (tmp_path / "run", "data=iris", "budgets=1,2")
     assert run(*task, "seeds=1", "methods=own.SEPAL") == 0
