@@ -11,6 +11,7 @@ from rafa_jax._src.core.types import Array, Tree
 # Finite, because -inf makes entropy gradients and fully masked groups NaN.
 MASKED = -1e9
 _CELLS_AT_ONCE = 5
+_ROUNDING = 1e-6
 
 
 def mask_logits(logits: Array, legal: Array) -> Array:
@@ -20,8 +21,11 @@ def mask_logits(logits: Array, legal: Array) -> Array:
 def first_max(scores: Array) -> Array:
     """`argmax` over the last axis, the lowest index on a tie; several times faster on CPU."""
     size = scores.shape[-1]
-    best = scores == scores.max(-1, keepdims=True)
-    return jnp.where(best, jnp.arange(size, dtype=jnp.float32), size - 1).min(-1).astype(jnp.int32)
+    top = scores.max(-1, keepdims=True)
+    places = jnp.arange(size, dtype=jnp.float32)
+    # XLA may compute the scores twice and round them differently, so that none reaches `top`. A close one then serves.
+    close = jnp.where(scores >= top - _ROUNDING * (1 + abs(top)), size + places, 2 * size - 1)
+    return jnp.where(scores >= top, places, close).min(-1).astype(jnp.int32) % size
 
 
 def entropy(log_probs: Array) -> Array:
