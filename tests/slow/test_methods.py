@@ -11,6 +11,7 @@ from sklearn.model_selection import train_test_split
 
 import rafa_jax as rafa
 from tests import clinic
+from tests.model.test_export import exported_answers
 
 pytestmark = pytest.mark.slow
 DIGITS = load_digits()
@@ -28,6 +29,7 @@ def test_the_papers_methods_with_their_defaults_on_digits(method, least):
 @pytest.mark.parametrize(
     ("method", "error_cost"),
     [
+        ("auto", 10),
         ("robust", 10),
         ("gsmrl", None),
         ("lspi", 10),
@@ -52,6 +54,8 @@ def test_a_priced_table_with_blanks_and_categories(method, error_cost, tmp_path)
     assert result.spent.max() <= 2 and (result.prediction == truth).mean() > 0.6  # The prior alone gets 0.5.
     strangers = rows.assign(ward="moon", age=rows.age * 12, salt=rows.salt + 30)
     assert result.is_ood.mean() < 0.1 and model.acquire(strangers).is_ood.mean() > 0.8
+    found, expected, _ = exported_answers(model, rows[:40], tmp_path)
+    np.testing.assert_allclose(found["probabilities"], expected.probabilities, atol=1e-3)
 
 
 @pytest.mark.parametrize(("method", "kind"), [("robust", "table"), ("lspi", "images"), ("static", "images")])
