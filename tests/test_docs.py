@@ -78,6 +78,8 @@ def test_the_engineers_tutorial(tmp_path, monkeypatch):
     exec(blocks("tutorials/engineer.md", "python"), names)
     assert (names["result"].prediction == names["table"].target).mean() > 0.85
     assert names["case"].stop_reason == "budget" and names["step"].observation.known[:3].all()
+    assert (names["found"]["order"] == names["model"].acquire(names["table"]).order).all()
+    assert set(names["repriced"].acquire(names["table"]).order.ravel()) <= {-1, 0, 6, 10}
     assert names["thrifty"].acquire(names["table"]).order[0].tolist() == [0, 1, 2]
 
 
