@@ -1,10 +1,12 @@
 import json
 import sys
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.stats
 
+import rafa_jax as rafa
 from experiments import _compare
 from experiments._compare import EXPERIMENT, find_method, margin, standings
 from experiments._compare_trial import BLOCKS, CompareConfig, Trial
@@ -65,6 +67,25 @@ def test_an_edited_method_does_not_get_its_old_results(tmp_path, own):
     assert before == _compare._stem("own.Petal", own.Petal()) != _compare._stem("own.Petal", own.SEPAL)
     (tmp_path / "own.py").write_text(OWN_METHODS.replace("list(self.order)", "sorted(self.order)"))
     assert _compare._stem("own.Petal", own.Petal()) != before
+
+
+class Guess(rafa.Surrogate):
+    def log_probs(self, belief, evidence):
+        return jnp.log(jnp.array([0.4, 0.6]))
+
+
+class SwitchFirst(rafa.Method):
+    def train(self, problem, driver):
+        return problem.agent(Guess(), rafa.FixedOrder.of([10, *range(10)], 11))
+
+
+def test_a_guess_in_a_fixed_order_gets_the_scores_that_arithmetic_gives(tmp_path):
+    trial = Trial.load(CompareConfig("syn1", (2, 11), "auroc", error_cost=1000.0, test_rows=200), tmp_path, 0)
+    found = trial.run(find_method(f"{__name__}.SwitchFirst"), 0, times_buying=False)
+    x, y = trial.data.x.iloc[trial.test], trial.data.y[trial.test]
+    assert found["purchases"][0] == pytest.approx(np.where(x[10] < 0, 3, 7).mean())
+    assert np.array(found["curves"]["total_cost"])[:, 0] == pytest.approx(1000 * (y == 0).mean() + np.array([2, 11]))
+    assert np.unique(found["curves"]["auroc"]).tolist() == [0.5]
 
 
 def test_with_one_seed_the_interval_is_that_of_a_paired_t_test():
