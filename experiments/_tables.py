@@ -99,7 +99,7 @@ CONFIGS: dict[str, TablesConfig] = {
     "thyroid_floor": _floor("thyroid", 400.0, 1, 0.5),  # The class that the files call 2.
     "nhanes_floor": _floor("nhanes", 200.0, 0, 0.6),
     "thyroid_prices": TablesConfig(
-        "thyroid", None, 1, (0.0,), "repricing", error_costs=(1000.0,), doubled=("TSH", "T3", "TT4", "T4U")
+        "thyroid", None, 1, (0.0,), "repricing", error_costs=(1000.0,), doubled=("TSH", "TT4")
     ),
     "spi": TablesConfig("spi", 10, 3, (0.0,), "absolute_error", (20,)),
     "diamonds": TablesConfig("diamonds", 3, 1, (0.0,), "absolute_error"),
