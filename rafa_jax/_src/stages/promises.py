@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
@@ -124,7 +125,9 @@ def _cheapest_stakes(model: Model, floor: RecallFloor, problem: Problem) -> tupl
     hits = {k: math.ceil((y == k).sum() * n / floor.rows[k]) for k, n in floor.hits_needed().items() if n}
 
     def total_cost(choice: tuple[Agent, RecallFloor]) -> float:
-        (outcome,) = run_episodes(model._devices, choice[1].staked(choice[0]), x, [problem.units], detect=False)
+        # With a decision in place, the winner's compiled program serves the model too.
+        staked = choice[1].staked(choice[0]).replace(decision=jnp.asarray(costs, jnp.float32))
+        (outcome,) = run_episodes(model._devices, staked, x, [problem.units], detect=False)
         probs = np.exp(outcome.log_probs.astype(float))
         decision, met = surcharged(costs, probs, y, hits)
         return float((outcome.spent + costs[y, (probs @ decision).argmin(1)]).mean()) if met else math.inf
