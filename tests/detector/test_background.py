@@ -89,6 +89,7 @@ def test_a_skewed_column_in_other_units_is_flagged_and_blamed():
         assert result.is_ood.mean() > 0.98 and np.mean([c[0] == "creatinine" for c in result.ood_causes if c]) > 0.95
 
 
+@pytest.mark.slow
 def test_plain_strangers_which_the_likelihood_favours_are_flagged():
     digits = load_digits()
     order = np.random.default_rng(0).permutation(len(digits.target))

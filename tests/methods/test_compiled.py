@@ -58,6 +58,7 @@ def test_the_shortcut_equals_the_general_step(model, rules):
     )
 
 
+@pytest.mark.slow
 def test_rollout_a_saved_copy_and_unseen_pixels_agree(model, tmp_path):
     result = model.acquire(ROWS, detect=False)
     scanned = jax.vmap(rafa.rollout, (None, None, 0, None))(jax.random.key(0), model.agent, model.encode(ROWS), 8)

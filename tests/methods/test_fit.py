@@ -77,6 +77,7 @@ def test_a_work_folder_resumes_exactly_with_the_settings_stored_in_it(tmp_path, 
     assert json.loads((tmp_path / "config.json").read_text())["fields"]["steps"] == 20
 
 
+@pytest.mark.slow
 def test_a_colour_pixel_is_one_priced_purchase_and_candidates_narrow_the_policy(tmp_path):
     labels, costs = np.array(["dark", "light"])[Y], np.array([[1, 1, 1], [1, 2.5, 1]])
     method = methods.Lspi("logistic_mean", iteration=methods.IterationSettings(4, refit_steps=5), candidates=2)

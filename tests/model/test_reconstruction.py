@@ -35,6 +35,7 @@ def model():
     return rafa.Model(agent, ImageSchema((2, 2, 1)), [None], Rules(2.0), calibration=x[:50])
 
 
+@pytest.mark.slow
 def test_it_buys_the_two_unknowns_and_reconstructs_the_rest(model, tmp_path):
     model.save(tmp_path / "model")
     result = rafa.load(tmp_path / "model").acquire(IMAGES[:50])
@@ -50,6 +51,7 @@ def test_it_buys_the_two_unknowns_and_reconstructs_the_rest(model, tmp_path):
         model.acquire(IMAGES[:1], confidence=0.9)
 
 
+@pytest.mark.slow
 def test_a_bonus_buys_a_settled_pixel_unless_it_overlaps_one_seen(model):
     def order(overlap):
         policy = MostUncertain(jnp.zeros((4, 4)).at[0, 1].set(overlap), jnp.array([2.0, 1.0, 0.0, 0.0]))
@@ -58,6 +60,7 @@ def test_a_bonus_buys_a_settled_pixel_unless_it_overlaps_one_seen(model):
     assert order(0.0).tolist() == [[0, 1]] and order(20.0).tolist() == [[0, 2]]
 
 
+@pytest.mark.slow
 def test_eq_a3_conditions_on_the_new_pixel(model):
     """With one pixel left its density is a Gaussian, so the last term has a closed form."""
     agent, flow, row = model.agent, model.agent.surrogate.flow, jnp.asarray(IMAGES[0].ravel() / 255)

@@ -45,6 +45,7 @@ PRIOR = np.bincount(Y) / len(Y)
 KINDS = ("greedy_mixture", "actor_flow", "linear_logistic", "fixed_mlp", "lookahead_stack", "tree_tree", "own_own")
 KINDS += ("compiled_mixture", "residual_mixture")
 KINDS += ("thrifty_scoring", "greedy_latent", "oracle_dense")
+SLOW_KINDS = ("actor_flow", "linear_logistic", "greedy_latent", "oracle_dense")
 
 
 class Tally(rafa.Surrogate):
@@ -132,7 +133,7 @@ def build(kind, scale=1.0):
     return rafa.Model(agent, schema, CLASSES.tolist(), Rules(2.8 * scale), calibration=x[600:])
 
 
-@pytest.fixture(params=[pytest.param(kind, marks=[pytest.mark.slow] * (kind == "actor_flow")) for kind in KINDS])
+@pytest.fixture(params=[pytest.param(kind, marks=[pytest.mark.slow] * (kind in SLOW_KINDS)) for kind in KINDS])
 def model(request):
     return build(request.param)
 
