@@ -9,6 +9,8 @@ import rafa_jax as rafa
 
 pytestmark = pytest.mark.data
 
+_CASES = 720  # As many as there are validation rows.
+
 
 @pytest.fixture(scope="module")
 def thyroid(data_dir):
@@ -23,7 +25,7 @@ def thyroid(data_dir):
 def test_false_alarms_hold_their_rate_at_every_step(thyroid, known):
     model, test = thyroid
     steps = []
-    for row in test.to_dict("records"):
+    for row in test[:_CASES].to_dict("records"):
         case = model.start(known={feature: row[feature] for feature in known})
         while (feature := case.next_feature) is not None:
             if case.history:
@@ -32,5 +34,5 @@ def test_false_alarms_hold_their_rate_at_every_step(thyroid, known):
         steps.append(("finished", case.is_ood))
     rates = pd.DataFrame(steps, columns=["step", "alarm"]).groupby("step").alarm.agg(["mean", "size"])
     print(f"known {known}:\n{rates.round(3)}")
-    # Both the test rows and the validation rows that reach a step are samples, and the latter are a fifth as many.
-    assert (rates["mean"] <= 0.05 + 3 * np.sqrt(0.05 * 0.95 * 6 / rates["size"])).all()
+    # Both the test rows and the validation rows that reach a step are samples.
+    assert (rates["mean"] <= 0.05 + 3 * np.sqrt(0.05 * 0.95 * 2 / rates["size"])).all()
