@@ -148,7 +148,8 @@ def _table(measure: str, found: dict[str, dict[str, Any]]) -> list[list[object]]
         }
 
     rows = {name: cells(each) for name, each in found.items()}
-    return [["method", *next(iter(rows.values()))], *([name, *row.values()] for name, row in rows.items())]
+    body: list[list[object]] = [[name, *row.values()] for name, row in rows.items()]
+    return [["method", *next(iter(rows.values()))], *body]
 
 
 def _report(config: CompareConfig, results: dict[str, Any], first: str, table: list[list[object]]) -> list[str]:

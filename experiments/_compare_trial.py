@@ -107,7 +107,7 @@ class Trial:
         found["training"] = seconds
         order = results[-1].order
         if config.data in BRANCHES and (order >= 0).sum() == x.size:
-            found["purchases"] = _means(purchases_needed(config.data, x, order)[0])  # type: ignore[arg-type]
+            found["purchases"] = _means(purchases_needed(config.data, x, order)[0])
         if times_buying:
             rows = x.sample(_TIMED_ROWS, replace=True, random_state=0)
             model.acquire(rows[: _TIMED_ROWS // 4], detect=False)  # Compiles.
