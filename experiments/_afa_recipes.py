@@ -164,22 +164,22 @@ MNIST_FAST = Recipe(
     budgets=_MNIST_ACTOR.budgets,
     method=Compiled(
         mixture=dataclasses.replace(_MNIST_ACTOR.method.mixture, restarts=3, steps=40),
-        surrogate=dataclasses.replace(_FAST_MLP, schedule=Schedule(12_000, 128, 4e-3, 0.05), dtype="float32"),
+        surrogate=dataclasses.replace(_FAST_MLP, schedule=Schedule(15_000, 128, 4e-3, 0.05), dtype="float32"),
         augment=Augment(share=0.65),
         draft=CompilationSettings(
             TreeSettings(20_000, rows=57_000, fine_rows=1000), Schedule(400, 96, 6e-3), candidates=400, lead=6, stride=4
         ),
-        draft_classifier=Schedule(3000, 128, 7e-3, 0.05),
+        draft_classifier=Schedule(6000, 128, 7e-3, 0.05),
         compilation=CompilationSettings(
-            TreeSettings(400_000, rows=800_000, fine_rows=4000),
-            Schedule(3500, 96, 4e-3),
+            TreeSettings(100_000, depth=13, rows=800_000, least_rows=20, fine_rows=2000),
+            Schedule(4000, 96, 4e-3),
             ImitationSettings(one_in=3, states=8, early_bias=1.7),
             widths=(256, 192),
             candidates=352,
             lead=9,
-            stride=4,
+            stride=2,
         ),
-        stranger_prior=0.003,
+        stranger_prior=0.02,
         detector=DetectorSettings(Schedule(0), Schedule(0), weights=(0.0, 0.1, 0.0)),
     ),
     confidences=(0.8, 0.9, 0.95, 0.97, 0.98, 0.99, 0.995),

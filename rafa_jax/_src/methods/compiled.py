@@ -54,14 +54,14 @@ class Compiled(MixtureMethod):
             ImitationSettings(one_in=1, states=4, early_bias=1.0),
         )
         if wide:
-            nodes = round(problem.scaled(5000, 100_000))
+            nodes = round(problem.scaled(2000, 40_000))
             compilation = CompilationSettings(
-                TreeSettings(nodes, rows=3 * nodes, fine_rows=nodes // 50),
+                TreeSettings(nodes, depth=13, rows=8 * nodes, least_rows=20, fine_rows=nodes // 20),
                 dataclasses.replace(compilation.schedule, batch=96),
                 widths=(192, 192),
                 candidates=problem.prices.features // 2,
                 lead=6,
-                stride=3,
+                stride=2,
             )
         mlp = dataclasses.replace(default_mlp(problem), product=not wide, shortlist=None)
         draft = compilation.updated({"tree.nodes": compilation.tree.nodes // 5, "schedule.steps": 400})

@@ -30,7 +30,8 @@ class TreeSettings(Settings):
       nodes: At most; each costs one question to the teacher.
       depth: At most.
       rows: How many rows walk down it. Images are warped anew to make up the number.
-      least_rows: A branch that fewer rows take is left to the network.
+      least_rows: A branch that fewer rows take is left to the network. Keep it above the number of copies of one
+        image among `rows`: an image with a path of its own is learnt by heart by the networks that follow.
       fine_rows: A node with fewer rows branches on the coarse levels.
     """
 
