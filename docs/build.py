@@ -7,7 +7,7 @@ Each work folder's figures first replace its file in `results`. A table is fille
     <!-- results: FILE KEY KEY ... | FORMAT [| rows: a, b] [| columns: c, d] -->
 
 In the path, `{row}` and `{column}` stand for a cell's labels, or for their part in backticks, or for the keys given. A
-list is indexed by its budget or by `last`, and is averaged if the path ends at it. The format `%` means percent.
+list is indexed by its budget or confidence, or by `last`, and is averaged if the path ends at it. `%` means percent.
 Text is copied as it is.
 """
 
@@ -49,7 +49,7 @@ def _figure(path: str, form: str) -> str:
     budgets: list[float] = []
     for key in keys:
         if isinstance(value, dict):
-            budgets = value.get("budget", budgets)
+            budgets = value.get("budget", value.get("confidence", budgets))
             value = value.get(key)
         elif value is not None:
             value = value[-1 if key == "last" else budgets.index(float(key))]
