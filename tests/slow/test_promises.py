@@ -10,6 +10,7 @@ import rafa_jax as rafa
 pytestmark = pytest.mark.data
 
 _CASES = 720  # As many as there are validation rows.
+_FEWEST_FOR_A_BOUND = 19  # The rate is not promised at a step that fewer reach.
 
 
 @pytest.fixture(scope="module")
@@ -34,5 +35,7 @@ def test_false_alarms_hold_their_rate_at_every_step(thyroid, known):
         steps.append(("finished", case.is_ood))
     rates = pd.DataFrame(steps, columns=["step", "alarm"]).groupby("step").alarm.agg(["mean", "size"])
     print(f"known {known}:\n{rates.round(3)}")
+    rates = rates[rates["size"] >= _FEWEST_FOR_A_BOUND]
+    assert len(rates) > 3
     # Both the test rows and the validation rows that reach a step are samples.
     assert (rates["mean"] <= 0.05 + 3 * np.sqrt(0.05 * 0.95 * 2 / rates["size"])).all()
