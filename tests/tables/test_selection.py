@@ -7,6 +7,7 @@ import pytest
 import scipy.stats
 
 import rafa_jax as rafa
+from experiments._tasks import as_priced_table
 
 pytestmark = pytest.mark.slow
 
@@ -68,3 +69,11 @@ def test_features_that_are_useless_alone_are_bought_together():
     y = (x[:, 3] * x[:, 4] > 0).astype(int)
     result = rafa.fit(x[:6000], y[:6000], budget=2).acquire(x[6000:], detect=False)
     assert (result.prediction == y[6000:]).mean() > 0.9
+
+
+def test_a_feature_of_several_columns_is_credited_with_what_they_unlock_together():
+    # The context, in five columns, and three cells of the block that it names give the class for certain.
+    data = rafa.datasets.cube_nm(np.random.default_rng(1), 15_000)
+    x, costs = as_priced_table(data)
+    result = rafa.fit(x[1000:], data.y[1000:], costs=costs, budget=5).acquire(x[:1000], detect=False)
+    assert (result.prediction == data.y[:1000]).mean() > 0.75

@@ -42,6 +42,7 @@ class Predictors:
     classes: int
     table: Rows
     ordered: bool = False
+    leads: np.ndarray | None = None
 
     @property
     def _rows(self) -> int:
@@ -93,7 +94,7 @@ class Predictors:
         width = 64 if self._rows < 2500 else 96 if self._rows < 12_000 else 128
         width = 32 * round(width * np.sqrt(self._effort) / 32)
         shares = class_shares(y, self.classes)
-        network = untrained_network(self.driver.rng("network"), self._ramps, width, shares, self.ordered)
+        network = untrained_network(self.driver.rng("network"), self._ramps, width, shares, self.ordered, self.leads)
         return self.trained(scope, "network", network, x, y)
 
     def trained(
@@ -105,7 +106,7 @@ class Predictors:
         schedule = Schedule(int(states) // batch, batch, 4e-3, 0.05)
         numbers = np.array(self.layout.categories or (0,) * self.layout.columns) == 0
         noise = min(1000 / self._rows, 0.6) ** 1.3 * numbers
-        return fit_gain_network(self.driver.scoped(scope), name, schedule, network, noise, x, y, bought_at)
+        return fit_gain_network(self.driver.scoped(scope), name, schedule, network, noise, self.leads, x, y, bought_at)
 
     def boosting(self, x: np.ndarray, y: np.ndarray, routes: Sequence[tuple[np.ndarray, np.ndarray]] = ()) -> Surrogate:
         """With no `routes` it sees whole rows. A route holds the step at which each cell is bought, and some steps at

@@ -22,6 +22,7 @@ from rafa_jax._src.stages.table_fits import Fits
 from rafa_jax._src.stages.table_predictors import BOOSTED_ROWS, FEW_CLASSES, Predictors
 from rafa_jax._src.stages.table_trials import Judge, Record, Route, Verdict, Whole, joined, restacked, survivors
 from rafa_jax._src.stages.table_walks import Walker, bought_at
+from rafa_jax._src.surrogates.fit_gain_network import leading_columns
 from rafa_jax._src.surrogates.fit_linear import class_shares
 from rafa_jax._src.surrogates.fit_stack import Stacking
 from rafa_jax._src.surrogates.gain_network import GainNetwork
@@ -64,10 +65,11 @@ class Selection:
         self._walker = Walker(problem)
         self._base = problem.agent(Surrogate(), Policy()).replace(confidence=None, tolerance=None)
         self._table = table = Rows(*map(np.concatenate, zip(problem.train, problem.validation, strict=True)))
-        self._predictors = Predictors(driver, problem.layout, len(problem.classes), table, problem.ordered)
+        classes = len(problem.classes)
+        leads = leading_columns(problem.prices)
+        self._predictors = Predictors(driver, problem.layout, classes, table, problem.ordered, leads)
         error_cost = None if self._base.error_cost is None else np.asarray(self._base.error_cost)
         self._judge = Judge(problem, self._walker, error_cost)
-        classes = len(problem.classes)
         grow_tree = tree_grower(problem.prices, problem.units, error_cost, *problem.train, classes, problem.groups)
         self._fits = functools.partial(Fits, problem, self._predictors, self._walker, grow_tree)
         self._refits = self._fits("all_rows", table)

@@ -5,7 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from rafa_jax._src.core.masks import entropy, first_max, masked_mean
-from rafa_jax._src.core.types import Array, Batch
+from rafa_jax._src.core.prices import Prices
+from rafa_jax._src.core.types import Array, Batch, Tree
 from rafa_jax._src.driver.descent import Schedule, descend
 from rafa_jax._src.driver.driver import Driver, Metrics
 from rafa_jax._src.networks.ramps import Ramps
@@ -15,11 +16,27 @@ from rafa_jax._src.surrogates.gain_network import MOST_SHARE, ORDERED_OUTPUTS, F
 NEVER = 255  # The step at which a column is bought, if it is not.
 _HIDDEN_LAYERS = 3
 _UPDATES_A_CALL = 8
-_TRIALS = 2  # Columns whose gains are measured in each state.
+_TRIALS = 2  # Features whose gains are measured in each state.
+_SILENT = -30.0  # The logit of a share that stays 0.
+
+
+def leading_columns(prices: Prices) -> np.ndarray | None:
+    """For each column, the first of its feature, which stands for all of them; None if each feature is one column."""
+    columns = np.asarray(prices.columns)
+    if columns.shape[1] == 1:
+        return None
+    leads = np.arange(prices.column_count, dtype=np.int32)
+    leads[columns[columns >= 0]] = columns[np.nonzero(columns >= 0)[0], 0]
+    return leads
 
 
 def untrained_network(
-    rng: np.random.Generator, ramps: Ramps, width: int, shares: np.ndarray, ordered: bool
+    rng: np.random.Generator,
+    ramps: Ramps,
+    width: int,
+    shares: np.ndarray,
+    ordered: bool,
+    leads: np.ndarray | None = None,
 ) -> GainNetwork:
     columns = int(np.asarray(ramps.column)[-1]) + 1
     sizes = [
@@ -33,6 +50,9 @@ def untrained_network(
         "weights": tuple(matrix.astype(np.float32) for matrix in weights),
         "biases": tuple(np.zeros(size, np.float32) for size in sizes[1:]),
     }
+    if leads is not None:
+        led = 1 + np.flatnonzero(leads != np.arange(columns))
+        params["biases"][-1][np.append(led, led + columns + 1)] = _SILENT
     scores = jnp.asarray(normal_scores(shares).astype(np.float32)) if ordered else None
     log_prior, opening = (jnp.asarray(np.float32(part)) for part in (np.log(shares), np.zeros(columns)))
     return GainNetwork(params, ramps, log_prior, opening, scores)
@@ -52,8 +72,12 @@ def _cross_entropy(logits: Array, found: Array) -> Array:
     return MOST_SHARE * jax.nn.softplus(logits) - jnp.minimum(found, MOST_SHARE) * logits
 
 
-def _loss(key: Array, network: GainNetwork, shared: tuple[Array, Array], batch: Batch) -> tuple[Array, Metrics]:
-    on_policy, noise = shared
+def _loss(key: Array, network: GainNetwork, shared: Tree, batch: Batch) -> tuple[Array, Metrics]:
+    on_policy, noise, leads = shared
+
+    def spread(by_lead: Array) -> Array:
+        return by_lead if leads is None else by_lead[..., leads]
+
     x, y, bought_at = batch
     rows, columns = x.shape
     draws, uniform, jitter, race = jnp.split(
@@ -61,24 +85,27 @@ def _loss(key: Array, network: GainNetwork, shared: tuple[Array, Array], batch: 
     )
     present = jnp.isfinite(x)
     values = jnp.where(present, x, 0.0) + noise * (jitter - jnp.roll(jitter, 1, 0))
-    seen = _masks(draws, uniform, bought_at.astype(jnp.int32), on_policy) & present
+    seen = _masks(draws, spread(uniform), bought_at.astype(jnp.int32), on_policy) & present
     forecast = network.forecast(values, seen)
     prediction_loss = -(forecast.log_probs * jax.nn.one_hot(y, len(network.log_prior))).sum(1).mean()
 
-    # One trial is of any column, and the others favour those that look good.
+    # One trial is of any feature, and the others favour those that look good.
     before: Forecast = jax.lax.stop_gradient(forecast)
     appeal = share(before.now) + share(before.later) / 4
     waits = -jnp.log(race + 1e-9)
     speeds = jnp.stack([appeal**trial / jnp.roll(waits, trial, 0) for trial in range(_TRIALS)])
     offered = present & ~seen
+    if leads is not None:
+        offered = jnp.zeros_like(offered).at[:, leads].max(offered)
     tried = (first_max(jnp.where(offered, speeds, -1.0))[..., None] == jnp.arange(columns)) & offered
-    after: Forecast = jax.lax.stop_gradient(network).forecast(values, seen | tried)
+    seen_after = seen | (spread(tried) & present)
+    after: Forecast = jax.lax.stop_gradient(network).forecast(values, seen_after)
 
     # The divergence has the same mean as the fall in the label's loss, and far less noise.
     doubt = entropy(before.log_probs) + 1e-4
     told = (jnp.exp(after.log_probs) * (after.log_probs - before.log_probs)).sum(-1)
     now = told / doubt
-    later = after.best(seen | tried) * entropy(after.log_probs) / doubt
+    later = after.best(seen_after | tried) * entropy(after.log_probs) / doubt
     valid = tried.any(-1)
     errors = _cross_entropy((forecast.now * tried).sum(-1), now) + _cross_entropy(
         (forecast.later * tried).sum(-1), later
@@ -93,14 +120,15 @@ def fit_gain_network(
     schedule: Schedule,
     network: GainNetwork,
     noise: np.ndarray,
+    leads: np.ndarray | None,
     x: np.ndarray,
     y: np.ndarray,
     bought_at: np.ndarray | None = None,
 ) -> GainNetwork:
     """`bought_at` holds the step at which a policy buys each cell; without it, all masks are random.
 
-    `noise` `(columns,)` is the most that is added to a value.
+    `noise` `(columns,)` is the most that is added to a value. `leads` is from `leading_columns`.
     """
-    shared = (np.float32(0 if bought_at is None else 0.7), noise.astype(np.float32))
+    shared = (np.float32(0 if bought_at is None else 0.7), noise.astype(np.float32), leads)
     bought_at = np.full(x.shape, NEVER, np.uint8) if bought_at is None else bought_at
     return descend(driver, name, schedule, _loss, network, shared, (x, y, bought_at), _UPDATES_A_CALL)
