@@ -96,4 +96,6 @@ def test_with_a_work_folder_auto_trains_on_every_device_and_only_once(tmp_path):
     printed = subprocess.check_output([sys.executable, "-c", RESUMING, tmp_path], env=environment, text=True)
     (devices, fingerprint), (later_devices, later_fingerprint) = (line.split(";") for line in printed.splitlines())
     assert (devices, later_devices) == ("[2]", "[]") and fingerprint == later_fingerprint and len(fingerprint) == 32
-    assert (tmp_path / "checkpoints/mlp").is_dir() and (tmp_path / "checkpoints/refit/mlp").is_dir()
+    assert all(
+        (tmp_path / "checkpoints" / stage).is_dir() for stage in ("fold_0/network", "all_rows/network_on_policy")
+    )
