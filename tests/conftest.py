@@ -17,6 +17,13 @@ def pytest_configure():
     process.collect_rarely()
 
 
+@pytest.fixture(autouse=True, scope="module")
+def room_to_compile():
+    from rafa_jax._src.support import process
+
+    process.make_room_to_compile()
+
+
 @pytest.fixture(scope="session")
 def data_dir():
     if "RAFA_DATA_DIR" not in os.environ:

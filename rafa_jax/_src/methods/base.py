@@ -14,6 +14,7 @@ from rafa_jax._src.stages.background import Background, fit_background
 from rafa_jax._src.stages.detector import SharedParts, default_detector, fit_score_model, with_detector
 from rafa_jax._src.stages.problem import Problem
 from rafa_jax._src.support.errors import InputError
+from rafa_jax._src.support.process import make_room_to_compile
 from rafa_jax._src.support.settings import FROM_DATA, Settings
 
 _MOST_CALIBRATION_ROWS = 2000
@@ -86,6 +87,7 @@ class Method(Settings):
     def fit(self, problem: Problem, driver: Driver) -> Model:
         """Trains, adds the detector, and wraps the result as a model. `rafa.fit` calls this."""
         method = self.sized_for(problem)
+        make_room_to_compile()
         # scikit-learn's threads spin while they wait, which beside any other work takes many times as long.
         with threadpoolctl.threadpool_limits(1):
             trained = method.train(problem, driver)

@@ -14,6 +14,7 @@ _M_TRIM_THRESHOLD = -1
 _M_MMAP_MAX = -4
 _M_ARENA_MAX = -8
 _MOST_CPU_DEVICES = 2  # Each holds its own copy of the model.
+_MOST_MAPPINGS = 30_000  # Linux allows 65,530 by default, and one fit can add several thousand.
 _forked_after_jax = False
 
 
@@ -79,6 +80,14 @@ def collect_rarely() -> None:
     """Importing and tracing make many objects and little garbage, so looking for it takes much of a short run."""
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+
+
+def make_room_to_compile() -> None:
+    """JAX keeps every compiled program mapped in memory, and XLA crashes the process when Linux refuses it one more."""
+    import jax
+
+    if sys.platform == "linux" and Path("/proc/self/maps").read_bytes().count(b"\n") > _MOST_MAPPINGS:
+        jax.clear_caches()
 
 
 def cache_home() -> Path:
