@@ -84,6 +84,8 @@ def _stopping_early(recipe: Recipe, model: rafa.Model, task: Task, driver: Drive
 
     def measure() -> Curve:
         rows = task.test.x.reshape(-1, *task.problem.image_shape)
+        if rows.dtype.kind == "f":  # Encoded from 0 to 1, where the model takes grey levels.
+            rows = rows * task.problem.schema.white  # type: ignore[attr-defined]
         results = [model.acquire(rows, confidence=each, detect=False) for each in recipe.confidences]
         return {
             "confidence": recipe.confidences,

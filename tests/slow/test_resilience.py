@@ -46,9 +46,9 @@ def unbroken(launch, tmp_path_factory):
     return policies(workdir)
 
 
-def wait_for_points(process, workdir, count):
+def wait_for_points(process, workdir, count, mark="\n"):
     curves = workdir / "curves.jsonl"
-    while not curves.exists() or curves.read_text().count("\n") < count:
+    while not curves.exists() or curves.read_text().count(mark) < count:
         assert process.poll() is None
         time.sleep(0.01)
 
@@ -76,7 +76,7 @@ def test_ten_kills_change_no_result(launch, unbroken, tmp_path):
 def test_sigterm_saves_and_the_run_resumes_on_two_devices(launch, unbroken, tmp_path):
     flags = [*SMALL[:-1], "--checkpoint_seconds=1000"]
     process = launch(tmp_path, *flags)
-    wait_for_points(process, tmp_path, 10)
+    wait_for_points(process, tmp_path, 2, "distillation")
     process.terminate()
     assert process.wait() == 143
     (saved,) = (tmp_path / "checkpoints/distillation").iterdir()
