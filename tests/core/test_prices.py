@@ -1,10 +1,12 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import rafa_jax as rafa
 from rafa_jax._src.core import money
 from rafa_jax._src.core import prices as costs
+from rafa_jax._src.core.bundles import Bundles
 
 PLAY = jax.jit(jax.vmap(rafa.rollout, (0, None, 0, 0)))
 
@@ -36,8 +38,27 @@ def test_a_plan_holds_missing_prerequisites_and_counts_a_fee_once():
     nothing = np.zeros(4, bool)
     now, _, legal = costs.quote(prices, nothing, nothing, np.array([False]), 8)
     assert (now.tolist(), legal.tolist()) == ([17, 18, 4, 8], [False, False, False, True])
-    assert costs.bundle_prices(prices, costs.bundles(prices, nothing), now).tolist() == [17, 19, 23, 8]
-    assert costs.bundles(prices, np.array([False, True, False, False]))[2].tolist() == [False, False, True, False]
+    plans = Bundles.of(prices, jnp.asarray(nothing))
+    assert costs.bundle_prices(prices, plans.held, now, plans.listed).tolist() == [17, 19, 23, 8]
+
+
+@pytest.mark.parametrize("count", [7, 300])
+def test_bundles_are_what_a_search_of_the_prerequisites_finds(count):
+    # A diamond under a chain. Among many features the bundles are short lists, and among few they are whole rows.
+    requires = [[], [0], [0], [1, 2], [3], [], [5]] + [[]] * (count - 7)
+    prices = rafa.make_prices([1] * count, requires=requires)
+    rng = np.random.default_rng(0)
+
+    def search(feature):
+        return {feature}.union(*(search(other) for other in requires[feature] if not known[other]))
+
+    for known in rng.random((8, count)) < 0.2:
+        plans = Bundles.of(prices, jnp.asarray(known))
+        expected = np.array([np.isin(np.arange(count), list(search(feature))) for feature in range(count)])
+        rates = rng.random(count, np.float32)
+        assert plans.held.shape[1] == min(count, 15) and (plans.held.sum(1) == expected.sum(1)).all()
+        assert (plans.members(jnp.arange(count)) == expected).all()
+        assert (plans.which_best(jnp.asarray(rates)) == (expected.T * rates).argmax(1)).all()
 
 
 @pytest.mark.parametrize(

@@ -180,17 +180,11 @@ def quote(
     return price, offered, legal
 
 
-def bundles(prices: Prices, known: Array) -> Array:
-    """`(features, features)` bool: each feature with everything that must still be bought before it."""
-    missing = (prices.requires >= 0) & ~known[prices.requires]
-    reach = jnp.eye(prices.features, dtype=bool)
-    for _ in range(prices.depth):
-        reach |= (missing[:, :, None] & reach[prices.requires]).any(1)
-    return reach
+def bundle_prices(prices: Prices, members: Array, price_now: Array, among: Array | slice = slice(None)) -> Array:
+    """The price of each row of `members` bought together, with each unpaid fee counted once.
 
-
-def bundle_prices(prices: Prices, members: Array, price_now: Array) -> Array:
-    """The price of each row of `members` bought together, with each unpaid fee counted once."""
+    `members` marks some of all the features, or of those that `among` lists.
+    """
     fee_due = (prices.charges & (price_now > prices.cost)[:, None]).any(0) * prices.fee
-    triggered = (members[:, :, None] & prices.charges).any(1)
-    return (members * prices.cost).sum(-1) + (triggered * fee_due).sum(-1)
+    triggered = (members[:, :, None] & prices.charges[among]).any(1)
+    return (members * prices.cost[among]).sum(-1) + (triggered * fee_due).sum(-1)

@@ -2,10 +2,9 @@
 
 import jax.numpy as jnp
 
+from rafa_jax._src.core.bundles import Bundles
 from rafa_jax._src.core.distributions import Ranked
-from rafa_jax._src.core.masks import first_max
 from rafa_jax._src.core.policy import Policy, View
-from rafa_jax._src.core.prices import bundle_prices, bundles
 from rafa_jax._src.core.types import Array, Memory
 from rafa_jax._src.surrogates.mixture import Mixture
 
@@ -22,12 +21,10 @@ def offers(view: View, gains: Array) -> tuple[Array, Array]:
     prices = view.prices
     if not prices.requires.size:
         return gains, observation.price
-    plans = bundles(prices, observation.known)
-    price = bundle_prices(prices, plans, observation.price)
-    gain = view.joint_gain(gains, plans)
-    blocked = observation.known | (plans & observation.unavailable).any(-1)
-    possible = ~blocked & (price <= observation.budget - observation.spent)
-    best = first_max(jnp.where(plans.T & possible, _rate(gain, price), -1.0))
+    plans = Bundles.of(prices, observation.known)
+    price, possible = plans.offer(prices, observation)
+    gain = view.joint_gain(gains[plans.listed], plans.held)
+    best = plans.which_best(jnp.where(possible, _rate(gain, price), 0.0))
     return gain[best], price[best]
 
 

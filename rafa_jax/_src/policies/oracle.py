@@ -3,10 +3,11 @@
 import jax
 import jax.numpy as jnp
 
+from rafa_jax._src.core.bundles import Bundles
 from rafa_jax._src.core.distributions import Ranked
 from rafa_jax._src.core.masks import first_max
 from rafa_jax._src.core.policy import Policy, View
-from rafa_jax._src.core.prices import bundle_prices, bundles
+from rafa_jax._src.core.prices import bundle_prices
 from rafa_jax._src.core.types import Array, Cells, as_values
 from rafa_jax._src.detector.neighbours import Neighbours
 from rafa_jax._src.surrogates.dense import DenseClassifier
@@ -94,7 +95,6 @@ def _completed(view: View, sets: Array) -> Array:
     observation = view.observation
     if not view.prices.requires.size:
         return sets & observation.legal
-    plans = bundles(view.prices, observation.known)
-    affordable = bundle_prices(view.prices, plans, observation.price) <= observation.budget - observation.spent
-    possible = affordable & ~observation.known & ~(plans & observation.unavailable).any(1)
-    return ((sets & possible)[:, :, None] & plans).any(1)
+    plans = Bundles.of(view.prices, observation.known)
+    wanted = sets & plans.offer(view.prices, observation)[1]
+    return jnp.zeros_like(sets).at[:, plans.listed].max(wanted[:, :, None] & plans.held)

@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from rafa_jax._src.core.bundles import Bundles
 from rafa_jax._src.core.distributions import Ranked
 from rafa_jax._src.core.masks import MASKED, first_max
 from rafa_jax._src.core.policy import Policy, View
-from rafa_jax._src.core.prices import bundle_prices, bundles
+from rafa_jax._src.core.prices import bundle_prices
 from rafa_jax._src.core.types import Array, Memory, Observation, static
 from rafa_jax._src.core.worth import worth
 from rafa_jax._src.surrogates.gain_network import GainNetwork
@@ -85,10 +86,9 @@ class Planner(Policy):
         price = seen.price
         possible = seen.legal
         if prices.depth:
-            needs = bundles(prices, seen.known)
-            gain = view.joint_gain(gains, needs)
-            price = bundle_prices(prices, needs, seen.price)
-            possible = ~seen.known & ~(needs & seen.unavailable).any(-1) & (price <= left)
+            needs = Bundles.of(prices, seen.known)
+            gain = view.joint_gain(gains[needs.listed], needs.held)
+            price, possible = needs.offer(prices, seen)
         rate = (gain + 1e-9) / jnp.maximum(price, _FREE)
         if prices.fee.size:
             rate = jnp.maximum(rate, _sharing_rates(view, gains) ** 0.8 * rate**0.2)
@@ -96,13 +96,14 @@ class Planner(Policy):
 
         best = jax.lax.top_k(scores, min(_LONGEST_PLAN, prices.features))[1]
         best = jnp.append(best, first_max(jnp.where(possible, gain, -1.0)))
-        members = (needs[best] if prices.depth else best[:, None] == jnp.arange(prices.features)) & possible[best, None]
+        members = needs.members(best) if prices.depth else best[:, None] == jnp.arange(prices.features)
+        members &= possible[best, None]
         growing = jnp.tri(len(best)).at[-1, :-1].set(0)
         members = growing @ members > 0
         bill = bundle_prices(prices, members, seen.price)
         bill = jnp.where(members.any(-1) & (bill <= left), bill, jnp.inf)
         if prices.depth:
-            scores = 0.99 * jnp.where(needs.T, scores, MASKED).max(-1) + 0.01 * scores
+            scores = 0.99 * needs.best_holding(scores, MASKED) + 0.01 * scores
         return SHARPNESS * scores, Plans(view.joint_gain(gains, members), bill, view.entropy())
 
 

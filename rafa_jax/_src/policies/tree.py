@@ -2,9 +2,9 @@
 
 import jax.numpy as jnp
 
+from rafa_jax._src.core.bundles import Bundles
 from rafa_jax._src.core.distributions import Ranked
 from rafa_jax._src.core.policy import Policy, View
-from rafa_jax._src.core.prices import bundle_prices, bundles
 from rafa_jax._src.core.types import Array, Memory
 from rafa_jax._src.surrogates.trees import DecisionTree
 
@@ -26,10 +26,9 @@ class FollowTree(Policy):
         possible = observation.legal
         plans = None
         if prices.depth:
-            plans = bundles(prices, observation.known)
-            affordable = bundle_prices(prices, plans, observation.price) <= observation.budget - observation.spent
-            possible = affordable & ~observation.known & ~(plans & observation.unavailable).any(-1)
+            plans = Bundles.of(prices, observation.known)
+            possible = plans.offer(prices, observation)[1]
         waiting = tree.reach(observation, ~possible[self.owner]) * (tree.column >= 0)
         demand = jnp.zeros(prices.features).at[self.owner[tree.column]].add(waiting) * possible
-        wanted = demand if plans is None else demand @ plans
+        wanted = demand if plans is None else jnp.zeros_like(demand).at[plans.listed].add(demand[:, None] * plans.held)
         return Ranked(8 * jnp.log(wanted + 1e-6), observation.legal, demand.sum() < 0.1)
