@@ -63,7 +63,7 @@ class Predictors:
 
     @functools.cached_property
     def _ramps(self) -> Ramps:
-        pieces = np.clip(min(np.sqrt(self._rows) / 8, _NETWORK_INPUTS / self.layout.columns - 2), 1, 16)
+        pieces = np.clip(min(np.sqrt(self._rows) / 8, _NETWORK_INPUTS / self.layout.columns - 2), 1, 48)
         return ramps_for(self.layout, self.table.x[:20_000], int(pieces))
 
     def linear(self, x: np.ndarray, y: np.ndarray) -> Surrogate:
@@ -101,9 +101,10 @@ class Predictors:
         self, scope: str, name: str, network: GainNetwork, x: np.ndarray, y: np.ndarray, bought_at: Any = None
     ) -> GainNetwork:
         """After one more round, on the masks of a policy if `bought_at` holds the step at which it buys each cell."""
-        batch = 128 if self._rows < 25_000 else 256
+        # With many rows the noise fades, and only weight decay keeps useless columns out of the gains of rare states.
+        batch, weight_decay = (128, 0.05) if self._rows < 25_000 else (256, 0.2)
         states = self._effort * np.clip(16 * self._rows, 30_000, _NETWORK_STATES)
-        schedule = Schedule(int(states) // batch, batch, 4e-3, 0.05)
+        schedule = Schedule(int(states) // batch, batch, 4e-3, weight_decay)
         numbers = np.array(self.layout.categories or (0,) * self.layout.columns) == 0
         noise = min(1000 / self._rows, 0.6) ** 1.3 * numbers
         return fit_gain_network(self.driver.scoped(scope), name, schedule, network, noise, self.leads, x, y, bought_at)
