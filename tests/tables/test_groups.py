@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import rafa_jax as rafa
-from rafa_jax._src.tables import labels
+from rafa_jax._src.tables.splitting import hold_out
 from tests.tables.reading import prepared, saved
 
 PATIENT = np.random.default_rng(0).permutation(np.repeat(np.arange(50), 4))
@@ -29,10 +29,10 @@ def test_a_few_large_groups_leave_every_class_in_training():
     y = np.array([0, 1] * 30 + [2] * 3)
     groups = np.array([0] * 20 + [1] * 20 + [2] * 23)
     for seed in range(10):
-        train, held = labels.hold_out(np.random.default_rng(seed), y, groups)
+        train, held = hold_out(np.random.default_rng(seed), y, groups)
         assert set(y[train]) == {0, 1, 2} and len(held) == 20 and not set(groups[train]) & set(groups[held])
     with pytest.raises(rafa.InputError, match="No group can be held out"):
-        labels.hold_out(np.random.default_rng(0), y, y)
+        hold_out(np.random.default_rng(0), y, y)
 
 
 def test_given_validation_rows_may_not_share_a_group():

@@ -4,8 +4,8 @@ import pytest
 
 import rafa_jax as rafa
 from rafa_jax._src.driver.driver import Driver
-from rafa_jax._src.tables import labels
 from rafa_jax._src.tables.schema import fit_schema
+from rafa_jax._src.tables.splitting import hold_out
 from tests import clinic
 
 ROWS, Y = clinic.patients(150)
@@ -88,5 +88,5 @@ def test_skewed_sparse_huge_and_constant_numbers_encode_in_order_and_in_range():
 
 def test_a_rare_class_stays_in_training():
     y = np.array([0] * 100 + [1] * 48 + [2] * 2)
-    train, held = labels.hold_out(np.random.default_rng(0), y)
+    train, held = hold_out(np.random.default_rng(0), y)
     assert np.bincount(y[held], minlength=3).tolist() == [20, 9, 0] and sorted([*train, *held]) == list(range(150))

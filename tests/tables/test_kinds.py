@@ -5,8 +5,8 @@ import pyarrow as pa
 import pytest
 
 import rafa_jax as rafa
-from rafa_jax._src.tables.preparation import labelled_table
 from rafa_jax._src.tables.schema import fit_schema
+from rafa_jax._src.tables.targets import labelled_table
 from tests import clinic
 from tests.tables.reading import ROWS, prepared, saved, table_of, values
 

@@ -22,8 +22,8 @@ from rafa_jax._src.schemas.base import Label
 from rafa_jax._src.stages.image_input import labelled_images
 from rafa_jax._src.support import files
 from rafa_jax._src.support.errors import InputError, notice
-from rafa_jax._src.tables.preparation import labelled_table, measured_table
 from rafa_jax._src.tables.schema import TableSchema
+from rafa_jax._src.tables.targets import labelled_table, measured_table
 
 _DEFAULT_POINTS = 8
 

@@ -29,6 +29,7 @@ class Case:
 
     `prediction`, `interval`, `probabilities`, `spent`, `stop_reason` and `is_ood` are those of a `Result`, so far. An
     open case's `stop_reason` is None. `history` is the itemised bill, with the values.
+    A pickle of it holds its model too.
     """
 
     _setting: Setting
@@ -37,6 +38,10 @@ class Case:
     history: tuple[Entry, ...] = ()
     _moves: tuple[Move, ...] = ()
     _previous: "Case | None" = None
+    name: str | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._setting.resume, (self.to_json(),)
 
     def __repr__(self) -> str:
         return f"Case(prediction={self.prediction!r}, spent={self.spent:g}, next_feature={self.next_feature!r})"
@@ -196,12 +201,20 @@ class Case:
         """The case as it was before the last `observe` or `skip`."""
         if not self.can_undo or self._previous is None:
             raise InputError("There is nothing to undo; to change a known value, start the case again.")
-        return self._previous
+        return self._previous.named(self.name)
+
+    def named(self, name: str | None) -> "Case":
+        """The same case with a `name`, such as a record number, which is saved with it."""
+        if not isinstance(name, str | None):
+            raise InputError(f"A case's name is text, not {name!r}.")
+        return self if name == self.name else dataclasses.replace(self, name=name)
 
     def to_json(self) -> str:
         """The format version, the model's fingerprint, the rules, and the itemised history with its values."""
         setting = self._setting
-        return SavedCase(setting.fingerprint(), setting.rules.as_dict(), self._opening, self.history).to_json()
+        return SavedCase(
+            setting.fingerprint(), setting.rules.as_dict(), self._opening, self.history, self.name
+        ).to_json()
 
     def _unasked(self, feature: Label) -> int:
         index = self._setting.index(feature)
@@ -232,7 +245,7 @@ class Case:
             usual = proposed and not blanks_count and setting.is_ever_blank(index)
             way = Way.ASKED if usual else Way.SKIPPED
         moves = (*self._moves, (PROPOSED if proposed else index, way))
-        return Case(setting, state, status, (*self.history, entry), moves, self)
+        return Case(setting, state, status, (*self.history, entry), moves, self, self.name)
 
     @classmethod
     def _opened(cls, setting: Setting, known: Mapping[Label, Any]) -> "Case":
@@ -248,7 +261,7 @@ class Case:
     @classmethod
     def _resumed(cls, text: str, fingerprint: str, setting_for: Callable[[dict[str, Any]], Setting]) -> "Case":
         try:
-            _, rules, known, history = SavedCase.read(text, fingerprint)
+            _, rules, known, history, name = SavedCase.read(text, fingerprint)
             case = cls._opened(setting_for(rules), {entry.feature: entry.value for entry in history[:known]})
             for entry in history[known:]:
                 case = (
@@ -256,7 +269,7 @@ class Case:
                     if entry.kind == "unavailable"
                     else case.observe(entry.feature, entry.value)
                 )
-            return case
+            return case.named(name)
         except InputError:
             raise
         except (ValueError, KeyError, TypeError, RecursionError) as error:

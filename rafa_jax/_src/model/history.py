@@ -44,6 +44,7 @@ class SavedCase(NamedTuple):
     rules: dict[str, Any]
     known: int
     history: Sequence[Entry]
+    name: str | None = None
 
     def to_json(self) -> str:
         history = [entry._asdict() for entry in self.history]
@@ -68,4 +69,6 @@ class SavedCase(NamedTuple):
         known = saved.get("known", marked)  # The first release did not write it.
         if known not in range(len(history) + 1):
             raise ValueError("known must count entries of the history")
-        return cls(fingerprint, rules, known, history)
+        if not isinstance(name := saved.get("name"), str | None):
+            raise TypeError("name must be text")
+        return cls(fingerprint, rules, known, history, name)

@@ -245,6 +245,7 @@ class Model(Runner):
             lambda known: self._agent_for(rules, self._beyond_training(known)),
             functools.partial(self._case_threshold, rules),
             lambda: self._fingerprint,
+            self.resume,
         )
 
 

@@ -30,6 +30,7 @@ class Setting:
     agent_knowing: Callable[[Sequence[int]], Agent]
     threshold: Callable[[tuple[Move, ...], bool], float]
     fingerprint: Callable[[], str]
+    resume: Callable[[str], object]
 
     @functools.cached_property
     def features(self) -> tuple[Label, ...]:

@@ -11,6 +11,7 @@ from rafa_jax._src.schemas.base import ImageSchema, Label
 from rafa_jax._src.stages.problem import Problem
 from rafa_jax._src.support.errors import InputError, notice
 from rafa_jax._src.tables import labels
+from rafa_jax._src.tables.splitting import hold_out
 
 _MOST_CHANNELS = 4
 
@@ -65,7 +66,7 @@ def image_problem(
             if groups is None
             else pd.factorize(_one_each(groups, len(y), "groups"), use_na_sentinel=False)[0][kept]
         )
-        train, held = (kept[part] for part in labels.hold_out(rng, y[kept], members))
+        train, held = (kept[part] for part in hold_out(rng, y[kept], members))
         held_out = Rows(x[held], y[held])
     else:
         train = rng.permutation(kept)

@@ -19,8 +19,8 @@ from rafa_jax._src.model.stand_in import following
 from rafa_jax._src.schemas.base import Label
 from rafa_jax._src.stages.problem import Problem
 from rafa_jax._src.support.errors import InputError, notice
-from rafa_jax._src.tables.labels import hold_out
 from rafa_jax._src.tables.spellings import Vocabulary
+from rafa_jax._src.tables.splitting import hold_out
 
 _MOST_ROWS = 2000
 _AMPLE_CLASS_ROWS = 400
