@@ -33,7 +33,7 @@ def rewrite(path, change):
         ("manifest.json", lambda raw: raw[:50], "damaged"),
         ("manifest.json", lambda raw: b"[]", "damaged"),
         ("manifest.json", lambda raw: raw.replace(b"gout", b"goat"), "checksum"),
-        ("manifest.json", lambda raw: raw.replace(b'"format_version": 1', b'"format_version": 99'), "newer release"),
+        ("manifest.json", lambda raw: raw.replace(b'"format_version": ', b'"format_version": 9'), "newer release"),
         ("arrays.npz", lambda raw: raw[:-200], "damaged"),
         ("arrays.npz", lambda raw: raw.replace(b"<f4", b"<i4", 1), "damaged"),
     ],

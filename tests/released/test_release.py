@@ -10,7 +10,7 @@ import pytest
 
 import rafa_jax as rafa
 from experiments import _ablation, _afa, _air, _benchmark, _budget, _tables
-from rafa_jax._src.model import registry
+from rafa_jax._src.model import registry, storage
 from tests import clinic
 
 HERE = Path(__file__).parent
@@ -34,7 +34,7 @@ def test_a_released_model_gives_the_same_answers_and_is_saved_as_it_was(name, tm
             np.testing.assert_allclose(getattr(result, field), expected, rtol=1e-3, atol=1e-4)
         else:
             assert getattr(result, field).tolist() == expected
-    model.save(tmp_path / "again")
+    storage.save(tmp_path / "again", *storage.load(HERE / "models" / name))
     fingerprints = [
         json.loads(manifest(folder))["fingerprint"] for folder in (tmp_path / "again", HERE / "models" / name)
     ]
@@ -47,7 +47,8 @@ def test_the_released_models_hold_every_released_type():
 
 
 def test_every_type_of_the_package_has_a_stored_name():
-    unnamed = {name.rpartition(".")[2] for name in registry.storable_types() if name.startswith("rafa_jax.")}
+    classes = [name for name, cls in registry.storable_types().items() if issubclass(cls, registry.STORED_BASES)]
+    unnamed = {name.rpartition(".")[2] for name in classes if name.startswith("rafa_jax.")}
     # These are abstract, or never in a model.
     assert unnamed <= {"Exploring", "ImageNetwork", "_Advised", "_RandomAtFirst", "_Chosen"}
 

@@ -1,6 +1,7 @@
 """The types that a model folder can hold, under the names that it stores. A stored name never changes."""
 
 import dataclasses
+import enum
 from typing import Any
 
 from rafa_jax._src.core.bins import Bins
@@ -130,10 +131,11 @@ def type_name(cls: type) -> str:
 
 
 def storable_types() -> dict[str, type]:
-    """The package's types, and every subclass that the user has imported."""
-    found: list[type] = list(STORED_BASES)
+    """The package's types, and every subclass, named tuple and enumeration that the user has imported."""
+    named_tuples = [cls for cls in tuple.__subclasses__() if hasattr(cls, "_fields")]
+    found: list[type] = [*named_tuples, enum.Enum, *STORED_BASES]
     for cls in found:
-        found += cls.__subclasses__()
+        found += type.__subclasses__(cls)
     return {type_name(cls): cls for cls in found}
 
 
@@ -143,7 +145,8 @@ def stored_fields(value: Any) -> dict[str, Any]:
     return {
         names.get(field.name, field.name): getattr(value, field.name)
         for field in dataclasses.fields(value)
-        if not (field.metadata.get("later") and getattr(value, field.name) is field.default)
+        if field.init
+        and not (field.metadata.get("later") and getattr(value, field.name) is field.default)
         and not (isinstance(value, Network) and field.name in ("parent", "name"))
     }
 

@@ -9,14 +9,13 @@ import zipfile
 import zlib
 from typing import Any
 
-import jax
 import numpy as np
 
-from rafa_jax._src.model import registry
+from rafa_jax._src.model import encoding, registry
 from rafa_jax._src.support import files
 from rafa_jax._src.support.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MANIFEST = "manifest.json"
 _ARRAYS = "arrays.npz"
 _REREADS = 10
@@ -25,63 +24,45 @@ _LITTER = re.compile(r"\..*|.*~|(eh)?thumbs\.db|desktop\.ini|icon\r|__macosx|@ea
 _DAMAGE = (OSError, EOFError, ValueError, KeyError, TypeError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 
-def _describe(value: Any, arrays: dict[str, np.ndarray]) -> Any:
-    """`value` as JSON. Its arrays go into `arrays` under their digests, so that one used twice is stored once."""
-    if isinstance(value, np.ndarray | jax.Array):
-        array = np.asarray(value)
-        name = _digest(array)
-        arrays[name] = array
-        return {"array" if isinstance(value, jax.Array) else "host_array": name}
-    if isinstance(value, registry.STORED_BASES):
-        fields = {name: _describe(item, arrays) for name, item in registry.stored_fields(value).items()}
-        return {"type": registry.type_name(type(value)), "fields": fields}
-    if isinstance(value, dict):
-        return {"dict": {key: _describe(item, arrays) for key, item in sorted(value.items())}}
-    if isinstance(value, tuple | list):
-        return [_describe(item, arrays) for item in value]
-    if isinstance(value, np.generic):
-        return value.item()
-    if value is None or isinstance(value, bool | int | float | str):
-        return value
-    raise InputError(f"A {type(value).__name__} cannot be saved; derive it from rafa_jax.Surrogate or rafa_jax.Policy.")
-
-
-def _digest(array: np.ndarray) -> str:
-    digest = hashlib.sha256(f"{array.dtype.str}{array.shape}".encode())
-    digest.update(array.tobytes())
-    return digest.hexdigest()[:24]
-
-
-def _build(node: Any, arrays: dict[str, np.ndarray], types: dict[str, type]) -> Any:
-    if isinstance(node, list):
-        return tuple(_build(item, arrays, types) for item in node)
-    if not isinstance(node, dict):
-        return node
-    if "array" in node:
-        return jax.device_put(arrays[node["array"]])  # jnp.asarray would compile a program for each shape.
-    if "host_array" in node:
-        return arrays[node["host_array"]]
-    if "dict" in node:
-        return {key: _build(item, arrays, types) for key, item in node["dict"].items()}
-    if node["type"] not in types:
-        raise InputError(f"The model holds a {node['type']}; import the module that defines it before loading.")
-    return registry.built(
-        types[node["type"]], {key: _build(item, arrays, types) for key, item in node["fields"].items()}
-    )
-
-
-def _fingerprint(description: Any) -> str:
+def _checksum(description: Any) -> str:
     return hashlib.sha256(json.dumps(description, sort_keys=True).encode()).hexdigest()[:32]
 
 
 def fingerprint(content: dict[str, Any]) -> str:
-    return _fingerprint(_describe(content, {}))
+    """What a saved case knows its model by. It leaves out `info`, which users may edit and which decides nothing."""
+    return _checksum(encoding.describe({name: item for name, item in content.items() if name != "info"}, {}))
 
 
-def _manifest(content: dict[str, Any], arrays: dict[str, np.ndarray]) -> bytes:
-    description = _describe(content, arrays)
-    manifest = {"format_version": FORMAT_VERSION, "fingerprint": _fingerprint(description), "content": description}
-    return json.dumps(manifest).encode()
+def _described(content: dict[str, Any], arrays: encoding.Arrays) -> Any:
+    """It is opened once here, since a user's class may not accept its own fields, or may change them."""
+    remedy = "each class in it must take its own fields as arguments, and keep them as they are"
+    try:
+        description = encoding.describe(content, arrays)
+        reopened = encoding.build(json.loads(json.dumps(description)), arrays, registry.storable_types())
+        same = _checksum(encoding.describe(reopened, {})) == _checksum(description)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"The model is not saved, since it would not load ({error}); {remedy}.") from error
+    if not same:
+        raise InputError(f"The model is not saved, since it would load with other values; {remedy}.")
+    return description
+
+
+def _manifest(content: dict[str, Any], arrays: encoding.Arrays, known_as: str | None) -> bytes:
+    description = _described(content, arrays)
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "fingerprint": known_as or fingerprint(content),
+        "content": description,
+    }
+    return json.dumps(manifest | {"checksum": _checksum([manifest["fingerprint"], description])}).encode()
+
+
+def _is_whole(manifest: dict[str, Any]) -> bool:
+    if manifest["format_version"] == 1:  # Its fingerprint was its checksum too.
+        return _checksum(manifest["content"]) == manifest["fingerprint"]
+    return _checksum([manifest["fingerprint"], manifest["content"]]) == manifest["checksum"]
 
 
 def _packed(arrays: dict[str, Any]) -> bytes:
@@ -93,7 +74,7 @@ def _packed(arrays: dict[str, Any]) -> bytes:
 def _unpacked(packed: bytes) -> dict[str, np.ndarray]:
     with np.load(io.BytesIO(packed), allow_pickle=False) as archive:
         arrays = dict(archive)
-    if any(_digest(np.asarray(array)) != name for name, array in arrays.items()):
+    if any(encoding.digest(np.asarray(array)) != name for name, array in arrays.items()):
         raise ValueError(f"{_ARRAYS} fails its checksum")
     return arrays
 
@@ -105,9 +86,9 @@ def _opened(manifest: bytes, packed: bytes, where: object) -> tuple[dict[str, An
             raise InputError(
                 f"{where} has format version {parsed['format_version']}, from a newer release; upgrade rafa_jax."
             )
-        if _fingerprint(parsed["content"]) != parsed["fingerprint"]:
+        if not _is_whole(parsed):
             raise ValueError(f"{_MANIFEST} fails its checksum")
-        return _build(parsed["content"], _unpacked(packed), registry.storable_types()), parsed["fingerprint"]
+        return encoding.build(parsed["content"], _unpacked(packed), registry.storable_types()), parsed["fingerprint"]
     except InputError:
         raise
     except _DAMAGE as error:
@@ -117,10 +98,10 @@ def _opened(manifest: bytes, packed: bytes, where: object) -> tuple[dict[str, An
         ) from error
 
 
-def to_bytes(content: dict[str, Any]) -> bytes:
+def to_bytes(content: dict[str, Any], known_as: str | None = None) -> bytes:
     """A model folder's two files in one: the manifest on the first line, then the arrays."""
     arrays: dict[str, np.ndarray] = {}
-    manifest = _manifest(content, arrays)
+    manifest = _manifest(content, arrays, known_as)
     return manifest + b"\n" + _packed(arrays)
 
 
@@ -162,11 +143,14 @@ def check_replaceable(folder: files.PathLike) -> None:
             raise InputError(f"{path} exists and holds something other than a model; choose another folder.")
 
 
-def save(folder: files.PathLike, content: dict[str, Any]) -> None:
-    """Replaces one file at a time, in an order that leaves the old model or the new one whole at every moment."""
+def save(folder: files.PathLike, content: dict[str, Any], known_as: str | None = None) -> None:
+    """Replaces one file at a time, in an order that leaves the old model or the new one whole at every moment.
+
+    `known_as` is the fingerprint that the model was loaded with, which its saved cases name.
+    """
     path = files.location(folder)
     arrays: dict[str, np.ndarray] = {}
-    manifest = _manifest(content, arrays)
+    manifest = _manifest(content, arrays, known_as)
     check_replaceable(path)
     with files.sole_writer(path):
         files.remove_drafts(path)
