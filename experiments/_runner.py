@@ -94,7 +94,7 @@ class Experiment:
                 raise InputError(f"--set {assignment} has no value; write --set field=value.")
             values[path] = text
         values = self.migrate(values, self.configs[name], False)
-        return self.configs[name].updated(values), list(values)
+        return self.configs[name].updated(values).pinned(), list(values)
 
     def _execute(self, flags: argparse.Namespace) -> None:
         began = time.monotonic()

@@ -1,6 +1,6 @@
 """The methods that `rafa.fit` takes, and the groups of settings that they hold."""
 
-from rafa_jax._src.detector.fit import DetectorSettings
+from rafa_jax._src.detector.settings import DetectorSettings
 from rafa_jax._src.driver.descent import Schedule
 from rafa_jax._src.driver.sources import Augment
 from rafa_jax._src.methods.aaco import Aaco

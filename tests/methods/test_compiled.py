@@ -29,7 +29,7 @@ def model():
         lead=2,
         stride=3,
     )
-    mlp = methods.MlpSettings(methods.Schedule(300, 64, 1e-2), (48, 48), prefixes=3)
+    mlp = methods.MlpSettings(methods.Schedule(300, 64, 1e-2), (48, 48), prefixes=3, product=False)
     detector = methods.DetectorSettings(methods.Schedule(0), weights=(0, 0, 1), ratio_weight=0)
     method = methods.Compiled(TEACHER.mixture, mlp, teacher=TEACHER, compilation=compilation, detector=detector)
     return rafa.fit(X[:1500], Y[:1500], budget=8, method=method)

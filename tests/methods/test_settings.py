@@ -45,5 +45,5 @@ def test_a_setting_out_of_range_or_out_of_place_is_refused(make, message):
 def test_defaults_grow_with_the_data_and_leave_what_was_given():
     given = methods.Robust(ppo=methods.PpoSettings(clip=0.1))
     small, large = (given.sized_for(problem) for problem in (PROBLEM, _scaling.random_problem((28, 28), 5000, (3,))))
-    assert small.ppo == large.ppo == given.ppo
+    assert small.ppo == methods.Robust().sized_for(PROBLEM).ppo.updated({"clip": 0.1}) and large.ppo.clip == 0.1
     assert small.surrogate.schedule.steps < large.surrogate.schedule.steps and small.actor.widths < large.actor.widths

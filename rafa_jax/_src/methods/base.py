@@ -6,8 +6,8 @@ from typing import Any, Self
 import threadpoolctl
 
 from rafa_jax._src.core.episode import Agent
-from rafa_jax._src.detector.fit import DetectorSettings
 from rafa_jax._src.detector.msma import ScoreModel
+from rafa_jax._src.detector.settings import DetectorSettings
 from rafa_jax._src.driver.driver import Driver
 from rafa_jax._src.model.model import Model
 from rafa_jax._src.stages.background import Background, fit_background
@@ -45,7 +45,7 @@ class Trained:
 class Method(Settings):
     """A way to train a model: a frozen dataclass of settings with a `train` method.
 
-    A setting that is left as None is sized from the data.
+    A setting that is left as None is sized from the data, and so is whatever a group of settings was not given.
 
     Attributes:
       detector: Of unfamiliar cases. Unless a method says otherwise, it leaves out PO-MSMA.
@@ -75,8 +75,7 @@ class Method(Settings):
 
     def sized_for(self, problem: Problem) -> Self:
         """These settings with none left open. It raises `InputError` if they cannot solve `problem`."""
-        defaults = Method.defaults(self, problem) | self.defaults(problem)
-        sized = dataclasses.replace(self, **{k: v for k, v in defaults.items() if getattr(self, k) is None})
+        sized = self.completed(Method.defaults(self, problem) | self.defaults(problem))
         for path, value in sized.fields().items():
             if value and (path.endswith(_IMAGES_ONLY) or value == "resnet") and not problem.layout.pixels:
                 raise InputError(f"{path}={value} needs images, and the data are a table; leave it out.")

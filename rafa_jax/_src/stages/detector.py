@@ -9,9 +9,9 @@ import numpy as np
 from rafa_jax._src.core.episode import Agent
 from rafa_jax._src.detector import fit
 from rafa_jax._src.detector.combined import Bounds
-from rafa_jax._src.detector.fit import DetectorSettings
 from rafa_jax._src.detector.msma import ScoreModel
 from rafa_jax._src.detector.neighbours import Neighbours
+from rafa_jax._src.detector.settings import DetectorSettings
 from rafa_jax._src.detector.tails import Tails
 from rafa_jax._src.driver.descent import Schedule
 from rafa_jax._src.driver.driver import Driver

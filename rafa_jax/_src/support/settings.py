@@ -1,12 +1,13 @@
 """Frozen dataclasses of settings: checked for range when made, and addressed by dotted paths."""
 
+import copy
 import dataclasses
 import inspect
 import math
 import numbers
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Self
 
 from rafa_jax._src.support.errors import InputError, suggestion
@@ -41,6 +42,16 @@ class Settings:
     {'steps': 100, 'batch': 32, 'learning_rate': 0.002, 'weight_decay': 0.0}
     """
 
+    _open = frozenset[str]()  # The fields that were not given, which a method may size from the data.
+
+    def __new__(cls, *arguments: Any, **options: Any) -> Self:
+        fields = [field for field in dataclasses.fields(cls) if field.init]
+        given = [field.name for field in fields if not field.kw_only][: len(arguments)] + list(options)
+        return super().__new__(cls)._leaving(field.name for field in fields if field.name not in given)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"_open": frozenset()} | state)  # An earlier release's pickle gives every field.
+
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
@@ -72,6 +83,8 @@ class Settings:
         for name in dict.fromkeys(path.partition(".")[0] for path in values):
             inner = {path.partition(".")[2]: value for path, value in values.items() if path.startswith(f"{name}.")}
             value = getattr(self, name, None)
+            if name in self._open and isinstance(value, Settings):  # A default, of which nothing was given.
+                value = copy.copy(value)._leaving(field.name for field in dataclasses.fields(value))
             if name not in kinds or (inner and not isinstance(value, Settings)):
                 path = next(path for path in values if path.partition(".")[0] == name)
                 nearest = suggestion(_prefix + path, [_prefix + known for known in self.fields()])
@@ -81,7 +94,40 @@ class Settings:
             elif name in values and (values[name] is not None or value is not None):
                 value = _checked(_prefix + name, kinds[name], values[name], parse=True)
             changes[name] = value.updated(inner, f"{_prefix}{name}.") if inner and value is not None else value
-        return dataclasses.replace(self, **changes)
+        return dataclasses.replace(self, **changes)._leaving(self._open - changes.keys())
+
+    def completed(self, defaults: Mapping[str, Any]) -> Self:
+        """A copy that takes from `defaults` each field that is None, and whatever a group in it was not given."""
+        values = {}
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            value = defaults.get(field.name) if value is None else value
+            if field.init:
+                values[field.name] = _filled(value, defaults.get(field.name, field.default))
+        return dataclasses.replace(self, **values)
+
+    def pinned(self) -> Self:
+        """A copy in which every value counts as given, so that a method sizes only those that are None."""
+        groups = {name: value.pinned() for name, value in vars(self).items() if isinstance(value, Settings)}
+        return dataclasses.replace(self, **groups)
+
+    def _leaving(self, names: Iterable[str]) -> Self:
+        object.__setattr__(self, "_open", frozenset(names))
+        return self
+
+
+def _filled(value: Any, default: Any) -> Any:
+    """A group with the values of `default` where it was given none. One of another kind keeps its class's own."""
+    if not isinstance(value, Settings) or default is None:
+        return value
+    defaults = vars(default) if isinstance(default, Settings) and isinstance(value, type(default)) else {}
+    values = {}
+    for field in dataclasses.fields(value):
+        own = getattr(value, field.name)
+        own = defaults.get(field.name, own) if field.name in value._open else own
+        if field.init:
+            values[field.name] = _filled(own, defaults.get(field.name, field.default))
+    return dataclasses.replace(value, **values)
 
 
 def _of_kind(path: str, union: Any, old: Any, kind: str) -> Settings:
