@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from types import UnionType
 from typing import Any, NamedTuple
 
 from rafa_jax._src.schemas.base import Label
@@ -52,23 +53,74 @@ class SavedCase(NamedTuple):
         return json.dumps(saved, indent=1, allow_nan=False)
 
     @classmethod
-    def read(cls, text: str, fingerprint: str) -> "SavedCase":
-        """Damage raises what `json` and indexing do."""
-        saved = json.loads(text)
-        if saved["format_version"] > FORMAT_VERSION:
+    def read(cls, text: str | bytes, fingerprint: str | None = None) -> "SavedCase":
+        """Refuses whatever is not a whole case, and with a `fingerprint` the case of any other model."""
+        saved = _parsed(text)
+        if not isinstance(saved, dict) or not saved.keys() & {"model", "history"}:
+            raise damaged("it holds no case")
+        if _part(saved, "format_version", int) > FORMAT_VERSION:
             raise InputError("The case was saved by a newer release; upgrade rafa_jax.")
-        if saved["model"] != fingerprint:
+        model = _part(saved, "model", str)
+        if fingerprint not in (None, model):
             raise InputError(
                 "The case was saved by another model, or at other prices; resume it with the model that started it."
             )
-        history = [Entry(**entry) for entry in saved["history"]]
-        rules = {"tolerance": None} | saved["rules"]
-        if not isinstance(rules["error_cost"], list | float | int | None):
-            raise TypeError("error_cost must be a table or a number")
+        history = [_entry(entry, number) for number, entry in enumerate(_part(saved, "history", list), 1)]
+        if len({entry.feature for entry in history}) < len(history):
+            raise damaged("its history has a feature twice")
         marked = max((i + 1 for i, entry in enumerate(history) if entry.kind == "known"), default=0)
-        known = saved.get("known", marked)  # The first release did not write it.
-        if known not in range(len(history) + 1):
-            raise ValueError("known must count entries of the history")
-        if not isinstance(name := saved.get("name"), str | None):
-            raise TypeError("name must be text")
-        return cls(fingerprint, rules, known, history, name)
+        known = _part({"known": marked} | saved, "known", int)  # The first release did not write it.
+        if not 0 <= known <= len(history):
+            raise damaged("its 'known' does not count entries of its history")
+        name = _part({"name": None} | saved, "name", str | None)
+        return cls(model, _rules(_part(saved, "rules", dict)), known, history, name)
+
+
+def damaged(cause: str) -> InputError:
+    return InputError(f"This is not a saved case, or it is damaged: {cause}. Choose another file, or restore a copy.")
+
+
+def _parsed(text: str | bytes) -> Any:
+    if not isinstance(text, str | bytes):
+        raise InputError(f"A saved case is the text that to_json gives, not a {type(text).__name__}.")
+    try:
+        return json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
+    except UnicodeDecodeError as error:
+        raise damaged("its encoding is not UTF-8") from error
+    except json.JSONDecodeError as error:
+        raise damaged(f"it cannot be read from line {error.lineno} on" if text.strip() else "it is empty") from error
+    except (ValueError, RecursionError) as error:  # A number of thousands of digits, or as many brackets.
+        raise damaged("it cannot be read") from error
+
+
+def _part(parts: dict[str, Any], key: str, kind: type | UnionType, whose: str = "its") -> Any:
+    if key not in parts or not isinstance(parts[key], kind):
+        raise damaged(f"{whose} {key!r} is {'wrong' if key in parts else 'missing'}")
+    return parts[key]
+
+
+def _entry(parts: object, number: int) -> Entry:
+    whose = f"in entry {number} of its history, the"
+    parts = parts if isinstance(parts, dict) else {}
+    entry = Entry(
+        _part(parts, "feature", str | int | float, whose),
+        _part(parts, "kind", str, whose),
+        _part(parts, "value", str | int | float | dict | list | None, whose),
+        _part(parts, "price", int | float, whose),
+    )
+    if entry.kind not in (("blank", "unavailable") if entry.value is None else ("known", "bought")):
+        raise damaged(f"{whose} 'kind' does not go with the 'value'")
+    return entry
+
+
+def _rules(parts: dict[str, Any]) -> dict[str, Any]:
+    """A rule that is left out would silently become the model's own, and text would be taken for a file's name."""
+    kinds = {
+        "budget": int | float,
+        "error_cost": list | int | float | None,
+        "confidence": int | float | None,
+        "tolerance": int | float | None,
+    }
+    if strays := sorted(parts.keys() - kinds):
+        raise damaged(f"it has an unknown rule, {strays[0]!r}")
+    return {key: _part({"tolerance": None} | parts, key, kind, "its rule") for key, kind in kinds.items()}
