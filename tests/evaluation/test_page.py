@@ -1,4 +1,5 @@
 import html.parser
+import io
 
 import pytest
 
@@ -29,3 +30,11 @@ def test_names_in_any_script_reach_the_browser_as_text():
     found = Reader(page.page("报告", [page.figure(drawing, '"><script>')]))
     assert {*NAMES, "准确率", "预算"} <= set(found.drawn)
     assert "script" not in found.tags
+
+
+def test_a_page_of_the_first_release_or_of_this_one_counts_as_a_report():
+    first = (
+        '<!doctype html><html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
+        "<title>model on test.csv</title><style>\nbody{font:16px/1.5 system-ui,sans-serif;color:#1c2430;max-width:62rem"
+    )
+    assert all(page.REPORT.recognises(io.BytesIO(text.encode())) for text in (first, page.page(NAMES[-1], [])))

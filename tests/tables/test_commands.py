@@ -11,6 +11,7 @@ from sklearn.metrics import recall_score, roc_auc_score
 
 import rafa_jax as rafa
 from rafa_jax._src.cli.main import main
+from rafa_jax._src.evaluation.page import page
 from tests import clinic
 
 NAMES = {"fine": "fine", "flu": "=flu", "gout": "<b>gout$_$"}
@@ -118,6 +119,20 @@ def test_evaluate_agrees_with_scikit_learn_and_escapes_its_report(run, model, fo
     assert found["curves"]["everything"]["spent"][0] == pytest.approx(found["curves"]["random"]["spent"][-1])
     report = (folder / "model-report.html").read_text()
     assert "&lt;b&gt;gout" in report and "<b>" not in report
+
+
+def test_a_report_replaces_an_earlier_report_and_is_refused_anything_else_before_the_work(run, folder, monkeypatch):
+    def evaluate(*arguments, **options):
+        raise rafa.InputError("The work began.")
+
+    monkeypatch.setattr("rafa_jax._src.cli.evaluate.evaluate", evaluate)
+    (folder / "earlier.html").write_text(page("<old>", []))
+    (folder / "own.html").write_text('<!doctype html><html lang="en"><head><title>Evaluation</title>')
+    (folder / "link.html").symlink_to("train.csv")
+    assert "The work began" in run("evaluate", "model", "test.csv", "--report", "earlier.html", status=2).err
+    for name in ("test.csv", "model/manifest.json", "model/arrays.npz", "own.html", "link.html"):
+        said = run("evaluate", "model", "test.csv", "--report", name, status=2).err
+        assert f"{name} exists and is not an earlier report" in said
 
 
 def test_ask_asks_again_saves_and_resumes(run, model, folder):

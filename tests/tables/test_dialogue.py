@@ -1,6 +1,9 @@
 """What `ask` and `predict` say beyond the answer."""
 
+import dataclasses
 import io
+import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -34,6 +37,62 @@ def test_ask_lists_choices_explains_and_takes_an_answer_back(run, tmp_path):
     assert "at other prices" in run("ask", "model", "--resume", "case.json", status=2).err
     undone, direct = (run(*options, typed=typed) for typed in ("north\nundo\neast\n40\n", "east\n40\n"))
     assert "Took back ward." in undone.err and undone.out == direct.out != run(*options, typed="north\n40\n").out
+
+
+def saved(path):
+    case = json.loads(Path(path).read_text())
+    return case["name"], {entry["feature"]: entry["value"] for entry in case["history"]}
+
+
+@pytest.mark.parametrize("other", ["case", "table", "model"])
+def test_ask_replaces_no_file_but_this_cases(run, other):
+    run("ask", "model", "--known", "age=61", "--save", "case", typed="quit\n")
+    Path("table").write_text('"history",age\nnone,61\n')
+    path = Path("model/manifest.json" if other == "model" else other)
+    before = path.read_bytes()
+    said = run("ask", "model", "--known", "age=61", "--save", str(path), status=2).err
+    assert "is not this case" in said and said.count("\n") == 1
+    assert "is not this case" in run("ask", "model", "--known", "age=61", typed=f"save {path}\nsave new\n").err
+    assert path.read_bytes() == before and saved("new") == (None, {"age": "61"})
+
+
+def test_a_named_case_goes_on_in_its_own_file_under_any_path(run):
+    assert "--resume case-A-17.json" in run("ask", "model", "--name", "../A 17", "--known", "age=61").err
+    Path("link").symlink_to("case-A-17.json")
+    assert "is the case '../A 17'" in run("ask", "model", "--resume", "link", "--name", "B", status=2).err
+    said = run("ask", "model", "--resume", "case-A-17.json", "--save", "link", typed="unavailable\n" * 9).out
+    name, values = saved("case-A-17.json")
+    assert said.startswith("Case: ../A 17\n") and name == "../A 17" and len(values) > 1
+
+
+def test_two_terminals_on_one_file_lose_no_answer(run, monkeypatch):
+    theirs = build("greedy_mixture").start(known={"age": 30}).to_json()
+
+    def answer():
+        Path("shared").write_text(theirs)
+        return "unavailable"
+
+    monkeypatch.setattr("builtins.input", answer)
+    assert "something else has written" in run("ask", "model", "--known", "age=61", "--save", "shared", status=2).err
+    assert Path("shared").read_text() == theirs and list(saved("case.json")[1].values()) == ["61", None]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_case_saved_by_an_editor_is_read_right_or_refused(run, encoding):
+    text = json.dumps(json.loads(build("greedy_mixture").start().named("Zoë").to_json()), ensure_ascii=False, indent=4)
+    Path("edited").write_text(text, encoding, newline="\r\n")
+    said = run("ask", "model", "--resume", "edited", typed="quit\n", status=2 * (encoding == "cp1252")).err
+    assert ("encoding is not UTF-8" if encoding == "cp1252" else "Case: Zoë") in said
+
+
+def test_a_test_that_is_0_or_1_takes_nothing_else(run):
+    model = build("greedy_mixture").with_costs({"salt": 1})
+    flag = NumberColumn.fit("salt", np.array([0.0, 1.0]))
+    columns = tuple(flag if column.name == "salt" else column for column in model._schema.columns)
+    model._with(schema=dataclasses.replace(model._schema, columns=columns)).save("flagged")
+    said = run("ask", "flagged", "--error_cost", "1e6", "--save", "case", typed="0.5\n0.5\n-0.4\nF\nM\n1\n").err
+    assert said.count("is neither") == 5 and saved("case")[1] == {"salt": "1"}
+    assert "salt is 0 or 1" in run("ask", "flagged", "--known", "salt=F", status=2).err
 
 
 def test_predict_adds_probabilities_and_causes_and_takes_known_columns(run):

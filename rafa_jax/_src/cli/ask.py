@@ -2,23 +2,28 @@
 
 import argparse
 import contextlib
+import os
+import shlex
+import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from rafa_jax._src.cli.case_files import CaseFiles, unused_path
 from rafa_jax._src.cli.models import opened, table_schema
 from rafa_jax._src.cli.options import given_rules
 from rafa_jax._src.cli.wording import reasons, shown, standing, warning
 from rafa_jax._src.model.case import Case
 from rafa_jax._src.model.model import Model
 from rafa_jax._src.model.result import STOP_REASONS
-from rafa_jax._src.support import files
-from rafa_jax._src.support.errors import InputError
+from rafa_jax._src.model.slips import suspicion
+from rafa_jax._src.support.errors import InputError, notice
 from rafa_jax._src.tables.cells import name_key
-from rafa_jax._src.tables.columns import CategoryColumn, Column, doubt
+from rafa_jax._src.tables.columns import CategoryColumn, Column, NumberColumn
+from rafa_jax._src.tables.price_list import find_features
 from rafa_jax._src.tables.schema import TableSchema
 
 
@@ -35,16 +40,25 @@ class _Undo(Exception):
 
 
 def _say(text: str, end: str = "\n") -> None:
-    print(text, end=end, file=sys.stderr, flush=True)
+    with contextlib.suppress(OSError):  # The terminal may be gone, and the case must still be saved.
+        print(text, end=end, file=sys.stderr, flush=True)
 
 
 def _read(prompt: str) -> str:
-    try:
+    """Raises `EOFError` once there is nobody to answer."""
+    while True:
         _say(prompt, end="")
-        return input().strip()
-    except (EOFError, KeyboardInterrupt):
-        _say("")
-        raise _Leave(save=True) from None
+        try:
+            return input().strip()
+        except UnicodeDecodeError:
+            _say(f"That is not text in {sys.stdin.encoding}; try again.")
+        except OSError as error:
+            raise EOFError from error
+
+
+def _breaks_flag(column: Column, text: str, encoded: float) -> bool:
+    """Whether a test that is 0 or 1 got anything else."""
+    return isinstance(column, NumberColumn) and column.is_flag and suspicion(column, text, encoded) is not None
 
 
 def _answer(schema: TableSchema, column: Column, why: Callable[[], list[str]]) -> str | None:
@@ -68,9 +82,11 @@ def _answer(schema: TableSchema, column: Column, why: Callable[[], list[str]]) -
             return None
         elif text.lower() == "blank" or np.isnan(encoded):
             return ""
+        elif _breaks_flag(column, text, encoded):
+            _say(f"{column.name} is 0 or 1, and {text!r} is neither; type one of the two.")
         elif np.isinf(encoded):
             _say(f"{text!r} is not a number like 1234.5, or reads two ways; try again.")
-        elif (reason := doubt(column, encoded)) and name_key(text) != doubted:
+        elif (reason := suspicion(column, text, encoded)) and name_key(text) != doubted:
             _say(f"{text!r} {reason}. Type it again to confirm, or correct it.")
             doubted = name_key(text)
         else:
@@ -93,6 +109,10 @@ def _next(model: Model, case: Case) -> Case:
         column = columns[len(values)]
         try:
             values[column.name] = _answer(schema, column, lambda: reasons(case))
+        except _Leave as leave:
+            if leave.save and values:
+                _say(f"{case.next_feature} is not complete, so its values will be asked for again.")
+            raise
         except _Undo:
             if values:
                 values.popitem()
@@ -111,72 +131,123 @@ def _takes_back(model: Model, case: Case) -> bool:
     if not case.can_undo or not sys.stdin.isatty():
         return False
     _say(f"\n{standing(model, case)}" + (f"\n{warning(case)}" if case.is_ood else ""))
-    with contextlib.suppress(_Leave):
+    with contextlib.suppress(EOFError, KeyboardInterrupt):
         while (text := _read("No more questions. Press Enter to finish, or type 'why' or 'undo': ").lower()) == "why":
             _say("\n".join(reasons(case)))
         return text == "undo"
     return False
 
 
-def _unused_path() -> Path:
-    names = (Path("case.json" if number == 1 else f"case-{number}.json") for number in range(1, 10**6))
-    return next(path for path in names if not path.exists())
+def _leave(case: Case, path: Path, store: CaseFiles, costs: str | None) -> None:
+    store.save(case, path)
+    _say("Saved. Go on with " + shlex.join(["--resume", str(path), *(() if costs is None else ("--costs", costs))]))
 
 
-def _save(case: Case, path: Path) -> None:
-    if path.exists() and b'"history"' not in (path.read_bytes() if path.is_file() else b""):
-        raise InputError(f"{path} exists and is not a saved case; choose another name.")
-    files.write_text(path, case.to_json())
+def _keep(case: Case, path: Path, store: CaseFiles, costs: str | None) -> None:
+    """A save that fails ends the dialogue, but first tries to put the answers in a new file."""
+    try:
+        store.save(case, path)
+    except InputError:
+        with contextlib.suppress(InputError):
+            _leave(case, unused_path(case), store, costs)
+        raise
 
 
-def ask(model: Model, case: Case, save_to: Path | None, costs: str | None = None) -> None:
-    """With `save_to`, the case is saved after every answer. Answers are never lost to a closed terminal either way."""
-    table_schema(model)
-    _say("Answer with a value, or 'unavailable'. 'why' explains, and 'undo' takes back the last answer.")
-    if model.agent.prices.charges_blanks or model.agent.prices.first_flag:
-        _say("Answer 'blank' for a test that was ordered and gave no result.")
-    _say("'save [FILE]' leaves and keeps the case; 'quit' just leaves.")
+def _dialogue(model: Model, case: Case, store: CaseFiles, save_to: Path | None, costs: str | None) -> Case | None:
+    """The finished case, or None if the user left. With `save_to`, it is saved after every answer."""
     while True:
-        if save_to:
-            _save(case, save_to)
         try:
+            if save_to:
+                _keep(case, save_to, store, costs)
             if case.next_feature is not None:
                 case = _next(model, case)
             elif _takes_back(model, case):
                 case = case.undo()
             else:
-                break
+                return case
+        except (EOFError, KeyboardInterrupt):
+            _say("")
+            if save_to:
+                _keep(case, save_to, store, costs)
+            _leave(case, save_to or unused_path(case), store, costs)
+            return None
         except _Leave as leave:
-            if not leave.save:
-                return
-            path = Path(leave.path).expanduser() if leave.path else save_to or _unused_path()
             try:
-                _save(case, path)
+                if leave.save:
+                    named = leave.path and Path(os.path.expanduser(leave.path))
+                    _leave(case, named or save_to or unused_path(case), store, costs)
+                return None
             except InputError as error:
-                if not leave.path:
-                    raise
                 _say(str(error))
-                continue
-            _say(f"Saved. Go on with --resume {path}" + ("" if costs is None else f" --costs {costs}"))
-            return
+
+
+@contextlib.contextmanager
+def _hangup_as_interrupt() -> Iterator[None]:
+    """So that closing the terminal saves the case, as Ctrl-C does."""
+    hangup = getattr(signal, "SIGHUP", None)
+    with contextlib.ExitStack() as stack:
+        if hangup and signal.getsignal(hangup) == signal.SIG_DFL and sys.stdin.isatty():
+
+            def interrupt(*_: object) -> None:
+                signal.signal(hangup, signal.SIG_IGN)  # The shell passes on a second one.
+                raise KeyboardInterrupt
+
+            stack.callback(signal.signal, hangup, signal.signal(hangup, interrupt))
+        yield
+
+
+def _known(schema: TableSchema, items: list[str]) -> dict[Any, str]:
+    """The values of `--known`, which get the checks of typed ones."""
+    known: dict[Any, str] = {}
+    for item in items:
+        name, sign, text = item.partition("=")
+        if not sign:
+            raise InputError("Write each --known as FEATURE=VALUE.")
+        (index,) = find_features(schema.features, [name])
+        if schema.features[index] in known:
+            raise InputError(f"--known gives {name!r} twice; keep one.")
+        known[schema.features[index]] = text
+        for column, encoded in zip(schema.columns_of(index), schema.encode_feature(index, text), strict=False):
+            if _breaks_flag(column, text, encoded):
+                raise InputError(f"{column.name} is 0 or 1, and --known gives {text!r}; give one of the two.")
+            if reason := suspicion(column, text, encoded):
+                notice(f"--known {name}: {text!r} {reason}.")
+    return known
+
+
+def run(options: argparse.Namespace) -> None:
+    model = opened(options)
+    schema = table_schema(model)
+    store = CaseFiles()
+    if options.resume is None:
+        case = model.start(known=_known(schema, options.known), **given_rules(options))
+    elif options.known or given_rules(options):
+        raise InputError("A resumed case keeps its own rules and known values; leave out the other options.")
+    else:
+        case = store.resume(model, options.resume)
+    if options.name is not None:
+        if case.name not in (None, options.name):
+            raise InputError(f"{options.resume} is the case {case.name!r}, not {options.name!r}; check the file.")
+        case = case.named(options.name)
+    if save_to := options.save or options.resume:
+        store.save(case, save_to)
+    if case.name:
+        _say(f"Case: {case.name}")
+    _say("Answer with a value, or 'unavailable'. 'why' explains, and 'undo' takes back the last answer.")
+    if model.agent.prices.charges_blanks or model.agent.prices.first_flag:
+        _say("Answer 'blank' for a test that was ordered and gave no result.")
+    _say("'save [FILE]' leaves and keeps the case; 'quit' just leaves.")
+    with _hangup_as_interrupt():
+        finished = _dialogue(model, case, store, save_to, options.costs)
+    if finished is not None:
+        _conclude(model, finished)
+
+
+def _conclude(model: Model, case: Case) -> None:
+    if case.name:
+        print(f"Case: {case.name}")
     print(f"Prediction: {shown(case.prediction, case)}")
     print(standing(model, case))
     print(f"Stopped: {case.stop_reason} ({STOP_REASONS[case.stop_reason or '']}).")
     if case.is_ood:
         print(warning(case))
-
-
-def run(options: argparse.Namespace) -> None:
-    model = opened(options)
-    if options.resume is None:
-        if any("=" not in item for item in options.known):
-            raise InputError("Write each --known as FEATURE=VALUE.")
-        case = model.start(known=dict(item.split("=", 1) for item in options.known), **given_rules(options))
-    elif options.known or given_rules(options):
-        raise InputError("A resumed case keeps its own rules and known values; leave out the other options.")
-    else:
-        try:
-            case = model.resume(options.resume.read_text(encoding="utf-8-sig", errors="replace"))
-        except OSError as error:
-            raise InputError(f"Cannot read {options.resume}: {error.strerror}. Check the path.") from error
-    ask(model, case, options.save or options.resume, options.costs)

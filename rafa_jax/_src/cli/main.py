@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import io
 import os
 import pkgutil
 import sys
@@ -10,6 +9,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+from rafa_jax._src.cli import results
 from rafa_jax._src.methods.names import METHOD_NAMES, POLICIES, SURROGATES
 from rafa_jax._src.support import process
 from rafa_jax._src.support.errors import InputError, TrainingError
@@ -124,7 +124,7 @@ def _parser() -> argparse.ArgumentParser:
 
     sub = command("evaluate", "quality against money spent, beside the baselines", "model", "table")
     sub.add_argument("--json", action="store_true", help="print JSON in place of tables")
-    sub.add_argument("--report", type=Path, help="the HTML page to write; default <model>-report.html")
+    sub.add_argument("--report", help="the HTML page to write; default <model>-report.html")
     sub.add_argument("--target", help="the label's column, if it is not named as in training")
     sub.add_argument(
         "--by", action="extend", nargs="+", default=[], metavar="COLUMN", help="give results by these columns' groups"
@@ -142,6 +142,7 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument(
         "--known", action="append", default=[], metavar="FEATURE=VALUE", help="a value already at hand; repeatable"
     )
+    sub.add_argument("--name", help="what to call the case, such as a record number; it is saved with it")
     sub.add_argument("--save", type=Path, metavar="FILE", help="save the case here after every answer")
     sub.add_argument("--resume", type=Path, metavar="FILE", help="go on with a saved case, and keep saving to it")
     _add_rules(sub)
@@ -155,22 +156,37 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _files(options: argparse.Namespace) -> list[str | Path]:
+    """The files that the options name, and those of a model folder."""
+    given = vars(options)
+    names = ("table", "validation", "costs", "error_cost", "report", "save", "resume")
+    named = [path for name in names if isinstance(path := given.get(name), str | Path)]
+    stored = [Path(options.model, name) for name in ("manifest.json", "arrays.npz") if "model" in given]
+    return [*named, *stored]
+
+
+def _complain(error: Exception) -> None:
+    try:
+        print(f"error: {' '.join(str(error).splitlines())}", file=sys.stderr, flush=True)
+    except OSError:  # It shares the full disk. Another try at exit would change the status.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
-        sys.stdout.reconfigure(encoding="utf-8")  # The locale's encoding may not hold a user's labels.
     process.collect_rarely()
     try:
-        options = _parser().parse_args(arguments)
-        process.compile_quickly()
-        # Training compiles hundreds of programs that suit one table only.
-        with contextlib.nullcontext() if "out" in options else keeping_programs():
-            options.run(options)
-        sys.stdout.flush()
+        with results.guarded_stdout():
+            options = _parser().parse_args(arguments)
+            results.check_apart_from(_files(options))
+            process.compile_quickly()
+            # Training compiles hundreds of programs that suit one table only.
+            with contextlib.nullcontext() if "out" in options else keeping_programs():
+                options.run(options)
     except (InputError, TrainingError) as error:
-        print(f"error: {' '.join(str(error).splitlines())}", file=sys.stderr)
+        _complain(error)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        pass
     return 0

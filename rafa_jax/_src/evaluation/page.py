@@ -2,12 +2,15 @@
 
 import html
 import io
+import re
 import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
+
+from rafa_jax._src.support import outputs
 
 _STYLE = """
 body{font:16px/1.5 system-ui,sans-serif;color:#1c2430;max-width:62rem;margin:2rem auto;padding:0 1rem}
@@ -19,6 +22,12 @@ th:first-child,td:first-child{text-align:left}
 @media print{body{font-size:12px;margin:0}h2{break-after:avoid}figure,table{break-inside:avoid}}
 """
 _SVG: Any = {"svg.fonttype": "none", "svg.image_inline": True, "svg.hashsalt": "rafa_jax"}
+# How the pages of every release begin. One that begins otherwise is a user's own.
+_BEGINNING = re.compile(
+    rb'<!doctype html><html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
+    rb"<title>[^<]*</title><style>\s*body\{font:16px/1\.5 system-ui,sans-serif;color:#1c2430;"
+)
+REPORT = outputs.Kind("an earlier report", lambda file: _BEGINNING.match(file.read(2**16)) is not None)
 Rows = Sequence[Sequence[object]]
 
 

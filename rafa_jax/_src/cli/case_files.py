@@ -1,0 +1,69 @@
+"""The files in which `rafa ask` keeps one case."""
+
+import contextlib
+import itertools
+import os
+import re
+from pathlib import Path
+from typing import IO
+
+from rafa_jax._src.model.case import Case
+from rafa_jax._src.model.history import SavedCase
+from rafa_jax._src.model.model import Model
+from rafa_jax._src.support import outputs
+from rafa_jax._src.support.errors import InputError
+
+_MOST_BYTES = 2**24
+_LONGEST_NAME = 50
+
+
+class CaseFiles:
+    """Two patients can begin with the same answers, so a file is this case's only while it holds what was last read
+    from it or written to it. That also keeps two terminals from erasing each other's answers.
+    """
+
+    def __init__(self) -> None:
+        self._held: dict[str, bytes] = {}
+
+    def resume(self, model: Model, path: Path) -> Case:
+        try:
+            with path.open("rb") as file:
+                data = file.read(_MOST_BYTES + 1)
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+        if len(data) > _MOST_BYTES:
+            raise InputError(f"{path} is not a saved case: it has more than {_MOST_BYTES // 2**20} MiB.")
+        try:
+            case = model.resume(data)  # type: ignore[arg-type]
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from error
+        self._held[os.path.realpath(path)] = data
+        return case
+
+    def save(self, case: Case, path: Path) -> None:
+        place = os.path.realpath(path)
+
+        def is_this_case(file: IO[bytes]) -> bool:
+            data = file.read(_MOST_BYTES)
+            return data == self._held.get(place) or _is_unused(data)
+
+        if place in self._held:
+            kind = outputs.Kind("as this case left it, so something else has written to it", is_this_case)
+        else:
+            kind = outputs.Kind("this case (a saved one goes on with --resume)", is_this_case)
+        data = case.to_json().encode()
+        outputs.write((path, kind, data))
+        self._held[place] = data
+
+
+def _is_unused(data: bytes) -> bool:
+    with contextlib.suppress(InputError):
+        saved = SavedCase.read(data)
+        return not saved.history and not saved.name
+    return False
+
+
+def unused_path(case: Case) -> Path:
+    stem = "-".join(["case", *re.findall(r"\w+", (case.name or "")[:_LONGEST_NAME])])
+    paths = (Path(f"{stem}.json" if number == 1 else f"{stem}-{number}.json") for number in itertools.count(1))
+    return next(path for path in paths if not os.path.lexists(path))
