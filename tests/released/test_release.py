@@ -10,7 +10,7 @@ import pytest
 
 import rafa_jax as rafa
 from experiments import _ablation, _afa, _air, _benchmark, _budget, _tables
-from rafa_jax._src.model import registry, storage
+from rafa_jax._src.model import registry
 from tests import clinic
 
 HERE = Path(__file__).parent
@@ -34,7 +34,8 @@ def test_a_released_model_gives_the_same_answers_and_is_saved_as_it_was(name, tm
             np.testing.assert_allclose(getattr(result, field), expected, rtol=1e-3, atol=1e-4)
         else:
             assert getattr(result, field).tolist() == expected
-    storage.save(tmp_path / "again", *storage.load(HERE / "models" / name))
+    model.info["note"] = "edited"
+    model.save(tmp_path / "again")
     fingerprints = [
         json.loads(manifest(folder))["fingerprint"] for folder in (tmp_path / "again", HERE / "models" / name)
     ]

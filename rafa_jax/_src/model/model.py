@@ -50,7 +50,7 @@ class Model(Runner):
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (storage.to_bytes(self._content),)
+        return _unpickled, (storage.to_bytes(self._content, self._fingerprint),)
 
     def __repr__(self) -> str:
         target = f"{len(self.classes)} classes" if self.agent.bins is None else "a numeric target"
@@ -185,7 +185,7 @@ class Model(Runner):
 
     def save(self, folder: files.PathLike) -> None:
         """Writes a model folder, or replaces one, completely or not at all."""
-        storage.save(folder, self._content)
+        storage.save(folder, self._content, self._fingerprint)
 
     def export(self, path: files.PathLike, budget: float | None = None, *, detect: bool = True) -> None:
         """Writes the whole episode with `jax.export`, for any number of rows. It then runs with JAX alone.
