@@ -27,6 +27,9 @@ def test_each_row_of_the_table_is_acquire_at_that_budget(evaluation):
 
 
 def test_the_page_escapes_names_and_shows_itself_in_a_notebook(evaluation, tmp_path):
+    (tmp_path / "table.csv").write_text("a,b\n")
+    with pytest.raises(rafa.InputError, match="is not an earlier report"):
+        evaluation.save(tmp_path / "table.csv")
     evaluation.save(tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
     assert "&lt;old&gt;" in page and "<old>" not in page

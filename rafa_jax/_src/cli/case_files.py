@@ -34,7 +34,7 @@ class CaseFiles:
         if len(data) > _MOST_BYTES:
             raise InputError(f"{path} is not a saved case: it has more than {_MOST_BYTES // 2**20} MiB.")
         try:
-            case = model.resume(data)  # type: ignore[arg-type]
+            case = model.resume(data)
         except InputError as error:
             raise InputError(f"{path}: {error}") from error
         self._held[os.path.realpath(path)] = data

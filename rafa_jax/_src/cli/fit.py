@@ -5,11 +5,13 @@ import argparse
 from rafa_jax._src.cli.options import blanks, floors
 from rafa_jax._src.fit import fit
 from rafa_jax._src.model import storage
-from rafa_jax._src.support import process
+from rafa_jax._src.support import files, outputs, process
 
 
 def run(options: argparse.Namespace) -> None:
     storage.check_replaceable(options.out)
+    with files.writing(folder := files.location(options.out)):
+        outputs.try_writing_in(folder)
     process.keep_freed_memory()
     options.blanks = [blank for text in options.blanks for blank in blanks(text)]
     options.sensitivity = options.sensitivity and floors(options.sensitivity)

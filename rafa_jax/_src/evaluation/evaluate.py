@@ -15,12 +15,13 @@ from rafa_jax._src.core.types import Rows
 from rafa_jax._src.driver.driver import Driver
 from rafa_jax._src.evaluation import baselines, comparison, curves, report, subgroups, summary
 from rafa_jax._src.evaluation.curves import Curve
+from rafa_jax._src.evaluation.page import REPORT
 from rafa_jax._src.evaluation.trial import Scores, Trial
 from rafa_jax._src.model.model import Model, Result
 from rafa_jax._src.model.runner import FITTED
 from rafa_jax._src.schemas.base import Label
 from rafa_jax._src.stages.image_input import labelled_images
-from rafa_jax._src.support import files
+from rafa_jax._src.support import files, outputs
 from rafa_jax._src.support.errors import InputError, notice
 from rafa_jax._src.tables.schema import TableSchema
 from rafa_jax._src.tables.targets import labelled_table, measured_table
@@ -113,8 +114,8 @@ class Evaluation:
         )
 
     def save(self, path: files.PathLike, title: str = "Evaluation") -> None:
-        """Writes one HTML page that needs no other file."""
-        files.write_text(path, self._page(title))
+        """Writes one HTML page that needs no other file. It replaces only an earlier report."""
+        outputs.write((path, REPORT, self._page(title).encode(errors="replace")))
 
     def __repr__(self) -> str:
         return self.table.to_string(index=False)

@@ -13,7 +13,7 @@ from rafa_jax._src.core.episode import State
 from rafa_jax._src.core.replay import PROPOSED, Move, Way
 from rafa_jax._src.core.types import STOP, StopReason
 from rafa_jax._src.model import alarm, outlook, stepping
-from rafa_jax._src.model.history import Effect, Entry, SavedCase
+from rafa_jax._src.model.history import Effect, Entry, SavedCase, damaged
 from rafa_jax._src.model.outlook import Candidate, Outlook
 from rafa_jax._src.model.setting import Setting
 from rafa_jax._src.schemas.base import Label
@@ -259,7 +259,7 @@ class Case:
         return case
 
     @classmethod
-    def _resumed(cls, text: str, fingerprint: str, setting_for: Callable[[dict[str, Any]], Setting]) -> "Case":
+    def _resumed(cls, text: str | bytes, fingerprint: str, setting_for: Callable[[dict[str, Any]], Setting]) -> "Case":
         try:
             _, rules, known, history, name = SavedCase.read(text, fingerprint)
             case = cls._opened(setting_for(rules), {entry.feature: entry.value for entry in history[:known]})
@@ -273,6 +273,4 @@ class Case:
         except InputError:
             raise
         except (ValueError, KeyError, TypeError, RecursionError) as error:
-            raise InputError(
-                f"The saved case is damaged ({type(error).__name__}: {error}); restore it from a copy."
-            ) from error
+            raise damaged("one of its values or rules cannot be read") from error

@@ -1,7 +1,5 @@
 """The whole episode as one `jax.export` program, with a description beside it."""
 
-import json
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,12 +12,12 @@ from rafa_jax._src.core.batch import Outcome
 from rafa_jax._src.core.episode import Agent
 from rafa_jax._src.core.precision import full_precision
 from rafa_jax._src.core.types import Array, StopReason
+from rafa_jax._src.model import export_files
 from rafa_jax._src.model.export_inputs import inputs_of
 from rafa_jax._src.model.rules import Rules
 from rafa_jax._src.schemas.base import Label, Schema
 from rafa_jax._src.support import files
 
-FORMAT_VERSION = 1
 _CHUNK = 32
 
 
@@ -33,6 +31,7 @@ def write(
     encoded: np.ndarray,
 ) -> None:
     """With no `threshold` the detector is left out. `encoded` are some rows as the schema gives them."""
+    export_files.check(path)
     inputs = inputs_of(schema, encoded)
     prices = agent.prices
     units = prices.units(rules.budget)
@@ -56,18 +55,15 @@ def write(
         return fields
 
     any_rows = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("rows"), *inputs.shape), inputs.dtype)
-    program = jax.export.export(jax.jit(acquire))(any_rows).serialize()
+    program = jax.export.export(jax.jit(acquire))(any_rows)
     description = {
-        "format_version": FORMAT_VERSION,
         "input": {"shape": inputs.shape, "dtype": np.dtype(inputs.dtype).name, "columns": inputs.columns},
         "features": schema.features,
         "classes": classes,
         "stop_reasons": [reason.name.lower() for reason in StopReason],
         "rules": rules.as_dict(),
     }
-    text = json.dumps(description, indent=1)
-    files.write_bytes(files.resolved(files.location(path)), bytes(program))
-    files.write_text(f"{os.fspath(path)}.json", text)
+    export_files.write(path, program, description)
 
 
 def _in_chunks(sweep: batch.Sweep, agent: Agent, units: int, x: Array) -> Outcome:

@@ -133,7 +133,7 @@ class Model(Runner):
         setting = self._setting(self._rules_for(budget, error_cost, confidence, tolerance))
         return Case._opened(setting, known if isinstance(known, pd.Series) else known or {})
 
-    def resume(self, text: str) -> Case:
+    def resume(self, text: str | bytes) -> Case:
         """Reopens what `Case.to_json` wrote, if this is the model that wrote it."""
         return Case._resumed(text, self._fingerprint, lambda rules: self._setting(self._rules_for(**rules)))
 
