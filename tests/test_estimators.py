@@ -1,8 +1,10 @@
 import numpy as np
+import pandas as pd
 import pytest
+import sklearn
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_iris
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
@@ -26,6 +28,45 @@ def test_a_pipeline_gives_the_answers_of_fit_on_a_table_with_text_and_blanks():
     assert pipeline.predict_proba(TABLE) == pytest.approx(expected.probabilities, abs=1e-5)
     with pytest.warns(UserWarning, match="feature names"):
         assert pipeline[-1].predict(scaled.to_numpy()).tolist() == expected.prediction.tolist()
+
+
+def test_rows_are_paired_by_the_index_and_columns_by_names_of_any_type():
+    names = [30, 10, "iron", 0.5, ("a", 1), 2, 1]
+    table = TABLE.set_axis(names, axis=1)
+    rows = table.sort_values(30)
+    options = {"budget": 2, "costs": clinic.COSTS[["feature", "cost"]][:2].assign(feature=[("a", 1), 2])}
+    classifier = rafa.AcquisitionClassifier(method=Teacher(), **options).fit(rows, pd.Series(LABELS))
+    accuracy = (classifier.predict(table.iloc[:, ::-1]) == LABELS).mean()
+    assert accuracy > 0.8 and classifier.score(rows, pd.Series(LABELS)) == accuracy
+
+
+@pytest.fixture
+def fits(monkeypatch):
+    """What reaches `rafa.fit`, which then stops."""
+    calls = []
+
+    def fit(table, y, groups, **options):
+        calls.append((table, groups))
+        raise rafa.InputError("Stopped before training.")
+
+    monkeypatch.setattr("rafa_jax._src.estimators.fit", fit)
+    return calls
+
+
+@pytest.mark.parametrize("estimator", [rafa.AcquisitionClassifier, rafa.AcquisitionRegressor])
+def test_groups_reach_fit_through_a_search_and_a_pipeline(fits, estimator):
+    x = np.arange(90.0)[:, None]
+    search = GridSearchCV(make_pipeline("passthrough", estimator()), {}, cv=GroupKFold(2))
+    with sklearn.config_context(enable_metadata_routing=True), pytest.raises(ValueError, match="Stopped before"):
+        search.fit(x, np.arange(90) % 2, groups=np.arange(90) // 3)
+    assert len(fits) == 2 and all((table[0] // 3).tolist() == groups.tolist() for table, groups in fits)
+
+
+def test_a_mask_reaches_fit_as_blanks(fits):
+    x = np.ma.masked_less(np.arange(60).reshape(30, 2), 5)
+    with pytest.raises(rafa.InputError, match="Stopped before"):
+        rafa.AcquisitionClassifier().fit(x, np.arange(30) % 2)
+    np.testing.assert_array_equal(fits[0][0].isna(), x.mask)
 
 
 def test_a_clash_of_options_is_named():

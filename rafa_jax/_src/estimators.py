@@ -16,11 +16,16 @@ from rafa_jax._src.fit import fit
 from rafa_jax._src.model.result import Result
 from rafa_jax._src.support.errors import InputError, notice
 from rafa_jax._src.tables import labels
+from rafa_jax._src.tables.cells import name_key
 from rafa_jax._src.tables.frames import as_pandas
+from rafa_jax._src.tables.inputs import with_plain_names
+from rafa_jax._src.tables.pairing import paired
 
 
 class _Acquirer(BaseEstimator):
     """What the two estimators share."""
+
+    __metadata_request__fit = {"groups": True}  # With routing on, groups arrive without being asked for.
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -31,6 +36,7 @@ class _Acquirer(BaseEstimator):
     def _fit(self, X: Any, y: np.ndarray, groups: Any, regression: bool) -> None:
         table = self._table(X, reset=True)
         check_consistent_length(table, y, groups)
+        groups = None if groups is None else np.asarray(_beside(X, groups, "groups"))
         options = self.get_params(deep=False)
         seed = options.pop("random_state")
         seed = seed if isinstance(seed, numbers.Integral) else check_random_state(seed).randint(2**31)
@@ -43,29 +49,52 @@ class _Acquirer(BaseEstimator):
             rows = np.tile(np.arange(len(y)), math.ceil(labels.LEAST_ROWS / len(y)))
             table = table.iloc[rows]
             y = y[rows]
-            groups = rows if groups is None else np.asarray(groups)[rows]
+            groups = rows if groups is None else groups[rows]
         self.model_ = fit(table, y, groups=groups, regression=regression, seed=int(seed), **options, **others)
 
-    def _target(self, y: Any, dtype: Any) -> np.ndarray:
+    def _target(self, X: Any, y: Any, dtype: Any) -> np.ndarray:
         if y is None:
             raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        y = _beside(X, y, "target")
         y = check_array(y, ensure_2d=False, dtype=dtype, ensure_min_samples=2, input_name="y", estimator=self)
         return column_or_1d(y, warn=True)
 
     def _table(self, X: Any, reset: bool) -> pd.DataFrame:
         """A table with text is left as it is, for the model to read."""
         table = as_pandas(X)
+        if isinstance(table, np.ndarray) and table.ndim == 2 and table.dtype.kind in "mM":
+            table = pd.DataFrame(table)
         if isinstance(table, pd.DataFrame):
-            validate_data(self, table, reset=reset, skip_check_array=True)
+            # scikit-learn knows only names that are all text.
+            is_named = all(isinstance(name, str) for name in table.columns)
+            seen = table if is_named else table.set_axis(range(table.shape[1]), axis=1)
+            validate_data(self, seen, reset=reset, skip_check_array=True)
+            table = with_plain_names(table)
         else:
-            dtype = object if _holds_text(X) else float
-            array = validate_data(self, X, reset=reset, accept_sparse="csr", dtype=dtype, ensure_all_finite="allow-nan")
+            dtype = object if _holds_text(table) else float
+            array = validate_data(
+                self, table, reset=reset, accept_sparse="csr", dtype=dtype, ensure_all_finite="allow-nan"
+            )
             table = pd.DataFrame(array.toarray() if scipy.sparse.issparse(array) else array).infer_objects()
-        return table.set_axis(list(getattr(self, "feature_names_in_", range(self.n_features_in_))), axis=1)
+        if reset:
+            return table
+        names = list(self.model_._schema.inputs)  # type: ignore[attr-defined]
+        # A frame is matched by name if it has any of the names, and else by position, as an array is.
+        is_counted = table.columns.equals(pd.RangeIndex(table.shape[1]))
+        by_name = not is_counted and set(map(name_key, names)) & set(map(name_key, table.columns))
+        return table if by_name else table.set_axis(names, axis=1)
 
     def _acquire(self, X: Any, detect: bool) -> Result:
         check_is_fitted(self, "model_")
         return self.model_.acquire(self._table(X, reset=False), detect=detect)
+
+
+def _beside(X: Any, values: Any, role: str) -> Any:
+    """Values in the order of the rows of `X`, if both have an index. scikit-learn would go by position."""
+    if isinstance(X, pd.DataFrame) and isinstance(values, pd.Series | pd.DataFrame) and values.size == len(X):
+        column = paired(X, values, role)
+        return column.to_frame() if values.ndim == 2 else column
+    return as_pandas(values)
 
 
 def _holds_text(X: Any) -> bool:
@@ -117,7 +146,7 @@ class AcquisitionClassifier(ClassifierMixin, _Acquirer):
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Rows of one of the `groups` stay on one side of every split."""
-        y = self._target(y, None)
+        y = self._target(X, y, None)
         check_classification_targets(y)
         self._fit(X, y, groups, regression=False)
         self.classes_ = np.unique(y)
@@ -139,6 +168,10 @@ class AcquisitionClassifier(ClassifierMixin, _Acquirer):
         """`(rows, classes)`, in the order of `classes_`."""
         chances = self._acquire(X, detect=False).probabilities[:, self._columns].astype(float)
         return chances / chances.sum(1, keepdims=True)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy, with `y` paired as in `fit`."""
+        return super().score(X, _beside(X, y, "target"), _beside(X, sample_weight, "weight"))
 
 
 class AcquisitionRegressor(RegressorMixin, _Acquirer):
@@ -177,7 +210,7 @@ class AcquisitionRegressor(RegressorMixin, _Acquirer):
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Rows of one of the `groups` stay on one side of every split."""
-        self._fit(X, self._target(y, float), groups, regression=True)
+        self._fit(X, self._target(X, y, float), groups, regression=True)
         return self
 
     def acquire(self, X: Any) -> Result:
@@ -187,3 +220,7 @@ class AcquisitionRegressor(RegressorMixin, _Acquirer):
     def predict(self, X: Any) -> np.ndarray:
         """The median of each row's target, given what was bought."""
         return self._acquire(X, detect=False).prediction
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², with `y` paired as in `fit`."""
+        return super().score(X, _beside(X, y, "target"), _beside(X, sample_weight, "weight"))

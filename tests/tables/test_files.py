@@ -1,12 +1,16 @@
+import os
+import tracemalloc
 import zipfile
 
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import rafa_jax as rafa
-from rafa_jax._src.tables import files as table_files
+from rafa_jax._src.tables import frames
 from rafa_jax._src.tables.files import read_table
 from rafa_jax._src.tables.schema import fit_schema
 from tests.tables.reading import prepared, saved, table_of, values
@@ -141,7 +145,7 @@ def test_a_file_that_cannot_be_read_is_refused_with_its_cause(tmp_path, content,
 
 def test_a_file_over_the_limit_is_refused_unread(tmp_path):
     with (tmp_path / "t.csv").open("wb") as sparse:
-        sparse.truncate(table_files.MOST_BYTES + 1)
+        sparse.truncate(frames.MOST_BYTES + 1)
     with pytest.raises(rafa.InputError, match="above the limit of . GiB"):
         read_table(tmp_path / "t.csv")
 
@@ -163,3 +167,111 @@ def test_a_wide_header_with_commas_in_its_names_does_not_decide_the_delimiter(tm
     table = pd.DataFrame(np.arange(1200).reshape(3, 400)).add_prefix("the dose, in mg, as given on the ward on day ")
     table.to_csv(tmp_path / "t.csv", index=False, sep=";")
     np.testing.assert_array_equal(read_table(tmp_path / "t.csv").to_numpy(float), table)
+
+
+@pytest.mark.parametrize(
+    ("word", "encoding"), [("пульс", "cp1251"), ("年龄", "gbk"), ("ηλικία", "cp1253"), ("はい", "shift_jis")]
+)
+@pytest.mark.parametrize("rows", [0, 40_000])
+def test_another_legacy_encoding_is_named_as_the_cause(tmp_path, word, encoding, rows):
+    with pytest.raises(rafa.InputError, match="not text in the encoding"):
+        read_table(saved(tmp_path, ("a,b\n" + "1,x\n" * rows + f"2,{word}\n").encode(encoding)))
+
+
+def test_letters_that_could_be_wrong_are_shown(tmp_path, caplog):
+    table = read_table(saved(tmp_path, ("a,b\n" + "1,x\n" * 40_000 + "2,café").encode("cp1252")))
+    assert table.b.iloc[-1] == "café" and "Windows-1252. If 'café' has wrong letters" in caplog.text
+
+
+@pytest.mark.parametrize("cell", ["x" * 100_000, "a/" * 50_000, "it's; a|b, \\ " * 7000], ids=range(3))
+def test_a_long_cell_in_the_first_rows(tmp_path, cell):
+    table = pd.DataFrame({"note": [cell, "b", "c"], "n": [1, 2, 3]})
+    assert read_table(saved(tmp_path, table)).note.tolist() == table.note.tolist()
+
+
+def test_a_pipe_is_read():
+    reader, writer = os.pipe()
+    os.write(writer, TEXT.encode())
+    os.close(writer)
+    assert read_table(f"/dev/fd/{reader}").town.tolist() == CLEAN.town.tolist()
+    os.close(reader)
+
+
+def workbook(folder, rows, merged=(), **cells):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    for name, value in cells.items():
+        book.active[name] = value
+    for cover in merged:
+        book.active.merge_cells(cover)
+    book.save(folder / "t.xlsx")
+    return folder / "t.xlsx"
+
+
+def test_a_merged_cell_fills_what_it_covers_unless_it_is_a_caption(tmp_path):
+    rows = [["Ward 4"], ["who", "labs"], [None, "K", "Cl"], ["P1", 1, 2], [None, 3, 4], ["P2", "ND"], ["The end"]]
+    table = read_table(workbook(tmp_path, rows, ["A1:C1", "A2:A3", "B2:C2", "A4:A5", "B6:C6", "A7:C7"]))
+    assert list(table) == ["who", "K", "Cl"]
+    assert table.to_numpy().tolist() == [["P1", 1, 2], ["P1", 3, 4], ["P2", "ND", "ND"], ["The end", None, None]]
+
+
+def test_spreadsheet_errors_are_blanks_and_escapes_are_undone(tmp_path, caplog):
+    table = table_of(**{"dose_x000D_\n(mg)": [1.5, "#DIV/0!", 2.5, 4], "y": ["a", "b", "#REF!"]})
+    path = workbook(tmp_path, [list(table), *table.to_numpy().tolist()])
+    assert list(read_table(path)) == ["y", "dose (mg)"]
+    for data, options in ((path, {}), (saved(tmp_path, table), {"categorical": "y"})):
+        found = prepared(data, **options)
+        assert found.classes == ["a", "b"] and np.isnan(found.schema.encode(path)[1, 0])
+    assert "counting '#REF!'" in caplog.text and "'#DIV/0!' in" in caplog.text
+
+
+def test_a_sheet_of_notes_is_skipped_and_a_second_table_is_refused(tmp_path, caplog):
+    book = openpyxl.load_workbook(path := workbook(tmp_path, [["a", "b"], [1, 2]]))
+    book.create_sheet("About", 0).append(["Printed in May"])
+    book.save(path)
+    assert read_table(path).b.tolist() == [2] and "read the sheet 'Sheet'" in caplog.text
+    book["About"].append(["c", "d"])
+    book.save(path)
+    with pytest.raises(rafa.InputError, match="several sheets"):
+        read_table(path)
+
+
+def test_a_stray_cell_is_named_and_takes_no_room(tmp_path, caplog):
+    path = workbook(tmp_path, [["a", "b"], *([i, 1] for i in range(40))], XFD50000="x")
+    tracemalloc.start()
+    shape = read_table(path).shape
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert shape == (40, 2) and "XFD50000" in caplog.text and peak < 50e6
+
+
+@pytest.mark.parametrize(
+    ("cell", "kind", "options"),
+    [
+        ("x" * 1000, pa.string(), {}),
+        ("x" * 1000, pa.string(), {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"}),
+        (b"x" * 1000, pa.binary(1000), {}),
+        (["x" * 1000], pa.list_(pa.string()), {}),
+        ({"a": "x" * 1000}, pa.struct({"a": pa.string()}), {}),
+    ],
+    ids=["dictionary", "prefixes", "fixed", "list", "struct"],
+)
+def test_the_limit_counts_what_parquet_expands_to(tmp_path, monkeypatch, cell, kind, options):
+    monkeypatch.setattr(frames, "MOST_BYTES", 100_000)
+    pq.write_table(pa.table({"note": pa.array([cell] * 80, kind)}), path := tmp_path / "t.parquet", **options)
+    assert len(read_table(path)) == 80
+    pq.write_table(pa.table({"note": pa.array([cell] * 120, kind)}), path, **options)
+    with pytest.raises(rafa.InputError, match="above the limit"):
+        read_table(path)
+
+
+def test_the_limits_count_empty_cells_and_merged_ones(tmp_path, monkeypatch):
+    monkeypatch.setattr(frames, "MOST_BYTES", 100_000)
+    with pytest.raises(rafa.InputError, match="above the limit"):
+        read_table(workbook(tmp_path, [["a", "b"], ["x" * 1000, 0], *[[None, 1]] * 120], ["A2:A122"]))
+    monkeypatch.setattr(frames, "MOST_CELLS", 1000)
+    rows = [list("abcdefghijklmnopqrst"), *[[1]] * 60]
+    for path in (workbook(tmp_path, rows), saved(tmp_path, ",".join(rows[0]) + "\n1" * 60)):
+        with pytest.raises(rafa.InputError, match="limit of 1,000 cells"):
+            read_table(path)

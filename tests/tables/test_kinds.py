@@ -79,7 +79,7 @@ def test_declared_numbers_may_be_padded_or_sorted():
 
 def test_every_decision_and_change_gets_a_notice(caplog):
     table = table_of(
-        sex=["male", "male", "Male", "female"], region=["NA", "EU", "AS"], dose=MEASURED, same=3, none=None
+        sex=["male", "male", "Male", "female"], region=["NA", "north", "south"], dose=MEASURED, same=3, none=None
     )
     schema = prepared(table.assign(y=["rare", *table.y[1:]])).schema
     assert schema.columns[0].categories == ("male", "female")
@@ -167,3 +167,60 @@ def test_decoding_undoes_encoding_beyond_the_training_range_too():
     x = np.random.default_rng(0).integers(5, size=(ROWS, 3)).astype(float)
     decoded = values(prepared(x, None, categorical=[1], ignore=[2]).schema, x)
     np.testing.assert_allclose(decoded, x * [1, 1, np.nan], atol=1e-5)
+
+
+@pytest.mark.parametrize("written", [["2.1", "2.10", "2.2"], ["1.10", "1.8", "1.9"], ["250.4", "250.40", "401.9"]])
+def test_a_last_zero_may_tell_classes_apart(tmp_path, written):
+    table = table_of(x=MEASURED, y=written)
+    for data in (table, saved(tmp_path, table)):
+        found = prepared(data)
+        y = labelled_table(found.schema, found.classes, data, None, "The rows")[1]
+        assert [found.classes[k] for k in y] == table.y.tolist()
+
+
+def test_versions_are_categories_and_numbers_with_last_zeros_are_not(tmp_path, caplog):
+    table = table_of(v=["2.1", "2.10", "2.2"], dose=["0.5", "0.50", "1.25"], y=["1", "1.0", "0", "0"])
+    found = prepared(path := saved(tmp_path, table))
+    assert values(found.schema, path).v.tolist() == table.v.tolist() and found.classes == [0, 1]
+    assert "Read as numbers: 'dose'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "kept"),
+    [
+        (["NA", "EU", "APAC"], {}, True),
+        (["Na", "K", "Cl"], {}, True),
+        (["NA", "EU", "APAC"], {"blanks": "NA"}, False),
+        (["NA", "EU", "APAC", None], {}, False),
+        (["NA", "EU", "APAC", "n/a"], {}, False),
+        (["NA", "M", "F"], {}, False),
+        (["NA", "TRUE", "FALSE"], {}, False),
+        (["NA", "POS", "NEG"], {}, False),
+        (["NA", "north", "south"], {}, False),
+    ],
+)
+def test_na_is_a_category_or_a_class_only_among_codes_like_it(tmp_path, cells, options, kept):
+    path = saved(tmp_path, table_of(x=cells, z=MEASURED))
+    assert np.isfinite(prepared(path, **options).schema.encode(path)[0, 0]) == kept
+    assert (cells[0] in prepared(path, "x", **options).classes) == kept
+
+
+def test_a_bound_is_read_as_that_bound_with_a_notice(tmp_path, caplog):
+    cells = ["<0.1", "> 500", "≤2.5", ">=-3", *MEASURED[4:]]
+    path = saved(tmp_path, table_of(x=cells, grade=["1", "2", "3", ">3"]))
+    schema = prepared(path).schema
+    assert "row 2, column 'x': took '<0.1' for its bound, 0.1" in caplog.text
+    found = values(schema, path)[:4]
+    assert found.x.tolist() == pytest.approx([0.1, 500, 2.5, -3], 1e-4)
+    assert found.grade.tolist() == ["1", "2", "3", ">3"]
+    assert schema.encode_feature(0, "<0,7") == schema.encode_feature(0, 0.7)
+    assert "'x': took '<0,7' for its bound, 0.7" in caplog.text
+
+
+def test_a_flag_that_is_neither_0_nor_1_gets_a_notice(caplog):
+    schema = prepared(table_of(x=[0, 1, 1]).infer_objects()).schema
+    schema.encode({"x": [0, 1, None, "yes"]})
+    assert "only 0 and 1" not in caplog.text
+    schema.encode({"x": [0, 0.5]})
+    schema.encode_feature(0, "-0.4")
+    assert "Row 1, column 'x': took 0.5 as it is" in caplog.text and "took -0.4 as it is" in caplog.text

@@ -48,6 +48,10 @@ def test_price_lists_as_people_write_them(tmp_path, caplog, text):
         ("age,1,draw,2\nT3,1,draw,3", "two amounts"),
         ("age,1,,2", "no fee_name"),
         ("age,1,draw", "no amount"),
+        ("age,1,draw,2\nTotal,1,,2", "row 3: 'Total' .* looks like a row of totals"),
+        ("age,1\nSUBTOTAL:,1\nT3,2", "row 3: 'SUBTOTAL:' .* looks like a row of totals"),
+        ("age,1,,,#REF!", "row 2, column 'requires' holds the spreadsheet error"),
+        ("age,<5", "row 2, column 'cost' holds '<5'"),
         ("age,1\nall,1,,,,*", "both 'age' and 'all'"),
     ],
 )
@@ -125,3 +129,9 @@ def test_error_costs_are_matched_by_class_in_every_kind_of_table(tmp_path, class
     columns = {"truth": [second, first], second: [0, 3], first: [8, 0]}
     for table in (saved(tmp_path, pd.DataFrame(columns)), pd.DataFrame(columns), pl.DataFrame(columns)):
         assert Rules.of(classes, 1, table).error_cost == ((0, 3), (8, 0))
+
+
+def test_tests_may_be_named_like_a_total_or_a_blank(tmp_path):
+    path = saved(tmp_path, "feature,cost,requires,columns\nNa,1\nTotal protein,2,Na\nTotal panel,3,NA,ecg*\n")
+    items = read_price_list(path, ["Na", "total protein", "ecg_1"])
+    assert [(item.cost, item.requires) for item in items] == [(1, ()), (2, ("Na",)), (3, ())]

@@ -6,7 +6,15 @@ import rafa_jax as rafa
 from rafa_jax._src.tables.numerals import read_cells, read_columns, read_number
 from tests.tables.reading import prepared, saved, table_of, values
 
-LONE = {"1,5": 1.5, "1.234": 1.234, "1,234.5": 1234.5, "1.234,5": 1234.5, "−1 200": -1200, "1.234e2": 123.4}
+LONE = {
+    "－１２．５": -12.5,
+    "1,5": 1.5,
+    "1.234": 1.234,
+    "1,234.5": 1234.5,
+    "1.234,5": 1234.5,
+    "−1 200": -1200,
+    "1.234e2": 123.4,
+}
 
 
 def test_lone_cells():
@@ -14,7 +22,7 @@ def test_lone_cells():
     assert np.isinf([read_number(text) for text in ("1,234", "1.2.3", "0x10", "1_000")]).all()
 
 
-@pytest.mark.parametrize("odd", [[], ["NA", "", None, "x", "1,2,3", "1.234.567", " 2,500 ", "+1.250", *LONE]])
+@pytest.mark.parametrize("odd", [[], ["NA", "", "<0,5", None, "x", "1,2,3", "1.234.567", " 2,500 ", "+1.250", *LONE]])
 def test_a_column_reads_as_its_cells_do(odd):
     cells = ["1", "-1.250", "12,500", "0.125", "1234.567", "007", "00.5", "1.2e1", "1e999", "nan", "inf", ".5", *odd]
     ((_, reading, _),) = read_columns([pd.Series(cells, dtype="string")])

@@ -3,7 +3,7 @@
 import argparse
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from rafa_jax._src.cli.options import given_rules
 from rafa_jax._src.model.model import Model
 from rafa_jax._src.model.tabulate import tabulated
 from rafa_jax._src.support.errors import InputError, notice
-from rafa_jax._src.tables.files import read_table
+from rafa_jax._src.tables.files import read_parts
 from rafa_jax._src.tables.frames import check_formulas, find_columns, split_names
 
 _NUMBER = re.compile(r"[+-]?[0-9]*[.,]?[0-9]+([eE][+-]?[0-9]+)?")
@@ -28,34 +28,50 @@ def inert(cell: Any) -> Any:
     return f"'{text}" if text.startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text) else text
 
 
-def predictions_csv(
+def _answers(
     model: Model,
     path: str,
     keep: Sequence[str],
     rules: dict[str, Any],
     probabilities: bool = False,
     causes: bool = False,
-) -> str:
-    """Kept columns come out as they were written, leading zeros included."""
+) -> Iterator[str]:
+    """Some thousands of lines at a time. Kept columns come out as they were written, leading zeros included."""
     table_schema(model)
-    table = read_table(path)
-    names = list(dict.fromkeys(find_columns(table, split_names(table, keep))))
-    check_formulas(table, names)
-    kept = table[names].astype(object).reset_index(drop=True)
-    result = model.acquire(table, **rules)
-    output = tabulated(model, result, probabilities, causes)
-    if clashes := [name for name in kept if name in output]:
-        raise InputError(f"--keep {clashes[0]} would clash with the output column of that name; rename it in {path}.")
-    if not causes and result.is_ood is not None and result.is_ood.any():
-        notice(f"Unlike the training data: {result.is_ood.sum():,} of {len(table):,} rows. --causes says which values.")
-    output = pd.concat([kept, output], axis=1).astype(object).rename(columns=inert)
-    # `DataFrame.map` would turn whole numbers beside a blank into floats.
-    output[:] = np.frompyfunc(inert, 1, 1)(output.to_numpy())
-    return output.to_csv(index=False, lineterminator="\n")
+    rows = alarms = 0
+    try:
+        for table in read_parts(path):
+            names = list(dict.fromkeys(find_columns(table, split_names(table, keep))))
+            check_formulas(table, names)
+            result = model.acquire(table, **rules)
+            output = tabulated(model, result, probabilities, causes)
+            if clashes := [name for name in names if name in output]:
+                raise InputError(
+                    f"--keep {clashes[0]} would clash with the output column of that name; rename it in {path}."
+                )
+            kept = table[names].astype(object).reset_index(drop=True)
+            output = pd.concat([kept, output], axis=1).astype(object).rename(columns=inert)
+            # `DataFrame.map` would turn whole numbers beside a blank into floats.
+            output[:] = np.frompyfunc(inert, 1, 1)(output.to_numpy())
+            yield output.to_csv(index=False, header=not rows, lineterminator="\n")
+            rows += len(table)
+            alarms += 0 if result.is_ood is None else int(result.is_ood.sum())
+    except InputError as error:
+        if rows:
+            raise InputError(f"{error} The output holds only the first {rows:,} answers.") from error
+        raise
+    if alarms and not causes:
+        notice(f"Unlike the training data: {alarms:,} of {rows:,} rows. --causes says which values.")
+
+
+def predictions_csv(model: Model, path: str, keep: Sequence[str], rules: dict[str, Any], **fields: bool) -> str:
+    """All that the command prints."""
+    return "".join(_answers(model, path, keep, rules, **fields))
 
 
 def run(options: argparse.Namespace) -> None:
+    model = opened(options)
     rules = given_rules(options) | {"known": options.known}
-    sys.stdout.write(
-        predictions_csv(opened(options), options.table, options.keep, rules, options.probabilities, options.causes)
-    )
+    for lines in _answers(model, options.table, options.keep, rules, options.probabilities, options.causes):
+        sys.stdout.write(lines)
+        sys.stdout.flush()

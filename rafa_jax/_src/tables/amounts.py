@@ -32,6 +32,7 @@ def read_amounts(table: pd.DataFrame, source: str, decimal: str | None = None) -
     is_plain = delimiter in (",", None) and not signs
     by_custom = decimal_mark(reading, collections.Counter(), delimiter) if is_plain else None
     amounts = reading.read(reading.marks if len(reading.marks) == 1 else decimal or by_custom)
+    amounts = np.where(reading.bounded, np.inf, amounts)
 
     def place(position: int) -> str:
         column, row = divmod(position, len(table))

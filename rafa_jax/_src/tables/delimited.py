@@ -1,171 +1,171 @@
 """Text files whose cells are split by a comma, a semicolon, a tab or a bar."""
 
-import collections
 import csv
-import io
 import itertools
 import re
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-import charset_normalizer
+import chardet
 import clevercsv
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 
-from rafa_jax._src.support.errors import InputError
+from rafa_jax._src.support.errors import InputError, notice
 from rafa_jax._src.tables import layout
-from rafa_jax._src.tables.frames import check_shape
+from rafa_jax._src.tables.frames import Parts, check_shape
 
-_BLOCK_BYTES = 2**20
-_HEAD_BYTES = 2**13
-_LONGEST_HEAD = 2**22
+# A table holds too little prose to tell one legacy encoding from another, so only one of them is a candidate.
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_NOT_WESTERN = re.compile(r"([^\0-\x7f])(?!\1)[^\0-\x7f]{3,20}|[ÂÃ][¡-¿]")  # Another script's word, or broken UTF-8.
+_CELL = re.compile(r'"(?:[^"]|"")*+"|[^\t;,|"]{200,}')
+_BLOCK = 2**17
+_LONGEST_LINE = 2**22
+_HEAD_LETTERS = 2**13
+_END = "\0"  # Follows the last line, where a quote that is still open takes it in.
+
+Record = tuple[int, list[str]]
 
 
-def read_delimited(path: Path, raw: bytes, ragged: bool) -> pd.DataFrame:
-    """Every cell as the text that was written, or missing if it is empty."""
-    data = _as_utf8(path, raw)
-    lines = data[:_LONGEST_HEAD].splitlines()[: layout.SAMPLE_ROWS]
-    # The library is slow, so it gets a few whole lines; always one more, since a wide header alone may fill them.
-    lines = lines[: np.searchsorted(np.cumsum(list(map(len, lines))), _HEAD_BYTES) + 2]
-    head = b"\n".join(lines).decode("utf-8-sig", "ignore")
-    dialect = clevercsv.Detector().detect(head, delimiters=list("\t;,|"), method="consistency")
-    if dialect is None:
-        raise InputError(f"{path} could be split into cells in several ways; save it with commas between cells.")
-    delimiter = dialect.delimiter or ","  # A single column has none.
-    if f"{delimiter} ".encode() in data and b' "' in data:
-        # Arrow takes a quote for one only at the very start of a cell.
-        data = re.sub(rb'(?<![^\r\n%b]) *("(?:[^"]|"")*+")' % delimiter.encode(), rb"\1", data)
-    reader = csv.reader(io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", newline=""), delimiter=delimiter)
-    try:
-        sample = [(row, reader.line_num) for row in itertools.islice(reader, layout.SAMPLE_ROWS)]
-    except csv.Error as error:
-        raise InputError(f"{path}, row {reader.line_num}: {error}; look for a quote that is not closed.") from error
-    position = layout.header_position(path, [row for row, _ in sample])
-    header, skipped = sample[position]
+def open_delimited(source: str, path: Path, ragged: bool) -> Parts:
+    """Every cell as the text that was written, or missing if it is empty. `ragged` rows may lack their last cells."""
+    sample, lines = _scanned(path)
+    encoding = _encoding(source, sample)
+    head = list(itertools.islice(filter(str.strip, _lines(source, path, encoding)), layout.SAMPLE_ROWS))
+    delimiter = _delimiter(source, head)
+    # In prose a space follows a comma; between cells it does so only if it always does.
+    between = re.escape(delimiter) + ("(?! )" if re.search(f"[{delimiter}]\\S", "".join(head)) else "")
+
+    def records(width: int) -> Iterator[Record]:
+        return _records(source, _lines(source, path, encoding), delimiter, between, width)
+
+    top = dict(itertools.islice(records(0), layout.SAMPLE_ROWS))
+    first = layout.header_row(source, top)
+    header = top[first]
     while not header[-1].strip():
         header.pop()
-    # Arrow needs rows of one width, and rows may end in more delimiters than the header does.
-    widths = collections.Counter(len(row) for row, _ in sample[position + 1 :] if len(row) >= len(header))
-    width = max(widths, key=widths.__getitem__, default=len(header))
-    cells, irregular = _parsed(path, data, delimiter, skipped, width) if sample[position + 1 :] else (None, {})
-    if cells is None:
-        raise InputError(f"{path} has a header but no rows; add some, or close a quote in the header.")
-    numbers = np.arange(len(cells) + len(irregular)) + position + 2
-    if irregular:
-        cells = _with_irregular(cells, irregular)
-    if b'"' in data:
-        _check_quotes(path, cells, numbers, delimiter, header, closed=data[-100:].rstrip().endswith(b'"'))
-    for row, found in irregular.items():
-        if layout.filled(found[len(header) :]) or (0 < layout.filled(found) <= len(found) < len(header) and not ragged):
-            raise _wrong_width(path, numbers[row], len(found), len(header))
-    for i in range(len(header), width):
-        if (row := pc.index(pc.match_substring_regex(cells[i], r"\S"), True).as_py()) >= 0:
-            raise _wrong_width(path, numbers[row], i + 1, len(header))
-    table = layout.assembled(path, header, list(map(pd.arrays.ArrowExtensionArray, cells.columns)), numbers)
-    table.attrs["delimiter"] = delimiter
-    return table
+    check_shape(source, lines - first, len(header))
+
+    def parts(whole: bool) -> Iterator[pd.DataFrame]:
+        rows = (_fitted(source, row, len(header), ragged) for row in records(len(header)) if row[0] > first)
+        size = layout.part_rows(len(header), cells=_BLOCK) if whole else layout.part_rows(len(header))
+        blocks = map(_transposed, layout.batched(rows, size))
+        for part in layout.batched(blocks, None if whole else 1):
+            numbers, columns = zip(*part, strict=True)
+            cells = [pd.arrays.ArrowExtensionArray(pa.chunked_array(chunks)) for chunks in zip(*columns, strict=True)]
+            table = layout.assembled(dict(enumerate(header)), cells, np.concatenate(numbers))
+            table.attrs |= {"delimiter": delimiter, "header_row": first}
+            yield table
+
+    return parts
 
 
-def _as_utf8(path: Path, raw: bytes) -> bytes:
-    # The library ranks encodings by how much the text looks like prose, which a table does not. So it gets only the
-    # candidates that can fit, and for the narrow ones too short a sample to prefer any but the first that decodes.
-    wide = b"\0" in raw
-    matches = charset_normalizer.from_bytes(
-        raw,
-        cp_isolation=["utf_16", "utf_32", "utf_16_le", "utf_16_be"] if wide else ["utf_8", "cp1252"],
-        steps=1,
-        chunk_size=4096 if wide else 1,
-        threshold=np.inf,
-        preemptive_behaviour=False,
+def _scanned(path: Path) -> tuple[bytes, int]:
+    """The first block that holds more than ASCII, or else the very first; and the number of lines."""
+    sample = b""
+    lines = 0
+    with path.open("rb") as file:
+        while block := file.read(_BLOCK):
+            if not sample or (sample.isascii() and not block.isascii()):
+                sample = block
+            lines += block.count(b"\n") or block.count(b"\r")
+    return sample.rstrip(b"\x1a"), lines
+
+
+def _encoding(source: str, sample: bytes) -> str:
+    encoding = chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"]
+    if encoding is None:
+        raise _not_text(source)
+    if encoding == "Windows-1252":
+        text = sample.decode(encoding, "replace")
+        if word := _NOT_WESTERN.search(text):
+            raise _not_text(source, f", which would give the letters {word[0]!r}")
+        if word := re.search(r"\w{0,20}[^\0-\x7f]\w{0,20}", text):
+            notice(f"{source}: took the encoding for Windows-1252. If {word[0]!r} has wrong letters, save it as UTF-8.")
+    return encoding
+
+
+def _not_text(source: str, detail: str = "") -> InputError:
+    return InputError(
+        f"{source} is not text in the encoding UTF-8, UTF-16 or Windows-1252{detail}; "
+        "save it as UTF-8 with no NUL character, as xlsx or as Parquet."
     )
-    # The wrong byte order leaves no line end.
-    match = next((match for match in matches if not wide or re.search("[\r\n]", str(match))), None)
-    if match is None or "\0" in str(match):
-        raise InputError(
-            f"{path} is not text in UTF-8, UTF-16 or Windows-1252, nor xlsx or Parquet; "
-            "save it as one of those, with no NUL character."
-        )
-    return (raw if match.encoding == "utf_8" else str(match).encode()).rstrip(b"\x1a")
 
 
-def _parsed(path: Path, data: bytes, delimiter: str, skip: int, width: int) -> tuple[pa.Table, dict[int, list[str]]]:
-    """The rows of `width` cells below the first `skip` lines, and the other rows by their position among all."""
-    irregular = {}
+def _lines(source: str, path: Path, encoding: str) -> Iterator[str]:
+    with path.open(encoding=encoding, newline="") as file:
+        try:
+            while line := file.readline(_LONGEST_LINE):
+                if _END in line:
+                    raise _not_text(source)
+                if len(line) == _LONGEST_LINE:
+                    raise InputError(f"{source} has a line above the limit of {_LONGEST_LINE:,} letters; shorten it.")
+                yield line.rstrip("\x1a")
+        except UnicodeError as error:
+            raise _not_text(source, " throughout") from error
 
-    def set_aside(row: Any) -> str:
-        irregular[row.number - skip - 1] = row.text
-        return "skip"
 
-    names = list(map(str, range(width)))
-    batches: list[pa.RecordBatch] = []
-    rows = 0
+def _delimiter(source: str, head: list[str]) -> str:
+    # The library is slow, and quadratic in a cell's length. So it gets short cells, in a few whole lines; always one
+    # line more, since a wide header alone may fill them.
+    lines = [_CELL.sub(_shortened, line.rstrip("\r\n")) for line in head]
+    lines = lines[: np.searchsorted(np.cumsum(list(map(len, lines))), _HEAD_LETTERS) + 2]
+    check_shape(source, 0, 1 + max(min((line.count(mark) for line in lines), default=0) for mark in "\t;,|"))
+    dialect = clevercsv.Detector().detect("\n".join(lines), delimiters=list("\t;,|"), method="consistency")
+    if dialect is None:
+        raise InputError(f"{source} could be split into cells in several ways; save it with commas between cells.")
+    return dialect.delimiter or ","  # A single column has none.
+
+
+def _shortened(cell: re.Match[str]) -> str:
+    return cell[0] if len(cell[0]) < 200 else '"text"' if cell[0].startswith('"') else "text"
+
+
+def _records(source: str, lines: Iterator[str], delimiter: str, between: str, width: int) -> Iterator[Record]:
+    """The rows that are not empty, with their numbers. With a `width`, no cell may span lines that look like rows."""
+    reader = csv.reader(itertools.chain(lines, [_END]), delimiter=delimiter, skipinitialspace=True)
+    number = line = 0
     try:
-        reader = pyarrow.csv.open_csv(
-            pa.BufferReader(data),
-            # Only a single thread knows row numbers. Wide rows need long blocks, or each holds too few of them.
-            pyarrow.csv.ReadOptions(
-                use_threads=False, skip_rows=skip, column_names=names, block_size=_BLOCK_BYTES * (1 + width // 200)
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=set_aside
-            ),
-            pyarrow.csv.ConvertOptions(
-                check_utf8=False,
-                column_types=dict.fromkeys(names, pa.string()),
-                null_values=[""],
-                strings_can_be_null=True,
-            ),
-        )
-        for batch in reader:
-            batches.append(batch)
-            rows += len(batch)
-            check_shape(path, rows, width)
-        split = {row: next(csv.reader([text], delimiter=delimiter)) for row, text in irregular.items()}
-    except (pa.ArrowInvalid, csv.Error) as error:
-        row = skip + 1 + (max(irregular) if isinstance(error, csv.Error) else rows + len(irregular))
-        raise InputError(f"{path}, near row {row}: a row does not end; look for a quote that is not closed.") from error
-    return pa.Table.from_batches(batches, reader.schema), split
-
-
-def _with_irregular(cells: pa.Table, irregular: dict[int, list[str]]) -> pa.Table:
-    """Puts the rows of another width back in their places, cut or padded."""
-    padded = [[cell or None for cell in row] + [None] * cells.num_columns for row in irregular.values()]
-    columns = [pa.array([row[i] for row in padded], pa.string()) for i in range(cells.num_columns)]
-    order = np.insert(
-        np.arange(len(cells)), list(irregular) - np.arange(len(irregular)), len(cells) + np.arange(len(irregular))
-    )
-    return pa.concat_tables([cells, pa.table(columns, cells.column_names)]).take(order)
-
-
-def _check_quotes(
-    path: Path, cells: pa.Table, numbers: np.ndarray, delimiter: str, header: list[str], closed: bool
-) -> None:
-    """Refuses a cell that has swallowed rows. A stray quote runs on to the end of the file, or to the next stray one.
-
-    Args:
-      closed: Whether the file ends in a quote.
-    """
-    # In prose a space follows a comma; between cells it does so only if it does in the header.
-    separator = re.compile(re.escape(delimiter) + ("" if header[-1].startswith(" ") else "(?! )"))
-    for i, column in enumerate(cells.columns):
-        broken = pc.or_(pc.match_substring(column, "\n"), pc.match_substring(column, "\r"))
-        for row in pc.indices_nonzero(broken.combine_chunks()).to_pylist():
-            text = column[row].as_py()
-            breaks = len(re.findall(r"[\r\n]+", text.strip()))
-            to_the_end = row == len(cells) - 1 and i == cells.num_columns - 1 and not closed
-            if breaks and (to_the_end or len(separator.findall(text)) >= breaks * max(len(header) - 1, 1)):
+        for number, row in enumerate(reader, 1):
+            if reader.line_num > line + 1 and any(_holds_rows(cell, between, width) for cell in row):
                 raise InputError(
-                    f"{path}, row {numbers[row]}: a quote that is not closed swallows the rows below it; "
+                    f"{source}, row {number}: a quote that is not closed swallows the rows below it; "
                     "close it or remove it."
                 )
+            line = reader.line_num
+            if row and (row[0].strip(f" \t\xa0{_END}") or "".join(row[1:]).strip()):
+                yield number, row
+    except csv.Error as error:
+        raise InputError(
+            f"{source}, row {number + 1} has a cell above the limit of {csv.field_size_limit():,} letters; "
+            "shorten it, or look for a quote that is not closed."
+        ) from error
 
 
-def _wrong_width(path: Path, number: int, cells: int, width: int) -> InputError:
-    return InputError(
-        f"{path}, row {number} has {cells} cells where the header has {width}; "
-        "look for a cut-off line, a stray delimiter or quote, or an unquoted decimal comma."
-    )
+def _holds_rows(cell: str, between: str, width: int) -> bool:
+    """A stray quote runs on to the end of the file, or to the next stray one."""
+    breaks = len(re.findall(r"[\r\n]+", cell.strip())) if width else 0
+    return cell.endswith(_END) or (breaks > 0 and len(re.findall(between, cell)) >= breaks * max(width - 1, 1))
+
+
+def _fitted(source: str, record: Record, width: int, ragged: bool) -> Record:
+    number, row = record
+    if len(row) == width:
+        return record
+    if layout.filled(row[width:]) or (len(row) < width and not ragged):
+        raise InputError(
+            f"{source}, row {number} has {len(row)} cells where the header has {width}; "
+            "look for a cut-off line, a stray delimiter or quote, or an unquoted decimal comma."
+        )
+    return number, row[:width] + [""] * (width - len(row))
+
+
+def _transposed(records: list[Record]) -> tuple[np.ndarray, list[pa.Array]]:
+    numbers, rows = zip(*records, strict=True)
+    cells = pa.array(rows, pa.list_(pa.string())).flatten()
+    order = np.arange(len(cells)).reshape(len(rows), -1).T.ravel()
+    empty = pc.binary_length(cells).to_numpy() == 0
+    cells = cells.take(pa.array(order, mask=empty[order]))
+    return np.array(numbers), [cells[start : start + len(rows)] for start in range(0, len(cells), len(rows))]

@@ -1,27 +1,36 @@
 """Tables as people save them: delimited text, xlsx and Parquet."""
 
-import io
-import zipfile
+import contextlib
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
-import pyarrow
-import pyarrow.parquet
 
 from rafa_jax._src.support import files
 from rafa_jax._src.support.errors import InputError
-from rafa_jax._src.tables.delimited import read_delimited
-from rafa_jax._src.tables.frames import check_columns, check_shape
-from rafa_jax._src.tables.layout import data_rows
-
-MOST_BYTES = 2 * 2**30
+from rafa_jax._src.tables import layout
+from rafa_jax._src.tables.cells import is_error
+from rafa_jax._src.tables.delimited import open_delimited
+from rafa_jax._src.tables.frames import Parts, Stream, check_bytes, check_columns, place
+from rafa_jax._src.tables.parquet import open_parquet
 
 
 def read_table(path: files.PathLike) -> pd.DataFrame:
     """A table of cases, indexed by row number. Text stays as it was written, for a schema to read."""
-    table = _read(Path(path), ragged=False)
+    table = _whole(path, ragged=False)
     check_columns(table)
-    return data_rows(table)
+    return next(layout.data_rows(lambda: [table]))
+
+
+def read_parts(path: files.PathLike) -> Iterator[pd.DataFrame]:
+    """The rows of `read_table`, some thousands at a time. A schema reads each part as it would the whole."""
+    with _opened(path, ragged=False) as parts:
+        stream = Stream(lambda: layout.data_rows(lambda: _named(path, parts(False), stream=stream)))
+        for position, part in enumerate(stream.parts()):
+            if not position:
+                check_columns(part)
+            yield part
 
 
 def read_list(path: files.PathLike) -> pd.DataFrame:
@@ -29,54 +38,59 @@ def read_list(path: files.PathLike) -> pd.DataFrame:
 
     Its header may hold classes such as `AA` and `Aa`, so the caller checks for duplicate names.
     """
-    table = _read(Path(path), ragged=True).astype(object)
+    table = _whole(path, ragged=True).astype(object)
+    for _, cells in table.items():
+        for row, cell in enumerate(cells):
+            if is_error(cell):
+                raise InputError(f"{place(cells, row)} holds the spreadsheet error {cell}; mend its formula.")
     return table.where(table.notna(), "")
 
 
-def _read(path: Path, ragged: bool) -> pd.DataFrame:
+def _whole(path: files.PathLike, ragged: bool) -> pd.DataFrame:
+    with _opened(path, ragged) as parts:
+        (table,) = _named(path, parts(True))
+    return layout.without_spacers(table)
+
+
+def _named(path: files.PathLike, parts: Iterator[pd.DataFrame], **shared: Stream) -> Iterator[pd.DataFrame]:
+    part = None
+    for part in parts:
+        part.attrs |= {"source": str(path), **shared}
+        yield part
+    if part is None:
+        raise InputError(f"{path} has a header but no rows; add some.")
+
+
+@contextlib.contextmanager
+def _opened(path: files.PathLike, ragged: bool) -> Iterator[Parts]:
     """The kind of file is told from its content."""
+    source = str(path)
     try:
-        _check_size(path, path.stat().st_size)
-        raw = path.read_bytes()
+        with _on_disk(Path(path)) as stored:
+            check_bytes(source, stored.stat().st_size)
+            with stored.open("rb") as file:
+                start = file.read(4)
+            if start == b"PAR1":
+                yield open_parquet(source, stored)
+            elif start == b"PK\x03\x04":
+                from rafa_jax._src.tables.workbooks import open_workbook  # openpyxl is slow to import.
+
+                yield open_workbook(source, stored)
+            else:
+                yield open_delimited(source, stored, ragged)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    if raw[:4] == b"PAR1":
-        table = _read_parquet(path, raw)
-    elif raw[:4] == b"PK\x03\x04":
-        table = _read_xlsx(path, raw)
-    else:
-        table = read_delimited(path, raw, ragged)
-    table.attrs["source"] = str(path)
-    return table
 
 
-def _check_size(path: Path, size: int) -> None:
-    if size > MOST_BYTES:
-        raise InputError(
-            f"{path} holds {size / 2**30:.1f} GiB, above the limit of {MOST_BYTES / 2**30:g} GiB; "
-            "use a sample of its rows."
-        )
-
-
-def _read_xlsx(path: Path, raw: bytes) -> pd.DataFrame:
-    from rafa_jax._src.tables.workbooks import read_workbook  # openpyxl is slow to import.
-
-    try:
-        with zipfile.ZipFile(io.BytesIO(raw)) as archive:
-            _check_size(path, sum(item.file_size for item in archive.infolist()))
-        return read_workbook(path, raw)
-    except InputError:
-        raise
-    except Exception as error:  # openpyxl lets zip, XML and lookup errors through as they come.
-        raise InputError(f"{path} is not a readable xlsx workbook ({type(error).__name__}); save it as CSV.") from error
-
-
-def _read_parquet(path: Path, raw: bytes) -> pd.DataFrame:
-    try:
-        file = pyarrow.parquet.ParquetFile(io.BytesIO(raw))
-        check_shape(path, file.metadata.num_rows, file.metadata.num_columns)
-        table = file.read().to_pandas()
-    except (pyarrow.ArrowException, OSError) as error:
-        raise InputError(f"{path} is not a readable Parquet file ({str(error)[:80]}); save it again.") from error
-    table = table.reset_index(drop=not any(table.index.names))
-    return table.set_axis(range(1, len(table) + 1)).rename(columns=lambda name: str(name).strip())
+@contextlib.contextmanager
+def _on_disk(path: Path) -> Iterator[Path]:
+    """A pipe is copied, since a file is read more than once."""
+    if path.is_file():
+        yield path
+        return
+    with path.open("rb") as pipe, tempfile.NamedTemporaryFile() as copy:
+        while block := pipe.read(2**20):
+            copy.write(block)
+            check_bytes(path, copy.tell())
+        copy.flush()
+        yield Path(copy.name)

@@ -1,7 +1,8 @@
 """Helpers for a table in memory. One that came from a file has its `source` and `delimiter` in `attrs`."""
 
 import collections
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,25 +10,80 @@ import pandas as pd
 import pyarrow
 
 from rafa_jax._src.schemas.base import Label
-from rafa_jax._src.support.errors import InputError, suggestion
+from rafa_jax._src.support.errors import InputError, notice, suggestion
 from rafa_jax._src.tables.cells import name_key
 
 MOST_COLUMNS = 20_000
 MOST_CELLS = 500_000_000
+MOST_BYTES = 2 * 2**30
 _LONG = 2000
+
+Parts = Callable[[bool], Iterator[pd.DataFrame]]  # Reads a file from its first row: whole, or else in parts.
+
+
+@dataclasses.dataclass(eq=False)
+class Stream:
+    """What the parts of one file share, as `stream` in their `attrs`.
+
+    Attributes:
+      parts: Reads them again.
+      said: The topics that have had their notice.
+      marks: The decimal marks of all the parts, once they were needed.
+    """
+
+    parts: Callable[[], Iterator[pd.DataFrame]]
+    said: set[Hashable] = dataclasses.field(default_factory=set)
+    marks: list[tuple[str, str]] | None = None
+
+    def __deepcopy__(self, memo: object) -> "Stream":
+        return self  # pandas copies `attrs` at every step.
+
+
+def notice_once(attrs: Mapping[Hashable, Any], topic: Hashable, message: str) -> None:
+    """Once for a table with these `attrs`, however many parts it comes in."""
+    said = attrs["stream"].said if "stream" in attrs else set()
+    if topic not in said:
+        said.add(topic)
+        notice(message)
 
 
 def as_pandas(data: Any) -> Any:
-    """Another library's data frame or series, or a record array, with its names. Anything else is left as it is."""
+    """Another library's data frame or series, or a record array, with its names. What is masked becomes blank.
+
+    Anything else is left as it is.
+    """
     if hasattr(data, "collect_schema") and hasattr(data, "collect"):  # A lazy Polars frame.
         data = data.collect()
     if isinstance(data, pd.DataFrame | pd.Series):
         return data
+    if isinstance(data, np.ma.MaskedArray):
+        return _unmasked(data)
     if hasattr(data, "to_pandas"):
         return data.to_pandas()
     if hasattr(data, "__arrow_c_stream__"):
         return pyarrow.table(data).to_pandas()
     return pd.DataFrame(data) if isinstance(data, np.ndarray) and data.dtype.names else data
+
+
+def _unmasked(data: np.ma.MaskedArray) -> np.ndarray | pd.DataFrame:
+    if data.dtype.names:
+        return pd.DataFrame({name: _unmasked(data[name]) for name in data.dtype.names})
+    if not np.ma.is_masked(data):
+        return data.data
+    if data.dtype.kind in "iufmM":
+        return np.where(data.mask, data.dtype.type("NaT") if data.dtype.kind in "mM" else np.nan, data.data)
+    return np.where(data.mask, np.array(None), data.data.astype(object))
+
+
+def with_levels(table: pd.DataFrame, names: Sequence[Label]) -> pd.DataFrame:
+    """With a column for each of these `names` that only a level of its index has."""
+    levels = {name_key(level): level for level in table.index.names if level is not None}
+    asked = levels.keys() & set(map(name_key, names)) - set(map(name_key, table.columns)) if levels else set()
+    if asked:
+        table = table.copy(deep=False)
+    for key in sorted(asked):
+        table[levels[key]] = table.index.get_level_values(levels[key])
+    return table
 
 
 def source_of(table: pd.DataFrame | pd.Series) -> str:
@@ -49,6 +105,14 @@ def check_shape(source: object, rows: int, columns: int) -> None:
         raise InputError(f"{source} has {columns:,} columns, above the limit of {MOST_COLUMNS:,}; keep fewer.")
     if rows * columns > MOST_CELLS:
         raise InputError(f"{source} has more than the limit of {MOST_CELLS:,} cells; use a sample of its rows.")
+
+
+def check_bytes(source: object, size: int) -> None:
+    if size > MOST_BYTES:
+        raise InputError(
+            f"{source} is above the limit of {MOST_BYTES / 2**30:g} GiB when its cells are written out; "
+            "use a sample of its rows, or fewer columns."
+        )
 
 
 def check_columns(table: pd.DataFrame) -> None:

@@ -1,5 +1,6 @@
 """A DataFrame from whatever the user gives as rows."""
 
+import operator
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,12 +10,16 @@ import pandas as pd
 
 from rafa_jax._src.schemas.base import Label
 from rafa_jax._src.support.errors import InputError, notice
+from rafa_jax._src.tables.cells import as_text, is_blank
 from rafa_jax._src.tables.files import read_table
 from rafa_jax._src.tables.frames import as_pandas, check_columns, check_shape, source_of
 
 
 def as_table(rows: Any, names: Sequence[Label] | None = None) -> pd.DataFrame:
-    """From a data frame of any library, a file, records, a mapping of columns, or an array of the columns `names`."""
+    """From a data frame of any library, a file, records, a mapping of columns, or an array of the columns `names`.
+
+    One whose index the user never saw is `unindexed` in its `attrs`.
+    """
     if isinstance(rows, str | os.PathLike):
         return read_table(rows)
     table = as_pandas(rows)
@@ -29,7 +34,7 @@ def as_table(rows: Any, names: Sequence[Label] | None = None) -> pd.DataFrame:
         elif hasattr(table, "toarray") and not isinstance(table, pd.DataFrame):
             table = table.toarray()
         elif not isinstance(table, pd.DataFrame):
-            table = np.asarray(table, object if isinstance(table, list) else None)
+            table = np.asarray(table, object if isinstance(table, list | tuple) else None)
     except ValueError as error:
         raise InputError(f"The rows do not form a table ({error}); give columns of equal length.") from error
     if isinstance(table, np.ndarray):
@@ -40,8 +45,25 @@ def as_table(rows: Any, names: Sequence[Label] | None = None) -> pd.DataFrame:
             raise InputError(f"The array has {flat.shape[1]} columns; the model was fitted on {len(names)}.")
         table = pd.DataFrame(flat, columns=names).infer_objects()
     check_shape(source_of(table), 0, table.shape[1])
+    if not isinstance(rows, pd.DataFrame):
+        table = table.copy(deep=False)
+        table.attrs["unindexed"] = True
+    table = with_plain_names(table)
     check_columns(table)
     return table
+
+
+def with_plain_names(table: pd.DataFrame) -> pd.DataFrame:
+    """A name that a saved model could not hold, such as a date or a tuple, becomes its text."""
+    names = table.columns.tolist()
+    plain = [name if isinstance(name, str | int) else _plain_name(name, i) for i, name in enumerate(names)]
+    return table if all(map(operator.is_, plain, names)) else table.set_axis(pd.Index(plain, object), axis=1)
+
+
+def _plain_name(name: object, position: int) -> Label:
+    if not isinstance(name, tuple) and is_blank(name):
+        return f"Unnamed: {position}"
+    return name if isinstance(name, float | np.number) and not isinstance(name, np.timedelta64) else as_text(name)
 
 
 def is_unnamed(names: Sequence[Label] | None) -> bool:

@@ -15,11 +15,21 @@ from rafa_jax._src.tables.cells import PADDED, is_blank, plain
 from rafa_jax._src.tables.columns import CategoryColumn, Column, NumberColumn
 from rafa_jax._src.tables.declarations import Declarations
 from rafa_jax._src.tables.frames import check_formulas, counted, is_numeric, listed, place
-from rafa_jax._src.tables.numerals import Reading, decimal_mark, is_infinity, read_columns, read_number, unreadable
-from rafa_jax._src.tables.spellings import case_matters, exact_key, filled_values, merged
+from rafa_jax._src.tables.numerals import (
+    Reading,
+    bound_taken,
+    decimal_mark,
+    is_infinity,
+    read_columns,
+    read_number,
+    unreadable,
+)
+from rafa_jax._src.tables.spellings import are_versions, case_matters, exact_key, filled_values, merged, notice_codes
 
 _MARKED_NUMBER = re.compile(r"[-+−(<>=≤≥~$€£¥\s]*[0-9][0-9.,]*[-)%*$€£¥\s]*|-?[0-9]+[.,][0-9]+ ?[^\W\d][\w/%]*")
 _CODE = re.compile(r"[A-Z][^a-z]*[0-9]|[a-z][0-9]")
+_SCREENED = 200
+_FEW = 21
 
 
 class FittedColumn(NamedTuple):
@@ -46,9 +56,9 @@ def fit_columns(
         keep = cells.name in wanted or cells.name in declared.numeric
         if cells.name not in declared.numeric and _holds_categories(cells, reading, declared):
             fitted[cells.name] = _category(cells, declared, keep)
-        elif keep or not identifiers.numbers_identify(cells.name, reading.values):
+        elif keep or cells.dtype.kind == "m" or not identifiers.numbers_identify(cells.name, reading.values):
             fitted[cells.name] = _number(cells, reading, shown, declared)
-        if fitted.get(cells.name) and (words := blank_words(cells, np.isnan(reading.values))):
+        if (found := fitted.get(cells.name)) and (words := blank_words(cells, np.isnan(found.encoded))):
             taken_for_blank.append(f"{words} in {cells.name!r}")
     if taken_for_blank:
         notice(f"Taken for blanks: {listed(taken_for_blank)}. A column declared categorical keeps such text.")
@@ -70,14 +80,17 @@ def blank_words(cells: pd.Series, blank: np.ndarray) -> str:
 
 
 def _holds_categories(cells: pd.Series, reading: Reading, declared: Declarations) -> bool:
-    if is_numeric(cells):
+    if is_numeric(cells) or cells.dtype.kind == "m":
         return False
     if isinstance(cells.dtype, pd.CategoricalDtype) or cells.dtype.kind == "b":
         return True
     if cells.dtype == object and pd.api.types.infer_dtype(cells) == "boolean":
         return True
-    if not np.isinf(reading.values).any():
-        return bool(reading.padded.any()) and not _are_measured(reading)
+    # Among a few whole numbers, `>3` is a grade of its own.
+    graded = reading.bounded.any() and not ((reading.point | reading.comma) > reading.bounded).any()
+    if not np.isinf(reading.values).any() and not graded:
+        few = reading.point.any() and len(np.unique(reading.values[:_SCREENED])) <= _FEW
+        return (bool(reading.padded.any()) and not _are_measured(reading)) or bool(few and _are_versions(cells))
     values = filled_values(cells, declared.blanks)
     if all(np.isfinite(read_number(value)) or is_infinity(value) for value, _ in values):
         return False
@@ -88,6 +101,12 @@ def _are_measured(reading: Reading) -> bool:
     """Fractions that hardly repeat are no codes, even if they are padded with zeros."""
     numbers = reading.values[np.isfinite(reading.values)]
     return bool((reading.point | reading.comma).any()) and len(np.unique(numbers)) > len(numbers) / 2
+
+
+def _are_versions(cells: pd.Series) -> bool:
+    """Each must repeat, since a measurement that was typed by hand has a last zero now and then."""
+    values = filled_values(cells, ())
+    return are_versions(values) and values[-1][1] > 1
 
 
 def _are_codes(values: Sequence[tuple[Any, int]]) -> bool:
@@ -115,7 +134,9 @@ def _category(cells: pd.Series, declared: Declarations, keep: bool) -> FittedCol
     written = any(isinstance(value, str) for value, _ in values)
     # Among codes, `250.0` is not `250.00`.
     numeric_codes = _are_codes(values) and any(_is_numeral(value) for value, _ in values)
-    exact = written and (is_declared or numeric_codes or case_matters(values))
+    exact = written and (is_declared or numeric_codes or case_matters(values) or are_versions(values))
+    if not is_declared:
+        notice_codes(values, f"The column {cells.name!r}")
     counts = merged(values, f"The column {cells.name!r}", exact, yes_no=True)
     column = CategoryColumn.fit(plain(cells.name), counts, len(cells), exact)
     encoded = column.vocabulary.codes(cells, declared.blanks, len(column.categories))
@@ -151,6 +172,11 @@ def settled_numbers(
     if not declared.decimal and mark != "." and not reading.marks and reading.two_way.any():
         row = int(reading.two_way.argmax())
         notice(f"{place(cells, row)}: took {cells.iloc[row]!r} for {numbers[row]:g}; declare decimal if that is wrong.")
+    if reading.bounded.any():
+        row = int(reading.bounded.argmax())
+        notice(f"{place(cells, row)}: {bound_taken(cells.iloc[row], numbers[row])}, and any others like it.")
+    if cells.dtype.kind == "m":
+        notice(f"The column {cells.name!r} holds durations, which are read in seconds.")
     return numbers, mark
 
 

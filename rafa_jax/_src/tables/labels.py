@@ -1,6 +1,7 @@
 """The target column: its classes."""
 
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,10 +11,20 @@ from rafa_jax._src.support.errors import InputError, notice
 from rafa_jax._src.tables.cells import plain
 from rafa_jax._src.tables.frames import is_numeric, listed
 from rafa_jax._src.tables.numerals import read_cells, read_number
-from rafa_jax._src.tables.spellings import Vocabulary, case_matters, filled_values, loose_key, merged
+from rafa_jax._src.tables.spellings import (
+    Vocabulary,
+    are_versions,
+    case_matters,
+    exact_key,
+    filled_values,
+    loose_key,
+    merged,
+    notice_codes,
+)
 
 MOST_CLASSES = 500
 LEAST_ROWS = 20
+_MOST_FRACTIONS = 20
 
 
 class ContinuousTarget(InputError):
@@ -23,10 +34,15 @@ class ContinuousTarget(InputError):
 def find_classes(labels: pd.Series, what: str, blanks: Collection[str] = (), declared: bool = False) -> list[Label]:
     """The sorted classes. Spellings are merged as in a category, and a `declared` one stays as it was written."""
     values = filled_values(labels, blanks, declared)
+    if labels.dtype.kind == "m" and not declared:
+        raise ContinuousTarget(f"{what} holds durations; group them into classes first.")
+    if not declared:
+        notice_codes(values, what)
+    as_written = declared or _are_numbered(values)
     # A file has no types, so its numerals are numbers unless they are codes, like `007`.
     numeric = is_numeric(labels) or (
         "source" in labels.attrs
-        and not declared
+        and not as_written
         and not isinstance(labels.dtype, pd.CategoricalDtype)
         and all(loose_key(label) == loose_key(read_number(label)) for label, _ in values)
     )
@@ -35,11 +51,11 @@ def find_classes(labels: pd.Series, what: str, blanks: Collection[str] = (), dec
         if np.isinf(np.array(classes, float)).any():
             raise InputError(f"{what} holds an infinite value; replace it with a class.")
     else:
-        classes = [plain(label) for label, _ in merged(values, what, declared or case_matters(values))]
+        classes = [plain(label) for label, _ in merged(values, what, as_written or case_matters(values))]
     fractional = any(isinstance(label, float) and not label.is_integer() for label in classes)
     rarely_repeats = len(classes) > max(20, labels.count() / 4)
     too_many = rarely_repeats or len(classes) > MOST_CLASSES
-    if (numeric and fractional and len(classes) > 20) or (too_many and _are_mostly_numbers(classes)):
+    if (numeric and fractional and len(classes) > _MOST_FRACTIONS) or (too_many and _are_mostly_numbers(classes)):
         raise ContinuousTarget(
             f"{what} looks continuous, with {len(classes):,} distinct numbers; group it into classes first."
         )
@@ -54,6 +70,16 @@ def find_classes(labels: pd.Series, what: str, blanks: Collection[str] = (), dec
     if numeric and not fractional:
         classes = [int(label) for label in classes]
     return sorted(classes, key=lambda label: (isinstance(label, str), label))
+
+
+def _are_numbered(values: Sequence[tuple[Any, int]]) -> bool:
+    """Whether a last zero tells classes apart, as in `2.1` and `2.10`. Among whole numbers, `1.0` is `1`."""
+    if len(values) > MOST_CLASSES:
+        return False
+    numerals = {exact_key(value): read_number(value) for value, _ in values if np.isfinite(read_number(value))}
+    fractions = [number for number in numerals.values() if not number.is_integer()]
+    are_measured = len(numerals) == len(values) > _MOST_FRACTIONS
+    return are_versions(values) or (len(set(fractions)) < len(fractions) and not are_measured)
 
 
 def _are_mostly_numbers(labels: Sequence[Label]) -> bool:

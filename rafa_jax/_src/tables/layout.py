@@ -1,100 +1,136 @@
 """What surrounds the data in a file that a person laid out: titles, empty rows and totals."""
 
 import collections
+import itertools
 import re
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 
 from rafa_jax._src.support.errors import InputError, notice
-from rafa_jax._src.tables.frames import check_shape, listed, source_of
+from rafa_jax._src.tables.frames import check_shape, notice_once, source_of
 from rafa_jax._src.tables.numerals import read_columns, read_number
 
 SAMPLE_ROWS = 30
+TOTAL = re.compile(r"(grand |sub-? ?)?(totals?|totale?|totaal|sum|summe|somme|suma|gesamt|mean|average)\b.{0,20}", re.I)
+
 _MOST_TITLES = 10
 _SUMMED_COLUMNS = 5
-_TOTAL = re.compile(r"(grand |sub)?(totals?|totale?|totaal|sum|summe|somme|suma|gesamt|mean|average)\b.{0,20}", re.I)
+_LISTED_ROWS = 10
+_PART_ROWS = 2**13
+_PART_CELLS = 2**20
+
+_Item = TypeVar("_Item")
 
 
 def filled(row: Sequence[str]) -> int:
     return len(row) - list(map(str.strip, row)).count("")
 
 
-def header_position(path: Path, sample: Sequence[Sequence[str]]) -> int:
-    """Skips titles: leading lines that are much narrower than the table, or that stand above a second line of names."""
-    widths = {i: width for i, row in enumerate(sample) if (width := filled(row))}
+def part_rows(width: int, cells: int = _PART_CELLS) -> int:
+    """How many rows to read at a time."""
+    return min(max(cells // max(width, 1), 64), _PART_ROWS)
+
+
+def batched(items: Iterator[_Item], size: int | None) -> Iterator[list[_Item]]:
+    return iter(lambda: list(itertools.islice(items, size)), [])
+
+
+def header_row(source: str, top: Mapping[int, Sequence[str]]) -> int:
+    """Skips titles: leading lines that are much narrower than the table, or that stand above a second line of names.
+
+    Args:
+      top: The first rows that are not empty, by their numbers.
+    """
+    widths = {i: width for i, row in top.items() if (width := filled(row))}
     if not widths:
-        raise InputError(f"{path} is empty; it needs a header and rows.")
+        raise InputError(f"{source} is empty; it needs a header and rows.")
     lines = list(widths)
-    usual = collections.Counter(len(sample[i]) for i in lines).most_common(1)[0][0]
-    header = next((i for i in lines if widths[i] > max(widths.values()) / 2 and len(sample[i]) >= usual - 1), lines[0])
+    usual = collections.Counter(len(top[i]) for i in lines).most_common(1)[0][0]
+    header = next((i for i in lines if widths[i] > max(widths.values()) / 2 and len(top[i]) >= usual - 1), lines[0])
+    check_shape(source, 0, widths[header])
     below = lines[lines.index(header) + 1 :][:_MOST_TITLES]
     for line, data in zip(below, below[1:], strict=False):
         # A line of names is wider than the titles above it, or as wide and set off by an empty line above only.
         apart = widths[line] + (line - 1 not in widths and line + 1 in widths) > max(
             widths[i] for i in lines if i < line
         )
-        only_names = apart and all(np.isinf(read_number(cell)) for cell in sample[line] if cell.strip())
-        if only_names and any(np.isfinite(read_number(cell)) for cell in sample[data]):
+        only_names = apart and all(np.isinf(read_number(cell)) for cell in top[line] if cell.strip())
+        if only_names and any(np.isfinite(read_number(cell)) for cell in top[data]):
             header = line
             break
     if header > lines[0]:
-        notice(f"{path}: took row {header + 1} for the header, and skipped the lines above it.")
-    check_shape(path, 0, widths[header])
+        notice(f"{source}: took row {header} for the header, and skipped the lines above it.")
     return header
 
 
-def _is_empty(cells: Any) -> np.ndarray:
-    return (pd.Series(cells).astype("string").str.strip().fillna("") == "").to_numpy(bool)
-
-
-def assembled(path: Path, header: Sequence[str], columns: Sequence[Any], numbers: np.ndarray) -> pd.DataFrame:
-    """The columns under their names and indexed by row number, without empty rows and nameless empty columns."""
-    names = [" ".join(name.split()) for name in header]
-    kept = [i for i, name in enumerate(names) if name or not _is_empty(columns[i]).all()]
-    table = pd.DataFrame({i: columns[i] for i in kept}, copy=False)
-    table.columns = pd.Index([names[i] or f"Unnamed: {i}" for i in kept], object)
+def assembled(header: Mapping[int, str], columns: Iterable[object], numbers: Iterable[int]) -> pd.DataFrame:
+    """The columns under their names, which `header` has by position, and indexed by row number."""
+    names = {i: " ".join(name.split()) for i, name in header.items()}
+    table = pd.DataFrame(dict(enumerate(columns)), copy=False)
+    table.columns = pd.Index([name or f"Unnamed: {i}" for i, name in names.items()], object)
     table.index = pd.Index(numbers)
-    empty = np.arange(len(table))
-    for i in kept:
-        if len(empty):
-            empty = empty[_is_empty(columns[i][empty])]
-    if len(empty) == len(table):
-        raise InputError(f"{path} has a header but no rows; add some, or close a quote in the header.")
-    if not len(empty):
-        return table
-    table = table.drop(numbers[empty])
-    table.attrs["empty_rows"] = [row for row in numbers[empty].tolist() if row < table.index[-1]]
+    if nameless := [f"Unnamed: {i}" for i, name in names.items() if not name]:
+        table.attrs["nameless"] = nameless
     return table
 
 
-def data_rows(table: pd.DataFrame) -> pd.DataFrame:
+def without_spacers(table: pd.DataFrame) -> pd.DataFrame:
+    """Leaves out the columns that have neither a name nor a cell."""
+    nameless = table.attrs.pop("nameless", ())
+    spacers = [name for name in nameless if not any(str(cell).strip() for cell in table[name].dropna())]
+    return table.drop(columns=spacers) if spacers else table
+
+
+def data_rows(parts: Callable[[], Iterable[pd.DataFrame]]) -> Iterator[pd.DataFrame]:
     """Leaves out a last row of totals. Says what was left out, since an answer for each row must line up."""
-    if empty := table.attrs.pop("empty_rows", None):
-        notice(f"{source_of(table)}: skipped the empty row{'s' * (len(empty) > 1)} {listed(empty, 10)}.")
-    if len(table) < 3:
-        return table
+    pieces = iter(parts())
+    part = next(pieces)
+    previous = part.attrs.get("header_row", 0)
+    empty: list[int] = []
+    count = 0
+    for following in itertools.chain(pieces, [None]):
+        numbers = np.append(previous, part.index)
+        previous = numbers[-1]
+        count += numbers[-1] - numbers[0] - len(part)
+        gaps = (range(numbers[i] + 1, numbers[i + 1]) for i in np.flatnonzero(np.diff(numbers) > 1))
+        empty += itertools.islice(itertools.chain.from_iterable(gaps), _LISTED_ROWS - len(empty))
+        if following is not None:
+            yield part
+            part = following
+    if count:
+        rows = ", ".join(map(str, empty)) + f" and {count - len(empty):,} more" * bool(count > len(empty))
+        notice_once(part.attrs, "empty", f"{source_of(part)}: skipped the empty row{'s' * bool(count > 1)} {rows}.")
+    if len(part := part.iloc[:-1] if _ends_in_totals(part, parts) else part):
+        yield part
+
+
+def _ends_in_totals(table: pd.DataFrame, parts: Callable[[], Iterable[pd.DataFrame]]) -> bool:
+    """`table` is the last of the `parts`, which are read again only if its last row has a label or a gap."""
     last = [cells.array[-1] for _, cells in table.iloc[:, :50].items()]
-    labelled = any(
-        isinstance(cell, str) and _TOTAL.fullmatch(cell.strip()) and (table.iloc[:, i] == cell).sum() == 1
-        for i, cell in enumerate(last)
-    )
-    if not labelled and not any(cell is None or cell is pd.NA for cell in last):
-        return table
-    columns = [table.iloc[:, i] for i, cell in enumerate(last) if np.isfinite(read_number(cell))][:_SUMMED_COLUMNS]
-    sums = sum(_ends_in_sum(reading.values) for _, reading, _ in read_columns(columns))
+    labels = {i: 0 for i, cell in enumerate(last) if isinstance(cell, str) and TOTAL.fullmatch(cell.strip())}
+    if not labels and not any(cell is None or cell is pd.NA for cell in last):
+        return False
+    summed = [i for i, cell in enumerate(last) if np.isfinite(read_number(cell))][:_SUMMED_COLUMNS]
+    sums, terms, ends = np.zeros((3, len(summed)))
+    rows = 0
+    for part in parts():
+        rows += len(part)
+        for i in labels:
+            labels[i] += (part.iloc[:, i] == last[i]).sum()
+        for k, reading, _ in read_columns([part.iloc[:, i] for i in summed]):
+            numbers = np.nan_to_num(reading.values, posinf=0, neginf=0)
+            sums[k] += numbers.sum()
+            terms[k] += np.count_nonzero(numbers)
+            ends[k] = numbers[-1]
+    labelled = 1 in labels.values()
+    matches = np.sum((terms - (ends != 0) > 1) & np.isclose(sums - ends, ends, rtol=1e-3))
     where = f"{source_of(table)}, row {table.index[-1]}"
-    if sums > max(len(columns) / 2, 1 - labelled):
-        notice(f"{where} holds the totals of the rows above, so it was left out.")
-        return table.iloc[:-1]
-    if labelled:
-        notice(f"{where} looks like a row of totals or averages; remove it if it is one.")
-    return table
-
-
-def _ends_in_sum(numbers: np.ndarray) -> bool:
-    above = numbers[:-1][np.isfinite(numbers[:-1])]
-    return bool(np.count_nonzero(above) > 1 and np.isclose(above.sum(), numbers[-1], rtol=1e-3))
+    if matches > max(len(summed) / 2, 1 - labelled):
+        notice_once(table.attrs, "totals", f"{where} holds the totals of the rows above, so it was left out.")
+        return True
+    if labelled and rows > 2:
+        notice_once(table.attrs, "totals", f"{where} looks like a row of totals or averages; remove it if it is one.")
+    return False

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import datetime
 import re
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
@@ -22,7 +23,10 @@ _PATTERNS = {
     for mark, group in ((".", ","), (",", "."))
 }
 _UNGROUPED = rf"^-?[0-9]+(?:\.[0-9]+)?{_EXPONENT}$"
-_TYPOGRAPHY = str.maketrans("\u00a0\u202f\u2009\u2019\u2212", "   '-")
+_TYPOGRAPHY = str.maketrans("\u00a0\u202f\u2009\u2019\u2212０１２３４５６７８９．，＋－＜＞", "   '-0123456789.,+-<>")
+_BOUND = re.compile(r"(?:[<>]=?|[≤≥]) *")
+_DURATION = re.compile(r"-?[0-9]{1,5} days \+?[0-9]{2}:[0-9]{2}:[0-9]{2}(?:\.[0-9]+)?")  # As pandas writes one.
+_SECOND = pd.Timedelta(seconds=1)
 _BATCH_CELLS = 2**16
 
 
@@ -35,6 +39,7 @@ class Reading(NamedTuple):
       comma: The same for a comma.
       two_way: Whether the other mark gives a number too, as with `1,234`.
       padded: Whether the cell has a leading zero, as in `007`.
+      bounded: Whether the value is only a bound, as in `<0.1`.
     """
 
     values: np.ndarray
@@ -42,6 +47,7 @@ class Reading(NamedTuple):
     comma: np.ndarray
     two_way: np.ndarray
     padded: np.ndarray
+    bounded: np.ndarray
 
     def needing(self, mark: str) -> np.ndarray:
         return self.point if mark == "." else self.comma
@@ -69,23 +75,30 @@ class Reading(NamedTuple):
         return bool(bare.any() and (self.larger[self.two_way] % 10 == 0).any())
 
 
-def _read_cell(value: Any, blanks: Collection[str] = ()) -> tuple[float, bool, bool, bool, bool]:
-    """One entry of a `Reading`."""
+def _read_cell(value: Any, blanks: Collection[str] = ()) -> tuple[float, bool, bool, bool, bool, bool]:
+    """One entry of a `Reading`. A duration is its seconds."""
     number = np.inf
     if is_blank(value, blanks):
         number = np.nan
     elif isinstance(value, str):
         text = value.translate(_TYPOGRAPHY).strip()
+        if bound := _BOUND.match(text):
+            text = text[bound.end() :]
         if marks := [mark for mark, pattern in _PATTERNS.items() if pattern.fullmatch(text)]:
             mark = "," if marks == [","] or (len(marks) == 2 and "," in text) else "."
             number = float(re.sub(rf"[^0-9eE+\-{mark}]", "", text).replace(",", "."))
             marked = "." in text or "," in text
             two_way = marked and len(marks) == 2 and "e" not in text.lower()
-            return number, marked and mark == ".", marked and mark == ",", two_way, bool(PADDED.match(text))
+            padded = bool(PADDED.match(text))
+            return number, marked and mark == ".", marked and mark == ",", two_way, padded, bool(bound)
+        if not bound and _DURATION.fullmatch(text):
+            number = pd.Timedelta(text) / _SECOND
+    elif isinstance(value, datetime.timedelta | np.timedelta64):
+        number = pd.Timedelta(value) / _SECOND
     else:
         with contextlib.suppress(TypeError, ValueError, OverflowError):
             number = float(value)
-    return number, False, False, False, False
+    return number, False, False, False, False, False
 
 
 def read_cells(cells: Iterable[Any], blanks: Collection[str] = ()) -> Reading:
@@ -94,9 +107,9 @@ def read_cells(cells: Iterable[Any], blanks: Collection[str] = ()) -> Reading:
 
 
 def read_number(value: object) -> float:
-    """A lone cell as a number: NaN if blank, and infinity if it is no number or could be two, like `1,234`."""
-    number, _, comma, two_way, _ = _read_cell(value)
-    return np.inf if comma and two_way else number
+    """A lone cell as a number: NaN if blank, and infinity if it is no number, a bound, or could be two."""
+    number, _, comma, two_way, _, bounded = _read_cell(value)
+    return np.inf if bounded or (comma and two_way) else number
 
 
 def _by_distinct(cells: pd.Series, blanks: Collection[str]) -> Reading:
@@ -126,7 +139,8 @@ def _read_text(text: pa.Array, blanks: Collection[str]) -> Reading:
     two_way = marked & (length - position == 4) & (np.abs(values) >= 1) & (np.abs(values) < 1000) & ~zero_first
     if two_way.any():
         two_way &= _filled(pc.ascii_is_decimal(pc.utf8_slice_codeunits(pointed, -3)), False)
-    reading = Reading(values, marked & ~comma, comma, two_way, zero_first & (np.where(marked, position, length) > 1))
+    padded = zero_first & (np.where(marked, position, length) > 1)
+    reading = Reading(values, marked & ~comma, comma, two_way, padded, np.zeros_like(padded))
     others = ~np.isfinite(values) & (length > 0)
     if others.any():
         rest = _by_distinct(pd.Series(pd.arrays.ArrowExtensionArray(text.filter(others))), blanks)
@@ -145,8 +159,9 @@ def _read_batch(columns: list[pd.Series], blanks: Collection[str]) -> Iterator[R
         if i in texts:
             part = slice(end, end := end + len(texts[i]))
             yield Reading(*[field[part] for field in together])
-        elif is_numeric(cells):
-            yield Reading(cells.to_numpy(float, na_value=np.nan), *np.zeros((4, len(cells)), bool))
+        elif is_numeric(cells) or cells.dtype.kind == "m":
+            numbers = cells if is_numeric(cells) else pd.Series(cells.to_numpy()) / _SECOND
+            yield Reading(numbers.to_numpy(float, na_value=np.nan), *np.zeros((5, len(cells)), bool))
         else:
             yield _by_distinct(cells, blanks)
 
@@ -166,7 +181,7 @@ def read_columns(
     for start in range(0, len(columns), size):
         for position, reading in enumerate(_read_batch(columns[start : start + size], blanks), start):
             if blank_numbers:
-                blank = np.isin(reading.values, blank_numbers)
+                blank = np.isin(reading.values, _as_stored(blank_numbers, columns[position])) & ~reading.bounded
                 reading = Reading(np.where(blank, np.nan, reading.values), *(field > blank for field in reading[1:]))
             marks = reading.marks
             # Text that only happens to hold a number, like the list `1,2` beside `1,2,3`, is no witness.
@@ -177,6 +192,17 @@ def read_columns(
             else:
                 yield position, reading, shown
     yield from unsettled
+
+
+def _as_stored(numbers: list[float], cells: pd.Series) -> np.ndarray:
+    """These numbers, and what is left of them in a column that is float32 or once was."""
+    with np.errstate(over="ignore"):
+        rounded = np.array(numbers, np.float16 if cells.dtype == np.float16 else np.float32)
+    return np.append(numbers, rounded[np.isfinite(rounded)])
+
+
+def bound_taken(cell: object, number: float) -> str:
+    return f"took {cell!r} for its bound, {number:g}"
 
 
 def decimal_mark(reading: Reading, shown: collections.Counter[str], delimiter: str | None) -> str | None:
@@ -198,7 +224,7 @@ def is_infinity(cell: Any) -> bool:
 
 def unreadable(cell: Any) -> str:
     """Why a cell gives no number, and what to write in its place."""
-    smaller, _, _, two_way, _ = _read_cell(cell)
+    smaller, _, _, two_way, _, _ = _read_cell(cell)
     if two_way:
         choices = f"{smaller:.4f} or {smaller * 1000:.0f}"
         return f"{cell!r}, which reads two ways: its mark could be for decimals or thousands; write {choices}"

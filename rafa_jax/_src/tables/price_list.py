@@ -18,6 +18,7 @@ from rafa_jax._src.tables.cells import is_blank, name_key, plain
 from rafa_jax._src.tables.declarations import NOTHING_DECLARED, Declarations
 from rafa_jax._src.tables.files import read_list
 from rafa_jax._src.tables.frames import as_pandas, check_columns, check_formulas, listed
+from rafa_jax._src.tables.layout import TOTAL
 
 _FIELDS = ("feature", "cost", "fee_name", "fee", "requires", "columns")
 
@@ -49,8 +50,10 @@ def read_price_list(
     """
     table = _as_table(costs, columns, declared.ignore)
     source = table.attrs.get("source", "The price list")
-    prices, fee_amounts = read_amounts(table[["cost", "fee"]], source, declared.decimal).T
     by_key = {name_key(column): column for column in columns}
+    own_columns = {name_key(name): list(members) for name, members in (fitted or {}).items()}
+    _check_no_totals(table, by_key.keys() | own_columns.keys(), source)
+    prices, fee_amounts = read_amounts(table[["cost", "fee"]], source, declared.decimal).T
     names: dict[str, Any] = {}
     for row, cell in table["feature"].items():
         if is_blank(cell) and name_key(cell) not in by_key:
@@ -58,7 +61,6 @@ def read_price_list(
         if name_key(cell) in names:
             raise InputError(f"{source} lists {str(cell).strip()!r} twice; keep one row.")
         names[name_key(cell)] = by_key.get(name_key(cell), cell.strip() if isinstance(cell, str) else plain(cell))
-    own_columns = {name_key(name): list(members) for name, members in (fitted or {}).items()}
     unlisted = {name_key(name): by_key.get(name_key(name), name) for name in declared.known}
     unlisted = {key: name for key, name in unlisted.items() if key not in names and key in by_key | own_columns}
     prices = np.append(prices, np.zeros(len(unlisted)))
@@ -150,22 +152,32 @@ def _as_table(costs: Any, columns: Sequence[Any], ignored: Collection[Any]) -> p
     return table.reindex(columns=_FIELDS).astype({"feature": object})
 
 
+def _check_no_totals(table: pd.DataFrame, known: Collection[str], source: str) -> None:
+    for row, name, columns in table[["feature", "columns"]].itertuples():
+        key = name_key(name)
+        if TOTAL.fullmatch(key) and key not in known and "*" not in key and not _split(columns, {}):
+            raise InputError(
+                f"{source}, row {row}: {name!r} matches no feature column, and looks like a row of totals; "
+                f"remove it if it is one. {suggestion(name, known) if ' ' in key else ''}".strip()
+            )
+
+
 def _split(cell: Any, whole: Mapping[str, Any]) -> list[Any]:
     """A list joined with `&`, unless the whole cell is a known name."""
     if isinstance(cell, list | tuple):
         return list(cell)
-    if is_blank(cell):
+    if is_blank(cell) and not (isinstance(cell, str) and whole.get(name_key(cell)) == cell.strip()):  # Sodium is `Na`.
         return []
     return [cell] if name_key(cell) in whole else [part.strip() for part in str(cell).split("&") if part.strip()]
 
 
 def _fees(table: pd.DataFrame, amounts: np.ndarray, source: str) -> dict[str, float]:
     fees: dict[str, float] = {}
-    for feature, name, amount in zip(table["feature"], table["fee_name"], amounts, strict=True):
+    for row, feature, name, amount in zip(table.index, table["feature"], table["fee_name"], amounts, strict=True):
         if is_blank(name):
             if not np.isnan(amount) and amount != 0:
                 raise InputError(
-                    f"{source}: {feature!r} has a fee but no fee_name; name the fee, or add it to the cost."
+                    f"{source}, row {row}: {feature!r} has a fee but no fee_name; name the fee, or add it to the cost."
                 )
         elif not np.isnan(amount):
             checked = money.checked_amount(amount, f"{source}: the fee {name!r}")

@@ -2,7 +2,8 @@
 
 import collections
 import dataclasses
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,24 @@ from rafa_jax._src.core.prices import Prices
 from rafa_jax._src.core.types import Layout, later
 from rafa_jax._src.schemas.base import Label, Schema
 from rafa_jax._src.support.errors import InputError, notice
+from rafa_jax._src.tables import two_way
 from rafa_jax._src.tables.cells import YES_NO, is_blank, name_key, plain
 from rafa_jax._src.tables.columns import CategoryColumn, Column, NumberColumn
 from rafa_jax._src.tables.declarations import NOTHING_DECLARED, Declarations
-from rafa_jax._src.tables.frames import check_formulas, counted, find_columns, listed, place, without_repeats
+from rafa_jax._src.tables.frames import (
+    check_formulas,
+    counted,
+    find_columns,
+    listed,
+    notice_once,
+    place,
+    with_levels,
+    without_repeats,
+)
 from rafa_jax._src.tables.inputs import as_table, is_unnamed
 from rafa_jax._src.tables.kinds import fit_columns
-from rafa_jax._src.tables.numerals import Reading, read_cells, read_columns, read_number, unreadable
+from rafa_jax._src.tables.leaks import without_copies
+from rafa_jax._src.tables.numerals import Reading, bound_taken, read_cells, read_columns, read_number, unreadable
 from rafa_jax._src.tables.price_list import Item, find_features, prices_of, read_price_list, restricted
 
 
@@ -64,14 +76,17 @@ class TableSchema(Schema):
     def columns_of(self, feature: int) -> list[Column]:
         return [self.columns[i] for i in self.purchases[feature][1]]
 
+    def _table(self, rows: Any) -> pd.DataFrame:
+        return with_levels(as_table(rows, self.inputs), self.inputs)
+
     def encode(self, rows: Any) -> np.ndarray:
-        table = as_table(rows, self.inputs)
+        table = self._table(rows)
         present = set(map(name_key, table.columns)) if self.optional else set()
         lacking = {i for i in self.optional or () if name_key(self.columns[i].name) not in present}
         columns = {i: column for i, column in enumerate(self.value_columns) if i not in lacking}
         names = find_columns(table, [column.name for column in columns.values()])
         check_formulas(table, names)
-        delimiter = table.attrs.get("delimiter")
+        attrs = table.attrs
         table = pd.DataFrame(table, copy=False)  # Without `attrs`, which each column would copy.
         encoded = np.empty((len(self.columns), len(table)), np.float32)
         encoded[list(lacking)] = np.nan
@@ -82,12 +97,26 @@ class TableSchema(Schema):
                 encoded[i] = column.vocabulary.codes(cells, self.blanks or (), len(column.categories))
                 if not column.open_ended and (new := encoded[i] == len(column.categories)).any():
                     examples = listed([repr(value) for value, _ in counted(cells[new])], 5)
-                    notice(f"The column {column.name!r} holds categories that the model does not know: {examples}.")
+                    message = f"The column {column.name!r} holds categories that the model does not know: {examples}."
+                    notice_once(attrs, ("new", i), message)
             else:
-                numbers.append((i, column, *without_repeats(cells)))
-        for position, reading, shown in read_columns([cells for _, _, cells, _ in numbers], self.blanks or ()):
-            i, column, cells, each = numbers[position]
-            encoded[i] = column.encode(self._numbers(column, cells.array, reading, "".join(shown), delimiter))[each]
+                numbers.append((i, column, cells, *without_repeats(cells)))
+
+        def marks(position: int, reading: Reading, shown: collections.Counter[str]) -> two_way.Marks:
+            if (stream := attrs.get("stream")) is None:
+                return reading.marks, "".join(shown)
+            if stream.marks is None:
+                stream.marks = two_way.surveyed(stream.parts(), [each[2].name for each in numbers], self.blanks or ())
+            return stream.marks[position]
+
+        for position, reading, shown in read_columns([each[3] for each in numbers], self.blanks or ()):
+            i, column, cells, distinct, each = numbers[position]
+            clues = functools.partial(marks, position, reading, shown)
+            values, by_range = self._numbers(column, distinct.array, reading, clues, attrs.get("delimiter"))
+            encoded[i] = column.encode(values)[each]
+            for topic, found, remark in _remarks(column, distinct.array, reading, values, by_range):
+                cells.attrs = attrs
+                notice_once(attrs, (topic, i), f"{place(cells, int(found[each].argmax()))}: {remark}.")
         for i, feature in enumerate(self.flagged or (), len(self.value_columns)):
             encoded[i] = self._flag(feature, encoded[list(self.purchases[feature][1])])
         return np.ascontiguousarray(encoded.T)
@@ -102,38 +131,28 @@ class TableSchema(Schema):
     def encode_cell(self, column: Column, cell: Any) -> float:
         if isinstance(column, CategoryColumn):
             return column.vocabulary.code(cell, self.blanks or (), len(column.categories))
-        return column.encode(self._numbers(column, [cell], read_cells([cell], self.blanks or ()), "", None)).item()
+        return column.encode(self._lone_number(column, cell)[1]).item()
+
+    def _lone_number(self, column: NumberColumn, cell: Any) -> tuple[Reading, np.ndarray, np.ndarray]:
+        reading = read_cells([cell], self.blanks or ())
+        return reading, *self._numbers(column, [cell], reading, lambda: (reading.marks, ""), None)
 
     def _numbers(
-        self, column: NumberColumn, cells: Any, reading: Reading, shown: str, delimiter: str | None
-    ) -> np.ndarray:
-        """`shown` holds the decimal marks of the table's other number columns."""
-        numbers = self._settled(column, reading, shown, delimiter) if reading.two_way.any() else reading.values
+        self,
+        column: NumberColumn,
+        cells: Sequence[Any],
+        reading: Reading,
+        marks: Callable[[], two_way.Marks],
+        delimiter: str | None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The numbers, and where the training range settled one that reads two ways."""
+        custom = "." if self.decimal != "," and delimiter != ";" else None
+        trained = self.decimal if delimiter == self.delimiter else None
+        numbers, by_range = two_way.settled(column, reading, marks, custom, trained)
         if column.is_flag and (words := np.flatnonzero(np.isinf(numbers))).size:
             numbers = numbers.copy()
-            numbers[words] = [float(YES_NO.get(name_key(cells[row]), "inf")) for row in words]
-        return numbers
-
-    def _settled(self, column: NumberColumn, reading: Reading, shown: str, delimiter: str | None) -> np.ndarray:
-        """Reads cells like `1.200` by the table's marks and by the training range, or else leaves them unreadable."""
-        marks = reading.marks or shown
-        mark = marks if len(marks) == 1 else None
-        usual = mark or ("." if self.decimal != "," and delimiter != ";" else None)
-        doubtful = reading.two_way > reading.needing(usual) if usual else reading.two_way
-        if not doubtful.any():
-            return reading.values
-        by_mark = reading.read(mark or (self.decimal if delimiter == self.delimiter else None))
-        smaller_fits = column.is_plausible(reading.values)
-        by_size = np.where(smaller_fits, reading.values, reading.larger)
-        overruled = doubtful & (smaller_fits != column.is_plausible(reading.larger)) & (by_size != by_mark)
-        if mark and reading.marks:
-            by_size[:] = np.inf  # The column's own cells say one thing and the training range another.
-        elif overruled.any():
-            notice(
-                f"Numbers in the column {column.name!r} read two ways; "
-                f"took those that fit the training range, such as {by_size[overruled][0]:g}."
-            )
-        return np.where(overruled, by_size, np.where(doubtful, by_mark, reading.values))
+            numbers[words] = [float(YES_NO.get(name_key(cells[row]), "inf")) for row in words.tolist()]
+        return numbers, by_range
 
     def decode(self, x: Any) -> np.ndarray | pd.DataFrame:
         """Encoded rows in the user's units, with a column for each of `inputs`; the unused ones are blank."""
@@ -170,14 +189,31 @@ class TableSchema(Schema):
         if np.isinf(encoded).any():
             bad = int(np.isinf(encoded).argmax())
             raise InputError(f"{wanted[bad]!r} takes a finite number, and got {unreadable(cells[bad])}.")
+        for column, cell in zip(columns, cells, strict=True):
+            if isinstance(column, NumberColumn):
+                for _, _, remark in _remarks(column, [cell], *self._lone_number(column, cell)):
+                    notice(f"{column.name!r}: {remark}.")
         if feature in (self.flagged or ()):
             encoded = np.append(encoded, self._flag(feature, encoded[:, None])).astype(np.float32)
         return encoded
 
     def complaint(self, rows: Any, row: int, column: int) -> str:
-        table = as_table(rows, self.inputs)
+        table = self._table(rows)
         cells = table[find_columns(table, [self.columns[column].name])[0]]
         return f"{place(cells, row)} holds {unreadable(cells.iloc[row])}."
+
+
+def _remarks(
+    column: NumberColumn, cells: Sequence[Any], reading: Reading, numbers: np.ndarray, by_range: np.ndarray
+) -> Iterator[tuple[str, np.ndarray, str]]:
+    """Each way in which cells were not plain numbers: its topic, those cells, and what was done with the first."""
+    if by_range.any():
+        row = int(by_range.argmax())
+        yield "range", by_range, f"{cells[row]!r} reads two ways; took {numbers[row]:g}, which fits the training range"
+    if (bounded := reading.bounded & np.isfinite(numbers)).any():
+        yield "bound", bounded, bound_taken(cells[int(bounded.argmax())], numbers[bounded][0])
+    if column.is_flag and (other := np.isfinite(numbers) & (numbers != 0) & (numbers != 1)).any():
+        yield "flag", other, f"took {numbers[other][0]:g} as it is, though training had only 0 and 1 here"
 
 
 def fit_encoding(
@@ -192,7 +228,8 @@ def fit_encoding(
         items = read_price_list(costs, inputs, declared)
         required = {name for item in items for name in item.requires}
         wanted = {name for item in items for name in item.columns if len(item.columns) == 1 or item.name in required}
-    fitted = fit_columns(table, [name for item in items for name in item.columns], wanted, declared)
+    names = without_copies([name for item in items for name in item.columns], table.attrs.get("copies", ()), wanted)
+    fitted = fit_columns(table, names, wanted, declared)
     if not fitted:
         raise InputError("The table has no usable feature column beside the target; add at least one.")
     items = restricted(items, fitted)

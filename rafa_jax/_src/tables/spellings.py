@@ -10,10 +10,16 @@ import numpy as np
 import pandas as pd
 
 from rafa_jax._src.support.errors import notice
-from rafa_jax._src.tables.cells import PADDED, YES_NO, as_text, is_blank, name_key
+from rafa_jax._src.tables.cells import PADDED, YES_NO, as_text, is_blank, is_error, name_key, shortest
 from rafa_jax._src.tables.frames import counted, factorized, listed
+from rafa_jax._src.tables.numerals import read_number
 
 _GENOTYPE = re.compile(r"(?:([a-z])/?\1)+")
+_VERSION = re.compile(r"[0-9]+\.([12]?[0-9])")
+_MOST_VERSIONS = 20
+# Blanks that are also codes, each with the look of the other codes: North America, or Namibia; and sodium.
+_CODES = {"NA": re.compile(r"[A-Z][A-Z&/_-]{1,5}"), "Na": re.compile(r"[A-Z][a-z]?")}
+_RESULTS = {*YES_NO, "pos", "neg", "low", "high", "m", "f", "male", "female"}
 
 
 def exact_key(value: Any) -> str:
@@ -27,12 +33,39 @@ def loose_key(value: Any) -> str:
 
 
 def filled_values(cells: pd.Series, blanks: Collection[str], declared: bool = False) -> list[tuple[Any, int]]:
-    """Each value that is not blank, with its count. In a declared category, `NA` is a value like any other."""
-    return [
-        (value, count)
-        for value, count in counted(cells)
-        if not is_blank(value, blanks) or (declared and exact_key(value) and name_key(value) not in blanks)
-    ]
+    """Each value that is not blank, with its count.
+
+    `NA` is a value like any other in a declared category, and among codes like it in a column with no other blank.
+    """
+    values = counted(cells)
+    blank = {value for value, _ in values if isinstance(value, str) and is_blank(value, blanks)}
+    words = {value for value in blank if exact_key(value) and name_key(value) not in blanks and not is_error(value)}
+    if declared or (blank == words and _is_a_code(words, values) and not cells.hasnans):
+        blank -= words
+    return [(v, count) for v, count in values if not (v in blank if isinstance(v, str) else is_blank(v, blanks))]
+
+
+def _is_a_code(words: Collection[str], values: Sequence[tuple[Any, int]]) -> bool:
+    spellings = set(map(exact_key, words))
+    if len(spellings) != 1 or (look := _CODES.get(spellings.pop())) is None:
+        return False
+    others = {exact_key(value) for value, _ in values if value not in words}
+    return all(map(look.fullmatch, others)) and not all(text.casefold() in _RESULTS for text in others)
+
+
+def notice_codes(values: Sequence[tuple[Any, int]], what: str) -> None:
+    """For a column that was not declared categorical."""
+    if word := next((value for value, _ in values if is_blank(value)), None):
+        notice(f"{what}: took {word!r} for a code like the others; if it means a blank, declare it in blanks.")
+
+
+def are_versions(values: Sequence[tuple[Any, int]]) -> bool:
+    """Whether a few numerals count after their point, so that `2.10` follows `2.9` and is not `2.1`."""
+    if len(values) > _MOST_VERSIONS:
+        return False
+    found = [_VERSION.fullmatch(text) for value, _ in values if "." in (text := exact_key(value))]
+    minors = {match[1] for match in found if match}
+    return all(found) and bool(minors & {"10", "20"}) and any(len(minor) == 1 for minor in minors)
 
 
 def case_matters(values: Sequence[tuple[Any, int]]) -> bool:
@@ -68,6 +101,7 @@ class Vocabulary:
         self._loose = {} if exact else _unique(list(map(loose_key, known)))
         self._typed = _unique(list(map(name_key, known)))
         self._numbers = {name_key(value): i for i, value in enumerate(known) if not isinstance(value, str)}
+        self._rounded = _unique([name_key(shortest(read_number(value))) for value in known])
         if yes_no and all(key in YES_NO for key in self._loose):
             meanings = {YES_NO[key]: i for key, i in self._loose.items()}
             self._loose = {word: meanings[to] for word, to in YES_NO.items() if to in meanings} | self._loose
@@ -77,6 +111,8 @@ class Vocabulary:
             return None
         text = exact_key(int(value) if isinstance(value, float) and value.is_integer() else value)
         by_number = (self._numbers if isinstance(value, str) else self._typed).get(name_key(text))
+        if by_number is None and isinstance(value, float | np.floating) and np.isfinite(value):
+            by_number = self._rounded.get(name_key(shortest(value)))  # One of the two may have been a float32.
         return self._written.get(text, self._loose.get(loose_key(text), by_number))
 
     def code(self, value: Any, blanks: Collection[str], unknown: float) -> float:

@@ -10,11 +10,14 @@ import pandas as pd
 from rafa_jax._src.schemas.base import Label
 from rafa_jax._src.support.errors import InputError, notice
 from rafa_jax._src.tables import labels
+from rafa_jax._src.tables.cells import name_key
 from rafa_jax._src.tables.declarations import Declarations
-from rafa_jax._src.tables.frames import as_pandas, check_formulas, find_columns
+from rafa_jax._src.tables.frames import check_formulas, find_columns, with_levels
 from rafa_jax._src.tables.inputs import as_table
 from rafa_jax._src.tables.kinds import blank_words, settled_numbers
+from rafa_jax._src.tables.leaks import copies_of_target
 from rafa_jax._src.tables.numerals import read_columns
+from rafa_jax._src.tables.pairing import paired
 from rafa_jax._src.tables.schema import TableSchema
 
 _LARGEST_TARGET = 1e30
@@ -76,24 +79,28 @@ def measured_table(schema: TableSchema, data: Any, target: Any, what: str) -> tu
 
 
 def split_target(data: Any, target: Any, names: Any = None) -> tuple[pd.DataFrame, pd.Series | None, Label | None]:
-    """The feature columns, the labels, and the name of the labels' column if they came from one."""
+    """The feature columns, the labels, and the name of the labels' column if they came from one.
+
+    `names` are a fitted model's. Without them, `attrs` tells `fit_encoding` which columns are `copies` of the target.
+    """
     table = as_table(data, names)
-    return (table, None, None) if target is None else split_off(table, target, "target")
+    if target is None:
+        return table, None, None
+    table, column, name = split_off(table, target, "target")
+    if names is None:
+        table = table.copy(deep=False)
+        table.attrs["copies"] = copies_of_target(table, column)
+    return table, column, name
 
 
 def split_off(table: pd.DataFrame, given: Any, role: str) -> tuple[pd.DataFrame, pd.Series, Label | None]:
     """The table without a column that is given by name or by its values, that column, and its name if it has one."""
-    if np.ndim(given) == 0:
+    if (isinstance(given, tuple) and name_key(given) in map(name_key, table.columns)) or np.ndim(given) == 0:
+        table = with_levels(table, [given])
         (name,) = find_columns(table, [given], f"{role} column")
         check_formulas(table, [name])
         return table.drop(columns=[name]), table[name], name
-    column = as_pandas(given)
-    if np.shape(column) not in ((len(table),), (len(table), 1)):
-        raise InputError(
-            f"There are {len(table)} rows but {role} values of shape {np.shape(column)}; give one label for each row."
-        )
-    if not isinstance(column, pd.Series):
-        column = pd.Series(np.asarray(column).ravel()).infer_objects()
+    column = paired(table, given, role)
     if isinstance(column.name, str) and column.name in table and table[column.name].equals(column):
         return table.drop(columns=[column.name]), column, column.name
     return table, column, column.name if isinstance(column.name, str) and column.name not in table else None
