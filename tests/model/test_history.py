@@ -30,6 +30,7 @@ def test_a_case_reads_back_from_any_unicode_file(name, encoding):
         ("[" * 5000, "cannot be read"),
         (TEXT.replace('"format_version": 1', '"format_version": "1"'), "'format_version' is wrong"),
         (TEXT.replace('"confidence": 0.9,', ""), "'confidence' is missing"),
+        (TEXT.replace("61", "NaN"), "a number or a list"),
         (TEXT.replace("2.5", "null"), "'budget' is wrong"),
         (TEXT.replace('"error_cost": null', '"error_cost": "costs.csv"'), "'error_cost' is wrong"),
         (TEXT.replace('"tolerance"', '"patience"'), "unknown rule"),

@@ -1,7 +1,9 @@
 import dataclasses
 
+import numpy as np
 import pytest
 
+from rafa_jax._src.tables.columns import NumberColumn
 from tests.model.test_rules import build
 from tests.server.serving import serving
 
@@ -18,4 +20,13 @@ def model():
 @pytest.fixture(scope="package")
 def address(model):
     with serving(model) as address:
+        yield address
+
+
+@pytest.fixture(scope="package")
+def other_address(model):
+    """Of another model, whose `salt` is 0 or 1, under the path /rafa."""
+    flag = NumberColumn.fit("salt", np.array([0.0, 1.0]))
+    columns = tuple(flag if column.name == "salt" else column for column in model._schema.columns)
+    with serving(model._with(schema=dataclasses.replace(model._schema, columns=columns)), "/rafa") as address:
         yield address

@@ -4,18 +4,18 @@ import contextlib
 import socket
 import threading
 
-import uvicorn
+import httpx
 
 from rafa_jax._src.server.app import make_app
+from rafa_jax._src.server.listening import server_of
 from rafa_jax._src.server.service import Service
 
 MAX_BYTES = 50_000
 
 
 @contextlib.contextmanager
-def serving(model, **rules):
-    app = make_app(Service(model, model._schema, rules), MAX_BYTES)
-    server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False))
+def serving(model, root_path="", allowed_hosts=(), **rules):
+    server = server_of(make_app(Service(model, model._schema, rules), MAX_BYTES, root_path, allowed_hosts))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         thread = threading.Thread(target=server.run, args=([listener],))
@@ -25,3 +25,7 @@ def serving(model, **rules):
         finally:
             server.should_exit = True
             thread.join()
+
+
+def connected(address):
+    return httpx.Client(base_url=address, trust_env=False, timeout=120)

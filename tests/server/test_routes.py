@@ -6,7 +6,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import httpx
 import jax
 import pandas as pd
 import pytest
@@ -19,16 +18,12 @@ from rafa_jax._src.server.warming import warm
 from tests import clinic
 from tests.helpers import Teacher
 from tests.model.test_rules import build
-from tests.server.serving import MAX_BYTES, serving
+from tests.server.serving import MAX_BYTES, connected, serving
 
 TABLE = clinic.patients(8, seed=2)[0].round(3)
 ROWS = json.loads(TABLE.to_json(orient="records"))
 JSON = {"Content-Type": "application/json"}
 RELEASED = Path(__file__).parents[1] / "released/models/table_tree"
-
-
-def connected(address):
-    return httpx.Client(base_url=address, trust_env=False, timeout=120)
 
 
 @pytest.fixture(scope="module")
@@ -74,6 +69,28 @@ def test_known_unavailable_and_undo(client):
     assert post(client, case=skipped["case"], undo=True) == start
 
 
+def test_a_free_value_joins_a_case_at_any_point_and_leaves_its_rules_and_name(client, model):
+    bought = post(client, case=model.start(1.7).to_json(), feature="iron", value=1.5, name="A 17")
+    added = post(client, case=bought["case"], feature="age", value=50, free=True)
+    assert added["case"] == model.start(1.7, {"age": 50}).observe("iron", 1.5).named("A 17").to_json()
+    assert (added["budget"], added["spent"], added["name"]) == (1.7, 1.2, "A 17")
+    assert post(client, case=added["case"], forget="Age") == bought
+
+
+@pytest.mark.parametrize(("value", "doubted"), [(1, False), ("no", False), (0.5, True), (-0.4, True), ("F", True)])
+def test_a_test_that_is_0_or_1_doubts_anything_else(other_address, value, doubted):
+    with connected(other_address) as client:
+        assert bool(post(client, known={"salt": value})["history"][0]["doubts"]) == doubted
+
+
+def test_the_openapi_examples_are_accepted(client):
+    about = client.get("/openapi.json").json()
+    example = about["paths"]["/predict"]["post"]["requestBody"]["content"]["application/json"]["example"]
+    reply = post(client, "/predict", **example)
+    assert len(reply["rows"]) == 1 and not reply["notices"]
+    assert post(client, **about["components"]["schemas"]["Turn"]["examples"][0])["next_feature"]
+
+
 @pytest.mark.parametrize(
     ("body", "field", "message"),
     [
@@ -90,6 +107,10 @@ def test_known_unavailable_and_undo(client):
         ({"value": 1}, ["feature"], "Name the feature"),
         ({"feature": "iron", "valeu": 1}, ["valeu"], "not permitted"),
         ({"undo": True}, ["undo"], "nothing to undo"),
+        ({"forget": "age"}, ["forget"], "not given as known"),
+        ({"feature": "age", "unavailable": True, "free": True}, ["free"], "either"),
+        ({"feature": "age", "value": "old", "free": True}, ["value"], "finite number"),
+        ({"name": 7}, ["name"], "string"),
         ({"known": {"age": 3}}, ["known"], "starts a case"),
         ({"case": None, "known": {"age": "old"}}, ["known", "age"], "finite number"),
         ({"case": None, "feature": "iron", "value": 1}, ["case"], "Give the case"),
@@ -117,6 +138,11 @@ def test_a_body_that_is_no_json_object_is_told_so(client, content, headers):
     assert response.status_code == 422 and "application/json" in response.text
 
 
+def test_a_case_with_half_a_character_is_refused(client, model):
+    response = client.post("/case", json={"case": model.start().named("\ud800").to_json()})
+    assert response.status_code == 422 and "damaged" in response.text
+
+
 def test_a_case_from_another_model_is_refused(client):
     response = client.post("/case", json={"case": build("greedy_mixture").start().to_json()})
     assert response.status_code == 422 and "another model" in response.text
@@ -124,7 +150,7 @@ def test_a_case_from_another_model_is_refused(client):
 
 def test_a_long_body_gets_a_413_before_it_is_sent_or_once_it_passes_the_limit(client):
     with socket.create_connection(("127.0.0.1", client.base_url.port), timeout=30) as connection:
-        connection.sendall(b"POST /predict HTTP/1.1\r\nHost: test\r\nContent-Length: 1000000000\r\n\r\n")
+        connection.sendall(b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: 1000000000\r\n\r\n")
         assert connection.recv(12) == b"HTTP/1.1 413"
     response = client.post("/predict", content=iter([b" " * 1000] * 60), headers=JSON)
     assert response.status_code == 413 and f"{MAX_BYTES:,} bytes" in response.text

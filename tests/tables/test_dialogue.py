@@ -3,6 +3,9 @@
 import dataclasses
 import io
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -90,8 +93,8 @@ def test_a_test_that_is_0_or_1_takes_nothing_else(run):
     flag = NumberColumn.fit("salt", np.array([0.0, 1.0]))
     columns = tuple(flag if column.name == "salt" else column for column in model._schema.columns)
     model._with(schema=dataclasses.replace(model._schema, columns=columns)).save("flagged")
-    said = run("ask", "flagged", "--error_cost", "1e6", "--save", "case", typed="0.5\n0.5\n-0.4\nF\nM\n1\n").err
-    assert said.count("is neither") == 5 and saved("case")[1] == {"salt": "1"}
+    said = run("ask", "flagged", "--error_cost", "1e6", "--save", "case", typed="0.5\n0.5\n-0.4\nF\nM\n<1\n1\n").err
+    assert said.count("is neither") == 6 and saved("case")[1] == {"salt": "1"}
     assert "salt is 0 or 1" in run("ask", "flagged", "--known", "salt=F", status=2).err
 
 
@@ -129,3 +132,19 @@ def test_a_skewed_value_in_other_units_is_doubted(stray):
 )
 def test_a_range_is_rounded_to_the_digits_that_it_needs(values, text):
     assert NumberColumn.fit("a", np.array(values, float)).describe() == f"usually {text}"
+
+
+@pytest.mark.slow
+def test_closing_the_terminal_saves_the_case(run):
+    ours, theirs = os.openpty()
+    code = "import fcntl, termios; fcntl.ioctl(0, termios.TIOCSCTTY, 0); from rafa_jax._src.cli.main import main; "
+    code += "raise SystemExit(main(['ask', 'model', '--known', 'age=61']))"
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
+    with subprocess.Popen([sys.executable, "-c", code], start_new_session=True, **streams):
+        os.close(theirs)
+        said = b""
+        os.write(ours, b"unavailable\n")
+        while said.count(b"Next:") < 2:
+            said += os.read(ours, 4096)
+        os.close(ours)
+    assert list(saved("case.json")[1].values()) == ["61", None]

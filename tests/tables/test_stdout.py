@@ -28,6 +28,14 @@ def test_a_disk_that_fills_is_status_two(tmp_path, unbuffered, stderr):
     assert done.stderr in (None, "error: Cannot write the results to stdout: File too large. They are incomplete.\n")
 
 
+def test_any_other_failure_of_the_disk_is_one_line(monkeypatch, capsys):
+    def full(options):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("rafa_jax._src.cli.serve.run", full)
+    assert main(["serve", "model"]) == 2 and capsys.readouterr().err == "error: No space left on device\n"
+
+
 def test_a_reader_that_has_left_is_no_error():
     reader, writer = os.pipe()
     os.close(reader)

@@ -207,10 +207,11 @@ def _known(schema: TableSchema, items: list[str]) -> dict[Any, str]:
         if schema.features[index] in known:
             raise InputError(f"--known gives {name!r} twice; keep one.")
         known[schema.features[index]] = text
-        for column, encoded in zip(schema.columns_of(index), schema.encode_feature(index, text), strict=False):
+        for column in schema.columns_of(index):
+            encoded = schema.encode_cell(column, text)
             if _breaks_flag(column, text, encoded):
                 raise InputError(f"{column.name} is 0 or 1, and --known gives {text!r}; give one of the two.")
-            if reason := suspicion(column, text, encoded):
+            if np.isfinite(encoded) and (reason := suspicion(column, text, encoded)):
                 notice(f"--known {name}: {text!r} {reason}.")
     return known
 

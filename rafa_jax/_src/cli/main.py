@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import os
 import pkgutil
+import re
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -152,6 +153,14 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--port", type=int, default=8000, help="0 takes any free one; default %(default)s")
     sub.add_argument("--max_bytes", type=int, default=1_000_000, help="of a request's body; default %(default)s")
     sub.add_argument("--root_path", default="", metavar="/PREFIX", help="the path under which a proxy shows it")
+    sub.add_argument(
+        "--allowed_hosts",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="NAME",
+        help="host names to answer to, beside localhost and numeric addresses",
+    )
     _add_rules(sub)
     return parser
 
@@ -166,8 +175,9 @@ def _files(options: argparse.Namespace) -> list[str | Path]:
 
 
 def _complain(error: Exception) -> None:
+    message = re.sub(r"^\[Errno \d+\] ", "", " ".join(str(error).splitlines()))
     try:
-        print(f"error: {' '.join(str(error).splitlines())}", file=sys.stderr, flush=True)
+        print(f"error: {message}", file=sys.stderr, flush=True)
     except OSError:  # It shares the full disk. Another try at exit would change the status.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
@@ -189,4 +199,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 130
     except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
         pass
+    except OSError as error:  # Such as a full disk under stderr, or under a library's scratch files.
+        _complain(error)
+        return 2
     return 0

@@ -58,7 +58,7 @@ class SavedCase(NamedTuple):
         saved = _parsed(text)
         if not isinstance(saved, dict) or not saved.keys() & {"model", "history"}:
             raise damaged("it holds no case")
-        if _part(saved, "format_version", int) > FORMAT_VERSION:
+        if _part(saved, "format_version", int | float) > FORMAT_VERSION:
             raise InputError("The case was saved by a newer release; upgrade rafa_jax.")
         model = _part(saved, "model", str)
         if fingerprint not in (None, model):
@@ -69,11 +69,11 @@ class SavedCase(NamedTuple):
         if len({entry.feature for entry in history}) < len(history):
             raise damaged("its history has a feature twice")
         marked = max((i + 1 for i, entry in enumerate(history) if entry.kind == "known"), default=0)
-        known = _part({"known": marked} | saved, "known", int)  # The first release did not write it.
-        if not 0 <= known <= len(history):
+        known = _part({"known": marked} | saved, "known", int | float)  # The first release did not write it.
+        if known not in range(len(history) + 1):
             raise damaged("its 'known' does not count entries of its history")
         name = _part({"name": None} | saved, "name", str | None)
-        return cls(model, _rules(_part(saved, "rules", dict)), known, history, name)
+        return cls(model, _rules(_part(saved, "rules", dict)), int(known), history, name)
 
 
 def damaged(cause: str) -> InputError:
@@ -84,13 +84,15 @@ def _parsed(text: str | bytes) -> Any:
     if not isinstance(text, str | bytes):
         raise InputError(f"A saved case is the text that to_json gives, not a {type(text).__name__}.")
     try:
-        return json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
+        saved = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
+        json.dumps(saved, allow_nan=False)  # NaN would pass for a blank.
     except UnicodeDecodeError as error:
         raise damaged("its encoding is not UTF-8") from error
     except json.JSONDecodeError as error:
         raise damaged(f"it cannot be read from line {error.lineno} on" if text.strip() else "it is empty") from error
-    except (ValueError, RecursionError) as error:  # A number of thousands of digits, or as many brackets.
-        raise damaged("it cannot be read") from error
+    except (ValueError, RecursionError) as error:
+        raise damaged("a number or a list in it cannot be read") from error
+    return saved
 
 
 def _part(parts: dict[str, Any], key: str, kind: type | UnionType, whose: str = "its") -> Any:

@@ -38,6 +38,8 @@ class Guard:
         if body is None:
             message = f"The body is above the limit of {self._max_bytes:,} bytes; send fewer rows at a time."
             return await refused(413, [(["body"], message, "too_large")])(scope, receive, send)
+        if body[-1]["type"] == "http.disconnect":
+            return None
 
         async def replay() -> Message:
             return body.pop(0) if body else await receive()

@@ -3,10 +3,13 @@
 import gc
 import socket
 import sys
+from collections.abc import Sequence
 
 import uvicorn
+from fastapi import FastAPI
 
 from rafa_jax._src.server.app import make_app
+from rafa_jax._src.server.connections import ImpatientProtocol
 from rafa_jax._src.server.guards import collecting_notices
 from rafa_jax._src.server.service import Service
 from rafa_jax._src.server.warming import warm
@@ -14,9 +17,9 @@ from rafa_jax._src.support.errors import InputError, notice
 from rafa_jax._src.support.files import brief
 
 
-def serve(service: Service, host: str, port: int, max_bytes: int, root_path: str) -> None:
+def serve(service: Service, host: str, port: int, max_bytes: int, root_path: str, allowed_hosts: Sequence[str]) -> None:
     with _bound(host, port) as listener:
-        app = make_app(service, max_bytes, root_path)
+        app = make_app(service, max_bytes, root_path, [host, *allowed_hosts])
         print("Compiling...", file=sys.stderr, flush=True)
         with collecting_notices():
             warm(service)
@@ -31,8 +34,12 @@ def serve(service: Service, host: str, port: int, max_bytes: int, root_path: str
                 "The server has no log-in and no encryption, and other machines can reach it; put a proxy before it."
             )
         print(f"Serving on http://{f'[{address}]' if ':' in address else address}:{port}/", file=sys.stderr, flush=True)
-        # An access log would hold whatever a client puts in an address.
-        uvicorn.Server(uvicorn.Config(app, log_level="warning", access_log=False)).run([listener])
+        server_of(app).run([listener])
+
+
+def server_of(app: FastAPI) -> uvicorn.Server:
+    """An access log would hold whatever a client puts in an address."""
+    return uvicorn.Server(uvicorn.Config(app, http=ImpatientProtocol, ws="none", log_level="warning", access_log=False))
 
 
 def _bound(host: str, port: int) -> socket.socket:

@@ -1,11 +1,13 @@
 """What the routes take and give. These classes also make the OpenAPI page."""
 
 import math
+import re
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBool
 
 _LONGEST_TEXT = 1000
+_HALF_CHARACTER = re.compile("[\ud800-\udfff]")  # JSON can spell one, and no library reads it.
 
 
 def checked_cell(value: Any) -> Any:
@@ -14,12 +16,12 @@ def checked_cell(value: Any) -> Any:
         raise ValueError("give one number or text, or null for a blank")
     if len(str(value)) > _LONGEST_TEXT:
         raise ValueError(f"give at most {_LONGEST_TEXT:,} characters")
-    if isinstance(value, str):
-        value.encode()  # JSON can spell half a character, which no library reads.
-    elif isinstance(value, int) and abs(value) >= 2**63:
+    if isinstance(value, str) and _HALF_CHARACTER.search(value):
+        raise ValueError("give whole characters, with no lone surrogates")
+    if isinstance(value, int) and abs(value) >= 2**63:
         return str(value)
-    elif isinstance(value, float) and math.isnan(value):
-        return None
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
     return value
 
 
@@ -60,6 +62,9 @@ class Turn(BaseModel):
     feature: Feature = Field(default=None, description="Any legal feature, not only the proposed one.")
     value: Value = Field(default=None, description="Null for a blank. For a feature of many columns, an object.")
     unavailable: StrictBool = Field(default=False, description="In place of a value, if the feature cannot be had.")
+    free: StrictBool = Field(default=False, description="The value was at hand, so it joins the known ones.")
+    forget: Feature = Field(default=None, description="A known feature, whose value is taken back.")
+    name: Name | None = Field(default=None, description="What to call the case; it is saved with it.")
     undo: StrictBool = Field(default=False, description="Takes back the last value.")
     explain: StrictBool = Field(default=False, description="Adds the candidates, and what the first few could change.")
 
@@ -97,6 +102,7 @@ class Standing(BaseModel):
     """A case so far."""
 
     case: str = Field(description="Send it back with the next value. It holds the values, and is the only copy.")
+    name: str | None
     next_feature: Any = Field(description="Null once the case has stopped.")
     prediction: Any
     probabilities: list[float] = Field(description="In the order of the model's classes.")

@@ -9,14 +9,15 @@ from typing import Any
 import pandas as pd
 
 from rafa_jax._src.model.case import Case, Effect
+from rafa_jax._src.model.history import Entry, SavedCase, damaged
 from rafa_jax._src.model.model import Model
 from rafa_jax._src.model.result import STOP_REASONS
+from rafa_jax._src.model.slips import suspicion
 from rafa_jax._src.model.tabulate import tabulated
 from rafa_jax._src.server import messages
 from rafa_jax._src.server.messages import Batch, Description, Predictions, Standing, Turn
 from rafa_jax._src.support.errors import InputError, suggestion
 from rafa_jax._src.tables.cells import name_key
-from rafa_jax._src.tables.columns import doubt
 from rafa_jax._src.tables.price_list import find_features
 from rafa_jax._src.tables.schema import TableSchema
 
@@ -70,16 +71,13 @@ class Service:
         if turn.undo:
             with _about("undo"):
                 case = case.undo()
+        elif turn.forget is not None:
+            with _about("forget"):
+                case = self._forgetting(case, turn.forget)
         elif turn.feature is not None:
-            with _about("feature"):
-                index = case._unasked(turn.feature)
-            if turn.unavailable:
-                case = case.skip(turn.feature)
-            else:
-                with _about("value"):
-                    self.schema.encode_feature(index, turn.value)
-                with _about("feature"):
-                    case = case.observe(turn.feature, turn.value)
+            case = self._recording(case, turn)
+        if "name" in turn.model_fields_set:
+            case = case.named(turn.name)
         return self._standing(case, turn.explain)
 
     def predict(self, batch: Batch) -> Predictions:
@@ -89,6 +87,33 @@ class Service:
         with _about("rows"):
             result = self.model.acquire(table.infer_objects(), known=batch.known, **self.rules)
         return Predictions(rows=tabulated(self.model, result, batch.probabilities, batch.causes).to_dict("records"))
+
+    def _recording(self, case: Case, turn: Turn) -> Case:
+        with _about("feature"):
+            index = case._unasked(turn.feature)
+        if turn.unavailable:
+            return case.skip(turn.feature)
+        with _about("value"):
+            self.schema.encode_feature(index, turn.value)
+        with _about("feature"):
+            if not turn.free:
+                return case.observe(turn.feature, turn.value)
+            saved = SavedCase.read(case.to_json())
+            entry = Entry(self.schema.features[index], "unavailable" if turn.value is None else "known", turn.value, 0)
+            return self._with_known(saved, [*saved.history[: saved.known], entry])
+
+    def _forgetting(self, case: Case, feature: Any) -> Case:
+        saved = SavedCase.read(case.to_json())
+        name = self.schema.features[find_features(self.schema.features, [feature])[0]]
+        others = [entry for entry in saved.history[: saved.known] if entry.feature != name]
+        if len(others) == saved.known:
+            raise InputError(f"{name!r} was not given as known; a purchase is taken back with undo.")
+        return self._with_known(saved, others)
+
+    def _with_known(self, saved: SavedCase, known: list[Entry]) -> Case:
+        """The case as if it had started with these values. Its rules, its name and its later steps stay."""
+        history = [*known, *saved.history[saved.known :]]
+        return self.model.resume(saved._replace(known=len(known), history=history).to_json())
 
     def _started(self, known: dict[str, Any]) -> Case:
         for name, value in known.items():
@@ -100,9 +125,11 @@ class Service:
     def _resumed(self, saved: str | dict[str, Any]) -> Case:
         with _about("case"):
             try:
-                return self.model.resume(saved if isinstance(saved, str) else json.dumps(saved))
-            except (ArithmeticError, AttributeError, RecursionError):
-                raise InputError("The saved case is damaged; restore it from a copy.") from None
+                case = self.model.resume(saved if isinstance(saved, str) else json.dumps(saved))
+                json.dumps([case.name, case.history], ensure_ascii=False).encode()  # As the reply will have to.
+            except (ArithmeticError, AttributeError, RecursionError, UnicodeError):
+                raise damaged("one of its values or rules cannot be read") from None
+        return case
 
     def _cells(self, number: int, row: dict[str, Any]) -> dict[Any, Any]:
         """A column that a row leaves out is refused, or a misspelt name would pass for a blank."""
@@ -123,6 +150,7 @@ class Service:
     def _standing(self, case: Case, explain: bool) -> Standing:
         return Standing(
             case=case.to_json(),
+            name=case.name,
             next_feature=case.next_feature,
             prediction=case.prediction,
             probabilities=case.probabilities.tolist(),
@@ -141,8 +169,14 @@ class Service:
         if effect.value is None:
             return []
         index = self._indices[effect.feature]
-        pairs = zip(self.schema.columns_of(index), self.schema.encode_feature(index, effect.value), strict=False)
-        return [f"The value of {column.name} {why}." for column, code in pairs if (why := doubt(column, code))]
+        columns = self.schema.columns_of(index)
+        value = effect.value if isinstance(effect.value, dict) else {columns[0].name: effect.value}
+        cells = {name_key(name): cell for name, cell in value.items()}
+        return [
+            f"The value of {column.name} {why}."
+            for column, code in zip(columns, self.schema.encode_feature(index, effect.value), strict=False)
+            if (why := suspicion(column, cells.get(name_key(column.name)), code))
+        ]
 
     def _offers(self, case: Case) -> list[messages.Offer]:
         offers = [messages.Offer(feature=c.feature, price=c.price) for c in case.candidates(len(self._indices))]
@@ -155,13 +189,17 @@ class Service:
 
 def _check_parts(turn: Turn) -> None:
     has_value = "value" in turn.model_fields_set
-    if turn.case is None and (turn.feature is not None or turn.undo):
+    if turn.case is None and (turn.feature is not None or turn.undo or turn.forget is not None):
         raise Refusal("Give the case as the last reply held it; {} starts one.", "case")
     if turn.case is not None and turn.known:
         raise Refusal("known starts a case; leave out either known or case.", "known")
     if turn.undo and turn.feature is not None:
         raise Refusal("Give either undo or a feature.", "undo")
-    if turn.feature is None and (has_value or turn.unavailable):
+    if turn.forget is not None and (turn.undo or turn.feature is not None):
+        raise Refusal("Give forget without undo or a feature.", "forget")
+    if turn.free and turn.unavailable:
+        raise Refusal("Give either free or unavailable.", "free")
+    if turn.feature is None and (has_value or turn.unavailable or turn.free):
         raise Refusal("Name the feature.", "feature")
     if turn.unavailable and turn.value is not None:
         raise Refusal("Give either a value or unavailable.", "value")

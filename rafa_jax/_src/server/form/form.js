@@ -1,146 +1,162 @@
-// Walks one case. The server keeps nothing, so the case lives here, and in the tab's own storage across a reload.
+// Walks one case. The server keeps nothing, so the open case is replaced only by a reply that has arrived whole.
 
-import { byId, drawOffers, drawStanding, drawTest } from "./view.js";
+import { attempt } from "./actions.js";
+import { download, keep, kept, named, textOf } from "./keeping.js";
+import { Problem, call, parsed } from "./requests.js";
+import { byId, drawKept, drawKnown, drawName, drawOffers, drawStanding, drawTest } from "./view.js";
 
+let open = kept();
 let model;
-let standing;
+let standing = null;
 let offers = [];
-let busy = false;
+let asKnown = false;
 let doubted = null;
-let saved = null;
 
-const inputs = () => [...byId("fields").querySelectorAll("input")];
-const chosen = () => offers[byId("test").selectedIndex];
+const chosen = () => offers[byId("test").value];
 const columnsOf = (offer) => (offer ? model.schema[offer.feature].columns : []);
-const knownOf = (lines) => Object.fromEntries(lines.map((line) => [line.feature, line.value]));
-const mayReplace = () => !standing.history.length || saved === standing.case || confirm("Discard this unsaved case?");
+const typed = () => columnsOf(chosen()).map((_, i) => byId("form").elements[`field-${i}`].value.trim() || null);
+const advance = (turn, signal) => call("case", { ...turn, explain: true }, signal);
 
-async function call(route, body) {
-  const options = body && { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
-  const response = await fetch(route, options).catch(() => {
-    throw new Error("The server does not answer. Nothing is lost; try again, or save the case.");
-  });
-  const reply = await response.json().catch(() => null);
-  if (response.ok && reply) return reply;
-  throw new Error(reply?.detail?.[0]?.msg ?? `The server answered with status ${response.status}.`);
+function isUnsaved() {
+  const { history, name } = parsed(open.text) ?? {};
+  return typed().some(Boolean) || (Boolean(history?.length || name) && open.text !== open.saved);
 }
 
-const advance = (turn) => call("case", { ...turn, explain: true });
+const mayReplace = () => !isUnsaved() || confirm("Discard this unsaved case?");
 
-// One action at a time. A failure is shown at `place`, and changes nothing.
-async function attempt(action, place = "problem") {
-  if (busy) return;
-  busy = true;
-  document.body.ariaBusy = "true";
-  byId("problem").textContent = byId("mistake").textContent = "";
-  try {
-    await action();
-  } catch (error) {
-    byId(place).textContent = error.message;
-  } finally {
-    busy = false;
-    document.body.ariaBusy = "false";
-  }
+function update(changes) {
+  open = { ...open, ...changes };
+  keep(open);
 }
 
-// A browser may forbid storage. The form then works all the same.
-function inStorage(action) {
-  try {
-    return action(sessionStorage);
-  } catch {
-    return null;
-  }
-}
-
-function show(next) {
+// Returns what to focus. `feature` is the test to put on screen.
+function show(next, feature = next.next_feature) {
   standing = next;
-  inStorage((storage) => storage.setItem("case", standing.case));
-  const taken = new Set([...standing.candidates, ...standing.history].map((each) => each.feature));
-  const others = standing.can_undo ? [] : model.features.filter((feature) => !taken.has(feature));
-  offers = [...standing.candidates, ...others.map((feature) => ({ feature }))];
-  document.querySelector("main").hidden = false;
+  update({ text: named(next.case, next.name) });
+  const taken = new Set([...next.candidates, ...next.history].map((each) => each.feature));
+  offers = [...next.candidates, ...model.features.filter((each) => !taken.has(each)).map((each) => ({ feature: each }))];
   drawStanding(model, standing);
-  drawOffers(offers, standing);
+  drawOffers(offers, standing, feature);
   showTest();
-  byId("known-label").hidden = standing.can_undo;
-  byId("blank").hidden = !model.blanks_count || !offers.length;
-  byId("undo").disabled = !standing.history.length;
-  (standing.stop_reason ? byId("next-title") : inputs()[0]).focus();
+  scrollTo(0, 0);
+  return byId("fields").querySelector("input") ?? byId("next-title");
 }
 
 function showTest() {
-  const offer = chosen();
-  drawTest(offer, columnsOf(offer), standing);
-  byId("known").checked = byId("known").disabled = offer?.price === undefined;
-  byId("mistake").textContent = "";
+  drawTest(model, chosen(), columnsOf(chosen()), standing);
+  drawKnown(chosen(), asKnown);
+  dropDoubt();
+}
+
+function dropDoubt() {
   doubted = null;
+  byId("mistake").textContent = "";
+  byId("confirm").hidden = true;
 }
 
-async function record() {
+function accept({ next, feature }) {
+  update({ steps: [...open.steps, feature] });
+  return show(next);
+}
+
+async function record(signal) {
   const { feature } = chosen();
-  const cells = columnsOf(chosen()).map((column, i) => [column.name, inputs()[i].value.trim() || null]);
-  if (cells.every(([, text]) => text === null)) throw new Error("Type the result, or press Unavailable.");
-  const value = cells.length > 1 ? Object.fromEntries(cells) : cells[0][1];
-  const known = knownOf([...standing.history, { feature, value }]);
-  const next = await advance(byId("known").checked ? { known } : { case: standing.case, feature, value });
+  const cells = typed();
+  if (!cells.some(Boolean)) throw new Problem("Give the result, or press Unavailable.");
+  const value = cells.length > 1 ? Object.fromEntries(columnsOf(chosen()).map(({ name }, i) => [name, cells[i]])) : cells[0];
+  const next = await advance({ case: open.text, feature, value, free: byId("known").checked }, signal);
   const { doubts } = next.history.find((line) => line.feature === feature);
-  if (doubts.length && doubted !== next.case) {
-    doubted = next.case;
-    throw new Error(`${doubts.join(" ")} Correct it, or record it again to confirm.`);
-  }
-  show(next);
+  if (!doubts.length) return accept({ next, feature });
+  // Only a button of its own confirms, since a second Enter may be a slip too.
+  doubted = { next, feature };
+  byId("confirm").textContent = `Yes, record ${cells.map((cell) => cell ?? "blank").join("; ")}`;
+  byId("confirm").hidden = false;
+  throw new Problem(`${doubts.join(" ")} Correct it, or confirm it.`);
 }
 
-async function undo() {
-  const turn = standing.can_undo ? { case: standing.case, undo: true } : { known: knownOf(standing.history.slice(0, -1)) };
-  show(await advance(turn));
+const withoutResult = (part) => async (signal) => {
+  const { feature } = chosen();
+  return accept({ next: await advance({ case: open.text, feature, ...part }, signal), feature });
+};
+
+// The test that is taken back returns to the screen, on the same terms, for its value to be typed again.
+async function undo(signal) {
+  const features = standing.history.map((line) => line.feature);
+  const feature = open.steps.at(-1) ?? features.at(-1);
+  const place = features.indexOf(feature);
+  const wasKnown = place < parsed(open.text).known;
+  const next = await advance({ case: open.text, ...(wasKnown ? { forget: feature } : { undo: true }) }, signal);
+  if (wasKnown || standing.history[place].kind !== "unavailable") asKnown = wasKnown;
+  update({ steps: open.steps.slice(0, -1) });
+  return show(next, feature);
+}
+
+// The server may have been started again with another model, so its description is fetched with each case.
+const fetched = async (text, signal) => [await call("model", null, signal), await advance({ case: text }, signal)];
+
+function begin([description, next], notes) {
+  model = description;
+  asKnown = false;
+  update({ text: next.case, ...notes });
+  byId("name").value = next.name ?? "";
+  drawName(model, next.name);
+  return show(next);
+}
+
+async function reopen(signal) {
+  drawKept(parsed(open.text));
+  return begin(await fetched(open.text, signal), {});
+}
+
+async function resume(signal) {
+  const [file] = byId("file").files;
+  const text = await textOf(file).finally(() => (byId("file").value = ""));
+  const [description, next] = await fetched(text, signal);
+  if (mayReplace()) return begin([description, next], { saved: named(next.case, next.name), steps: [] });
+}
+
+async function startAnother(signal) {
+  if (mayReplace()) return begin(await fetched(null, signal), { saved: null, steps: [] });
+}
+
+function rename() {
+  const name = byId("name").value.trim();
+  if (open.text) update({ text: named(open.text, name) });
+  drawName(model, name);
+  dropDoubt();
 }
 
 function save() {
-  const link = document.createElement("a");
-  link.href = URL.createObjectURL(new Blob([standing.case], { type: "application/json" }));
-  link.download = "case.json";
-  link.click();
-  setTimeout(() => URL.revokeObjectURL(link.href), 60000);
-  saved = standing.case;
+  if (!open.text) return;
+  download(open.text);
+  update({ saved: open.text });
 }
 
-async function resume() {
-  const text = await byId("file").files[0].text();
-  byId("file").value = "";
-  const next = await advance({ case: text });
-  if (mayReplace()) {
-    show(next);
-    saved = next.case;
-  }
-}
-
-async function open() {
-  model = await call("model");
-  if (model.target !== null) document.title = byId("title").textContent = `One case: ${model.target}`;
-  const kept = inStorage((storage) => storage.getItem("case"));
-  try {
-    show(await advance({ case: kept }));
-  } catch (error) {
-    show(await advance({}));
-    throw error;
-  }
-}
-
-const withoutResult = (part) => async () => show(await advance({ case: standing.case, feature: chosen().feature, ...part }));
+const onClick = (id, action, place) => byId(id).addEventListener("click", () => attempt(action, place));
 
 byId("form").addEventListener("submit", (event) => {
   event.preventDefault();
-  attempt(record, "mistake");
+  if (chosen()) attempt(record, "mistake");
 });
 byId("test").addEventListener("change", showTest);
-byId("unavailable").addEventListener("click", () => attempt(withoutResult({ unavailable: true })));
-byId("blank").addEventListener("click", () => attempt(withoutResult({ value: null })));
-byId("undo").addEventListener("click", () => attempt(undo));
-byId("save").addEventListener("click", () => attempt(save));
+byId("fields").addEventListener("input", dropDoubt);
+byId("known").addEventListener("change", () => {
+  asKnown = byId("known").checked;
+  drawKnown(chosen(), asKnown);
+  dropDoubt();
+});
+byId("name").addEventListener("input", rename);
+onClick("confirm", () => accept(doubted));
+onClick("unavailable", withoutResult({ unavailable: true }), "mistake");
+onClick("blank", (signal) => withoutResult({ value: null, free: byId("known").checked })(signal), "mistake");
+onClick("undo", undo, "mistake");
+onClick("new", startAnother);
+onClick("retry", reopen);
+byId("save").addEventListener("click", save);
 byId("resume").addEventListener("click", () => byId("file").click());
-byId("file").addEventListener("change", () => attempt(resume));
+byId("file").addEventListener("change", () => byId("file").files.length && attempt(resume));
 byId("print").addEventListener("click", () => print());
-byId("new").addEventListener("click", () => attempt(async () => mayReplace() && show(await advance({}))));
 addEventListener("beforeprint", () => (byId("stamp").textContent = `Printed ${new Date().toLocaleString()}.`));
-attempt(open);
+addEventListener("beforeunload", (event) => isUnsaved() && event.preventDefault());
+byId("loading").hidden = true;
+attempt(reopen);

@@ -31,10 +31,28 @@ function answer(value, standing) {
   return value.toFixed(Math.min(Math.max(2 - Math.floor(Math.log10(width)), 0), 20));
 }
 
+export function drawName(model, name) {
+  byId("title").textContent = model?.target == null ? "One case" : `One case: ${model.target}`;
+  byId("printed-name").textContent = name ? `Case name: ${name}` : "";
+  document.title = name ? `${name} - ${byId("title").textContent}` : byId("title").textContent;
+}
+
+// What the tab holds of a case that the server has not opened.
+export function drawKept(saved) {
+  const lines = saved?.history ?? [];
+  byId("stranded").hidden = false;
+  byId("kept").textContent = lines.length || saved?.name ? "Your case is kept in this tab, and Save writes it to a file." : "";
+  byId("name").value = saved?.name ?? "";
+  drawName(null, saved?.name);
+  drawLines(lines, () => "", lines.reduce((sum, line) => sum + line.price, 0));
+}
+
 export function drawStanding(model, standing) {
+  byId("stranded").hidden = true;
+  byId("standing").hidden = byId("next").hidden = false;
+  byId("odds").hidden = Boolean(standing.interval);
   const stopped = standing.stop_reason !== null;
   const reason = model.stop_reasons[standing.stop_reason] ?? standing.stop_reason;
-  byId("next-title").textContent = stopped ? "No more tests" : `Next test: ${standing.next_feature}`;
   byId("reason").textContent = stopped ? `Stopped because ${reason}.` : "";
   byId("standing-title").textContent = stopped ? "Answer" : "Answer so far";
   byId("prediction").textContent = answer(standing.prediction, standing);
@@ -56,6 +74,7 @@ function drawChances(model, standing) {
     row(label, cell(element("progress", { value, ariaHidden: "true" })), cell(percent(value))),
   );
   const own = standing.probabilities[model.classes.indexOf(standing.prediction)];
+  byId("certainty").textContent = standing.interval || own === undefined ? "" : `${percent(own)} likely`;
   byId("caveat").textContent =
     !standing.interval && own < Math.max(...standing.probabilities)
       ? "Another class is likelier, but some mistakes count for more than others."
@@ -72,48 +91,77 @@ function result(line) {
 
 function drawHistory(standing) {
   const level = standing.interval ? (value) => answer(value, standing) : percent;
-  const rows = standing.history.map((line) =>
+  const effect = (line) => (line.kind === "unavailable" ? "" : `${level(line.before)} → ${level(line.after)}`);
+  byId("effect").textContent = standing.interval ? "Estimate" : `Chance of ${standing.prediction}`;
+  byId("notices").replaceChildren(...standing.notices.map((text) => element("li", {}, text)));
+  drawLines(standing.history, effect, standing.spent);
+}
+
+function drawLines(lines, effect, total) {
+  const rows = lines.map((line) =>
     row(
       line.feature,
-      cell(result(line), ...line.doubts.map((doubt) => element("small", {}, doubt))),
-      cell(line.kind === "unavailable" ? "" : `${level(line.before)} → ${level(line.after)}`),
+      cell(result(line), ...(line.doubts ?? []).map((doubt) => element("small", {}, doubt))),
+      cell(effect(line)),
       cell(money(line.price)),
     ),
   );
-  byId("effect").textContent = standing.interval ? "Estimate" : `Chance of ${standing.prediction}`;
   byId("history").tBodies[0].replaceChildren(...rows);
-  byId("total").textContent = money(standing.spent);
+  byId("total").textContent = money(total);
   byId("record-so-far").hidden = !rows.length;
 }
 
-// An offer with no price cannot be bought now, and can only be given as known.
-export function drawOffers(offers, standing) {
-  const options = offers.map(({ feature, price }) => {
+// An offer with no price cannot be bought now, and can only be given as known. A stopped case selects none.
+export function drawOffers(offers, standing, selected) {
+  const options = offers.map(({ feature, price }, value) => {
     const terms = price === undefined ? "only if known" : `price ${money(price)}`;
-    return element("option", {}, `${feature} (${terms}${feature === standing.next_feature ? ", proposed" : ""})`);
+    const text = `${feature} (${terms}${feature === standing.next_feature ? ", proposed" : ""})`;
+    return element("option", { value, defaultSelected: feature === selected }, text);
   });
-  byId("test").replaceChildren(...options);
-  byId("test-label").textContent = standing.stop_reason ? "Order a test anyway" : "Test, or choose another";
-  byId("order").hidden = byId("record").hidden = byId("unavailable").hidden = !offers.length;
-  byId("record").classList.toggle("primary", !standing.stop_reason);
+  const none = standing.stop_reason ? [element("option", { value: "" }, "None")] : [];
+  byId("test").replaceChildren(...none, ...options);
+  byId("test-label").textContent = standing.stop_reason ? "Add a test anyway" : "Test, or choose another";
+  byId("order").hidden = !offers.length;
+  byId("undo").disabled = !standing.history.length;
 }
 
-function field(column, number) {
+export function drawKnown(offer, asKnown) {
+  byId("known").disabled = offer?.price === undefined;
+  byId("known").checked = asKnown || byId("known").disabled;
+}
+
+// Text such as F or 0.5 has no safe reading for a test that is 0 or 1, so there is nothing to type.
+function twoValues(column, name, columns) {
+  const choices = [["0", "0 (no)"], ["1", "1 (yes)"], ...(columns.length > 1 ? [["", "blank"]] : [])];
+  const labels = choices.map(([value, text]) =>
+    element("label", { className: "choice" }, element("input", { type: "radio", name, value }), text),
+  );
+  return [element("fieldset", {}, element("legend", {}, `Result of ${column.name}`), ...labels)];
+}
+
+function field(column, number, columns) {
   const id = `field-${number}`;
+  if (column.kind === "flag") return twoValues(column, id, columns);
   const label = element("label", { htmlFor: id }, `Result of ${column.name} `);
+  // A phone's keypad for decimals has no minus sign, nor the < of a result below a limit.
   const input = element("input", { type: "text", id, spellcheck: false, autocapitalize: "off" });
-  const hint = { category: column.categories?.join(", "), flag: "0 or 1, no or yes" }[column.kind];
-  label.append(element("small", {}, `(${hint ?? `usually ${column.usual.join(" to ")}`})`));
-  // A phone's keypad for decimals has no minus sign.
-  if (column.kind !== "category" && column.usual[0] >= 0) input.inputMode = "decimal";
+  label.append(element("small", {}, `(${column.categories?.join(", ") ?? `usually ${column.usual.join(" to ")}`})`));
   input.setAttribute("list", `${id}-choices`);
   input.setAttribute("aria-describedby", "mistake");
   const choices = (column.categories ?? []).map((value) => element("option", { value }));
   return [label, input, element("datalist", { id: `${id}-choices` }, ...choices)];
 }
 
-export function drawTest(offer, columns, standing) {
+function heading(offer, standing) {
+  if (!offer) return "No more tests";
+  return `${offer.feature === standing.next_feature ? "Next test" : "Your choice"}: ${offer.feature}`;
+}
+
+export function drawTest(model, offer, columns, standing) {
+  byId("next-title").textContent = heading(offer, standing);
   byId("fields").replaceChildren(...columns.flatMap(field));
+  byId("record").hidden = byId("unavailable").hidden = byId("known-label").hidden = !offer;
+  byId("blank").hidden = !offer || !model.blanks_count;
   const lines = (offer?.changes ?? []).slice(0, SHOWN_CHANGES).map(
     (change) =>
       `With ${change.result} (${percent(change.chance)} likely), the answer becomes ${answer(change.prediction, standing)}.`,
