@@ -1,7 +1,12 @@
+import copy
+import types
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import sklearn
+from numpy.lib.recfunctions import rename_fields
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import GaussianNB
@@ -10,7 +15,7 @@ import rafa_jax as rafa
 from rafa_jax._src.core.sharding import Devices
 from rafa_jax._src.surrogates import fit_classic as classic
 from rafa_jax._src.surrogates.classic import Imputer
-from rafa_jax._src.surrogates.fit_boosting import export_boosting
+from rafa_jax._src.surrogates.fit_boosting import export_boosting, fit_ordered_boosting
 from rafa_jax._src.surrogates.fit_weights import predict
 
 RNG = np.random.default_rng(0)
@@ -69,5 +74,33 @@ def test_matched_classifiers_take_the_commonest_subsets_and_the_nearest_serves_a
 @pytest.mark.parametrize("labels", [Y, np.where(Y == 0, 0, 2)], ids=["three classes", "one class absent"])
 def test_exported_boosting_matches_scikit_learn(labels):
     reference = HistGradientBoostingClassifier(max_iter=15, max_depth=5).fit(HOLED[:, 1:], labels)
-    found = probabilities(export_boosting(reference, np.array([1, 2, 3]), 3), HOLED)
+    found = probabilities(export_boosting(reference, HOLED[:, 1:], np.array([1, 2, 3]), 3), HOLED)
     np.testing.assert_allclose(found[:, reference.classes_], reference.predict_proba(HOLED[:, 1:]), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda nodes: None,
+        lambda nodes: nodes[["value", "left", "right"]],
+        lambda nodes: rename_fields(nodes, {"left": "right", "right": "left"}),
+        lambda nodes: rename_fields(nodes, {"value": "gain", "gain": "value"}),
+        lambda nodes: rename_fields(
+            nodes, {"missing_go_to_left": "is_categorical", "is_categorical": "missing_go_to_left"}
+        ),
+    ],
+    ids=["gone", "fewer fields", "other sides", "other values", "other blanks"],
+)
+def test_trees_that_scikit_learn_stores_in_another_way_are_refused(change):
+    model = HistGradientBoostingClassifier(max_iter=3, max_depth=5).fit(HOLED, Y)
+    later = copy.copy(model)
+    later.decision_function = model.decision_function
+    later._predictors = [[types.SimpleNamespace(nodes=change(t.nodes)) for t in trees] for trees in model._predictors]
+    with pytest.raises(rafa.TrainingError, match=f"scikit-learn {sklearn.__version__} cannot be read"):
+        export_boosting(later, HOLED, np.arange(4), 3)
+
+
+def test_ordered_boosting_passes_that_check_with_a_constant_column():
+    x = np.column_stack([np.ones(len(Y), "f"), HOLED])
+    found = probabilities(fit_ordered_boosting(x, Y, 3, 10, 1, 0), x) @ np.arange(3)
+    assert np.corrcoef(found, Y)[0, 1] > 0.4

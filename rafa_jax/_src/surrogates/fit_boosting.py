@@ -1,23 +1,28 @@
 """Fits boosted trees with scikit-learn, and turns them into arrays."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
+import sklearn
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
+from rafa_jax._src.support.errors import TrainingError
 from rafa_jax._src.surrogates.fit_linear import class_shares, normal_scores
 from rafa_jax._src.surrogates.trees import BoostedTrees
 
 _MOST_COLUMNS = 256
 _DEPTH = 8
+_CHECKED_ROWS = 256
+
+Boosting: TypeAlias = HistGradientBoostingClassifier | HistGradientBoostingRegressor
 
 
 def fit_boosting(x: np.ndarray, y: np.ndarray, classes: int, rounds: int, copies: int, seed: int) -> BoostedTrees:
     """`x` holds NaN for unseen cells, and each source row up to `copies` times, which the regularisers allow for."""
     x, columns = _varied(x)
     model = HistGradientBoostingClassifier(**_options(len(y), rounds, copies, seed)).fit(x, y)
-    return export_boosting(model, columns, classes)
+    return export_boosting(model, x, columns, classes)
 
 
 def fit_ordered_boosting(
@@ -29,7 +34,7 @@ def fit_ordered_boosting(
     scores = normal_scores(shares)
     model = HistGradientBoostingRegressor(**_options(len(y), rounds, copies, seed)).fit(x, scores[y])
     precision = 1 / (np.mean((model.predict(x[:5000]) - scores[y[:5000]]) ** 2) + 0.01)
-    return _exported(model, columns, precision * scores[None], np.log(shares) + (1 - precision) * scores**2 / 2)
+    return _checked(model, x, columns, precision * scores[None], np.log(shares) + (1 - precision) * scores**2 / 2)
 
 
 def _varied(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -53,14 +58,42 @@ def _options(rows: int, rounds: int, copies: int, seed: int) -> dict[str, Any]:
     }
 
 
-def export_boosting(model: Any, columns: np.ndarray, classes: int) -> BoostedTrees:
+def export_boosting(model: Boosting, x: np.ndarray, columns: np.ndarray, classes: int) -> BoostedTrees:
+    """`x` holds the rows that `model` was fitted on, and `columns` their columns' places in a whole row."""
     served = model.classes_[-model.n_trees_per_iteration_ :]
     offset = np.where(np.isin(np.arange(classes), model.classes_), 0, -30)
-    return _exported(model, columns, np.eye(classes)[served], offset)
+    return _checked(model, x, columns, np.eye(classes)[served], offset)
 
 
-def _exported(model: Any, columns: np.ndarray, outputs: np.ndarray, offset: np.ndarray) -> BoostedTrees:
-    """scikit-learn has no public view of these trees; a test compares the export with `predict_proba`."""
+def _checked(
+    model: Boosting, x: np.ndarray, columns: np.ndarray, outputs: np.ndarray, offset: np.ndarray
+) -> BoostedTrees:
+    """scikit-learn has no public view of these trees, so what is read of them must give its public predictions."""
+    rows = x[:: max(1, len(x) // _CHECKED_ROWS)].astype(np.float32)
+    expected = getattr(model, "decision_function", model.predict)(rows).reshape(len(rows), -1)
+    try:
+        trees = _exported(model, columns, outputs, offset)
+        if not np.allclose(_summed(trees, rows, columns), expected, rtol=1e-3, atol=1e-3):
+            raise ValueError("they predict something else")
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise TrainingError(
+            f"The boosted trees of scikit-learn {sklearn.__version__} cannot be read ({error}); "
+            "install scikit-learn 1.9, or choose a surrogate other than auto and boosting."
+        ) from error
+    return trees
+
+
+def _summed(trees: BoostedTrees, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Each output's sum over the trees, `(rows, outputs)`. In NumPy, so that the check compiles nothing."""
+    nodes, threshold, value = np.asarray(trees.nodes), np.asarray(trees.threshold), np.asarray(trees.value)
+    at = np.broadcast_to(trees.roots, (len(rows), *trees.roots.shape))
+    for _ in range(trees.depth):
+        tested = rows[np.arange(len(rows))[:, None, None], np.searchsorted(columns, nodes[at, 0])]
+        at = nodes[at, np.where(np.isnan(tested), 3, 1 + (tested > threshold[at]))]
+    return np.asarray(trees.baseline) + value[at].sum(1)
+
+
+def _exported(model: Boosting, columns: np.ndarray, outputs: np.ndarray, offset: np.ndarray) -> BoostedTrees:
     trees = [predictor.nodes for one_round in model._predictors for predictor in one_round]
     roots = np.cumsum([0, *map(len, trees)])[:-1]
     flat = np.concatenate(trees)
