@@ -145,3 +145,14 @@ def test_a_missing_or_damaged_tfds_set_is_named(prepared, tmp_path):
         shard.write_bytes(content)
         with pytest.raises(rafa.InputError, match="cannot be read"):
             images.load_images("tfds:small_digits", tmp_path)
+
+
+def test_each_tfds_image_is_resized_before_the_next_is_decoded(prepared, tmp_path, monkeypatch):
+    events = []
+    for owner, name in ((Image, "open"), (images, "resized")):
+        real = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *given, name=name, real=real: events.append(name) or real(*given))
+    for folder in (prepared, as_tfrecord(prepared, tmp_path)):
+        events.clear()
+        assert images.load_images("tfds:small_digits", folder.parents[1], side=4).train.shape == (60, 4, 4, 1)
+        assert events == ["open", "resized"] * 80

@@ -153,12 +153,10 @@ def _cifar10(data_dir: Path) -> ImageSet:
 def _tfds(name: str, data_dir: Path, side: int | None) -> ImageSet:
     """Without a labelled test split, every fifth training image is held out."""
 
-    def sized(split: Split) -> Split:
-        if not side or split[0][0].dtype != np.uint8:
-            return split
-        return [resized(np.atleast_3d(image)[None], side)[0] for image in split[0]], split[1]
+    def sized(image: np.ndarray) -> np.ndarray:
+        return resized(np.atleast_3d(image)[None], side)[0] if side and image.dtype == np.uint8 else image
 
-    splits = [sized(split) for split in read_tfds(name, data_dir) if split and (split[1] >= 0).any()]
+    splits = [split for split in read_tfds(name, data_dir, sized) if split and (split[1] >= 0).any()]
     if not splits:
         raise InputError(f"The TFDS set {name!r} has no labelled train, test or validation split.")
     if len(splits) == 2:

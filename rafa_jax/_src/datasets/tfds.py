@@ -3,7 +3,7 @@
 import os
 import re
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -50,13 +50,18 @@ def _examples(builder: Any, split: str) -> Iterable[dict[str, Any]]:
     return map(builder.info.features.deserialize_example_np, records)
 
 
-def read_tfds(name: str, data_dir: Path) -> tuple[Split | None, Split | None]:
-    """The `train` split and the `test` (else `validation`) one, each as images and labels, or None."""
+def read_tfds(
+    name: str, data_dir: Path, sized: Callable[[np.ndarray], np.ndarray]
+) -> tuple[Split | None, Split | None]:
+    """The `train` split and the `test` (else `validation`) one, each as images and labels, or None.
+
+    Each image goes through `sized` as it is decoded, so that only one is held at its full size.
+    """
     folder = _prepared_folder(name, data_dir)
     import tensorflow_datasets as tfds  # Slow to import.
 
     def read(split: str) -> Split:
-        pairs = [(np.asarray(example[image]), int(example[label])) for example in _examples(builder, split)]
+        pairs = [(sized(np.asarray(example[image])), int(example[label])) for example in _examples(builder, split)]
         if len(pairs) != builder.info.splits[split].num_examples:
             raise ValueError(f"{split} has only {len(pairs)} examples")
         return [pixels for pixels, _ in pairs], np.array([number for _, number in pairs], np.int32)
