@@ -1,4 +1,6 @@
+import copy
 import dataclasses
+import pickle
 
 import numpy as np
 import pytest
@@ -47,3 +49,52 @@ def test_defaults_grow_with_the_data_and_leave_what_was_given():
     small, large = (given.sized_for(problem) for problem in (PROBLEM, _scaling.random_problem((28, 28), 5000, (3,))))
     assert small.ppo == methods.Robust().sized_for(PROBLEM).ppo.updated({"clip": 0.1}) and large.ppo.clip == 0.1
     assert small.surrogate.schedule.steps < large.surrogate.schedule.steps and small.actor.widths < large.actor.widths
+
+
+LARGE = _scaling.random_problem((28, 28), 5000, (3,))
+
+
+@pytest.mark.parametrize("kind", METHODS)
+def test_giving_one_value_of_a_group_changes_no_other(kind):
+    sized = kind().sized_for(LARGE)
+    before = sized.fields()
+    groups = {name: group for name, group in vars(sized).items() if isinstance(group, rafa.training.Settings)}
+    for name, group in groups.items():
+        required = {"steps": group.steps} if isinstance(group, methods.Schedule) else {}
+        for field, value in vars(group).items():
+            if isinstance(value, methods.Schedule) and name != "second_round":
+                given, path, new = methods.Schedule(value.steps + 1), f"{name}.{field}.steps", value.steps + 1
+            elif type(value) in (int, float) and field != "shortlist":
+                given = new = value + 2 if isinstance(value, int) else value / 2 + 0.01
+                path = f"{name}.{field}"
+            else:
+                continue
+            found = kind(**{name: type(group)(**required | {field: given})}).sized_for(LARGE).fields()
+            changed = {other for other in before if found[other] != before[other]}
+            if path == "detector.scores.steps" and not sized.detector.density.steps:  # Scores need a density.
+                assert found["detector.density.steps"]
+                changed = {other for other in changed if not other.startswith("detector.density")}
+            assert found[path] == new and changed <= {path}
+
+
+def test_an_empty_group_changes_nothing_but_for_augment():
+    plain = methods.Robust().sized_for(LARGE)
+    assert methods.Robust(warm_start=methods.WarmStartSettings()).sized_for(LARGE) == plain
+    assert plain.augment.share > 0 == methods.Robust(augment=methods.Augment()).sized_for(LARGE).augment.share
+
+
+def test_a_value_that_equals_the_default_of_its_class_counts_as_given():
+    given = methods.Greedy(surrogate=methods.MlpSettings(product=False), mixture=methods.MixtureSettings(120))
+    for method in (given, copy.deepcopy(given), pickle.loads(pickle.dumps(given)), given.updated({"mixture.blur": 0})):
+        sized = method.sized_for(PROBLEM)
+        assert (sized.surrogate.product, sized.surrogate.shortlist, sized.mixture.components) == (False, None, 120)
+        assert sized.mixture.steps == methods.Greedy().sized_for(PROBLEM).mixture.steps != given.mixture.steps
+    assert given.pinned().sized_for(PROBLEM).mixture == given.mixture
+
+
+def test_an_actor_that_imitates_gets_the_gentler_rate_and_only_when_asked_for(caplog):
+    plain = methods.Robust().sized_for(PROBLEM)
+    imitating = methods.Robust(warm_start=methods.WarmStartSettings(residual=False)).sized_for(PROBLEM)
+    assert (plain.ppo.schedule.learning_rate, imitating.ppo.schedule.learning_rate) == (1e-3, 1e-4) and not caplog.text
+    assert methods.Robust(teacher_beta=2).sized_for(PROBLEM) == plain.updated({"teacher_beta": 2})
+    assert "teacher_beta has no effect" in caplog.text

@@ -1,6 +1,7 @@
 """The settings of the detector."""
 
 import dataclasses
+from typing import Self
 
 from rafa_jax._src.driver.descent import Schedule
 from rafa_jax._src.support.errors import InputError
@@ -39,6 +40,11 @@ class DetectorSettings(Settings):
     def check(self) -> None:
         if len(self.weights) != 3:
             raise InputError(f"The detector takes three weights, not {self.weights}.")
+
+    def _left_to(self, default: Self) -> frozenset[str]:
+        """Scores need a density, and a default that leaves PO-MSMA out trains none."""
+        needs_density = "scores" not in self._open and self.scores.steps and not default.density.steps
+        return self._open - {"density"} if needs_density else self._open
 
     @property
     def _all_weights(self) -> tuple[float, ...]:

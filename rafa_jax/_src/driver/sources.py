@@ -17,6 +17,8 @@ from rafa_jax._src.support.settings import Settings, Share, Weight
 class Augment(Settings):
     """Small random affine warps of images, so that episodes on training rows are as hard as on new ones.
 
+    `Augment()`, with nothing given, turns them off.
+
     Attributes:
       share: The share of rows that are warped.
       shift: The standard deviation of the shift, in pixels.
@@ -26,6 +28,11 @@ class Augment(Settings):
     share: Share = 0.0
     shift: Weight = 0.4
     distortion: Weight = 0.06
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.given():
+            self._leaving(self._open - {"share"})
 
 
 @dataclasses.dataclass(frozen=True)

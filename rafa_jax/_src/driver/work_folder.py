@@ -10,6 +10,7 @@ import jax
 
 from rafa_jax._src.driver import hosts
 from rafa_jax._src.driver.lock import locked
+from rafa_jax._src.driver.outline import outlines
 from rafa_jax._src.support import files
 from rafa_jax._src.support.errors import InputError, notice
 from rafa_jax._src.support.settings import Settings
@@ -49,21 +50,53 @@ class WorkFolder:
         """
         wanted = settings.fields()
         saved = self._saved()
-        self._record |= saved or json.loads(json.dumps({"fields": wanted, "chosen": sorted(chosen)}))
+        fresh = {"fields": wanted, "chosen": sorted(chosen), "classes": outlines(settings)}
+        self._record |= saved or json.loads(json.dumps(fresh))
         if saved is None:
             return settings
-        stored = settings.updated(migrate(saved["fields"]))
+        self._require_same_classes(saved, fresh)
+        stored = self.stored(settings, migrate)
         before = stored.fields()
         changed = [path for path in wanted if before.get(path) != wanted[path]]
+        # A folder without `classes` counted a whole group as chosen if any of it was.
+        fixed = {*chosen, *(saved.get("chosen", ()) if "classes" in saved else ())}
         for path in changed:
-            if path in chosen or path in saved.get("chosen", ()):
-                raise InputError(
-                    f"{self.path} holds a run with {path}={before.get(path)}, not {wanted[path]}; {_REMEDY}"
-                )
-        if changed:
-            values = ", ".join(f"{path}={before[path]}" for path in changed if path in before)
+            if path in fixed:
+                raise self._another_run(path, before.get(path), wanted[path])
+        if values := ", ".join(f"{path}={before[path]}" for path in changed if before.get(path) is not None):
             notice(f"Resuming with the settings stored in {self.path}, which differ from the defaults: {values}.")
         return stored
+
+    def stored(
+        self, settings: SomeSettings, migrate: Callable[[dict[str, Any]], dict[str, Any]] = dict
+    ) -> SomeSettings:
+        """`settings` with the values that are stored here, if any are. Unlike `resumed`, it compares nothing."""
+        if (saved := self._saved()) is None:
+            return settings
+        values = migrate(saved["fields"])
+        own = json.loads(json.dumps(settings.fields()))
+        if "classes" in saved and own == values:  # Setting them would count them all as given.
+            return settings
+        try:
+            return settings.updated(values)
+        except InputError as error:
+            raise InputError(f"{self.path} holds a run with other settings ({error}); {_REMEDY}") from error
+
+    def _require_same_classes(self, saved: Mapping[str, Any], fresh: Mapping[str, Any]) -> None:
+        old, new = (record["fields"] | record.get("classes", {}) for record in (saved, fresh))
+        for path in [*saved.get("classes", ()), *fresh["classes"]]:
+            has_kinds = path in saved["fields"] and path in fresh["fields"]
+            if "classes" not in saved:  # It tells only where there was no group at all.
+                comparable = old.get(path, ...) is None and path in fresh["chosen"]
+            else:  # Another kind is another value of a field, and may be a new default.
+                comparable = (
+                    path in old and path in new and (not has_kinds or saved["fields"][path] == fresh["fields"][path])
+                )
+            if comparable and old[path] != new[path]:
+                raise self._another_run(path, old[path], new[path])
+
+    def _another_run(self, name: str, stored: object, wanted: object) -> InputError:
+        return InputError(f"{self.path} holds a run with {name}={stored}, not {wanted}; {_REMEDY}")
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
@@ -117,9 +150,7 @@ class WorkFolder:
             raise InputError(f"{path} is damaged, or not from a run; {_REMEDY}") from error
         for name in self._identity:
             if saved.get(name) != self._record[name]:
-                raise InputError(
-                    f"{self.path} holds a run with {name}={saved.get(name)}, not {self._record[name]}; {_REMEDY}"
-                )
+                raise self._another_run(name, saved.get(name), self._record[name])
         return saved
 
     def _store(self) -> None:

@@ -1,7 +1,7 @@
 """A slow teacher compiled into a fast policy, with a network that is trained to predict from its purchases."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Self
 
 from rafa_jax._src.core.episode import Agent
 from rafa_jax._src.core.surrogate import Surrogate
@@ -73,6 +73,10 @@ class Compiled(MixtureMethod):
             "stranger_prior": default_stranger_prior(problem),
         }
 
+    def sized_for(self, problem: Problem) -> Self:
+        sized = super().sized_for(problem)
+        return dataclasses.replace(sized, teacher=sized.teacher and sized.teacher.sized_for(problem))
+
     def train(self, problem: Problem, driver: Driver) -> Trained:
         mixture = fit_teacher(problem, driver, self.mixture, self.augment)
         with driver.timed("detector"):
@@ -108,7 +112,7 @@ class Compiled(MixtureMethod):
     def _own_teacher(self, problem: Problem, driver: Driver) -> Agent | None:
         if self.teacher is None:
             return None
-        trained = self.teacher.sized_for(problem).train(problem, driver.scoped("teacher"))
+        trained = self.teacher.train(problem, driver.scoped("teacher"))
         return trained.agent if isinstance(trained, Trained) else trained
 
 

@@ -1,6 +1,7 @@
 """Towards Robust Active Feature Acquisition, Algorithm 1."""
 
 import dataclasses
+import re
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -25,7 +26,7 @@ from rafa_jax._src.stages.detector import default_msma, fit_score_model
 from rafa_jax._src.stages.problem import Problem
 from rafa_jax._src.stages.surrogate import SurrogateStage, default_flow
 from rafa_jax._src.stages.teacher import fit_teacher, teaching_policy
-from rafa_jax._src.support.errors import InputError
+from rafa_jax._src.support.errors import InputError, notice
 from rafa_jax._src.support.settings import FROM_DATA, Count, Share, Weight
 from rafa_jax._src.surrogates.fit_masked import MlpSettings
 from rafa_jax._src.surrogates.guided import Guided
@@ -34,6 +35,8 @@ from rafa_jax._src.surrogates.product import ProductOfExperts
 from rafa_jax._src.training.distillation import distil
 from rafa_jax._src.training.ppo import PpoSettings, fit_ppo, validation_return
 from rafa_jax._src.training.rewards import Reward
+
+_IMITATION = r"warm_start\.(?!enabled|residual)\w+|teacher_beta"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -130,8 +133,9 @@ class ActorCritic(MixtureMethod):
         schedule = Schedule(round(problem.scaled(40, 70)), 128, 1e-4)
         stopping = PpoSettings(Schedule(80, 256, 1e-3))  # When to stop cannot be learnt one step ahead.
         residual = self._starts_as_teacher(problem)
+        # An actor that has imitated loses what it learnt at the rate that suits the others.
         plain = PpoSettings(schedule, gae_lambda=0.3)
-        if residual:
+        if residual or (self._start_gives("enabled") and not self.warm_start.enabled):
             plain = PpoSettings(Schedule(round(problem.scaled(40, 120)), 128, 1e-3), gae_lambda=0.7, rollouts=8)
         return super().defaults(problem) | {
             "surrogate": default_flow(problem),
@@ -145,6 +149,9 @@ class ActorCritic(MixtureMethod):
         sized = super().sized_for(problem)
         if len(sized.actor.group_scores) not in (0, problem.prices.features):
             raise InputError(f"actor.group_scores needs one number for each of the {problem.prices.features} features.")
+        idle = [path for path in self.given() if re.fullmatch(_IMITATION, path)]
+        if idle and sized.warm_start.residual and not self._start_gives("residual"):
+            notice(f"{idle[0]} has no effect on an actor that starts as its teacher; set warm_start.residual=False.")
         return sized
 
     def check(self) -> None:
@@ -164,10 +171,14 @@ class ActorCritic(MixtureMethod):
                 f"the first equal and none larger, {way_out}."
             )
 
+    def _start_gives(self, name: str) -> bool:
+        return f"warm_start.{name}" in self.given()
+
     def _starts_as_teacher(self, problem: Problem) -> bool:
-        """Unless a setting needs an actor that imitates. In reconstruction, asking the teacher takes a flow's pass."""
-        imitates = self.second_round.distillation.steps or getattr(self, "teacher_beta", None)
-        return problem.error_cost is None and not problem.reconstructs and not imitates
+        """A second round needs an actor that imitates. In reconstruction, asking the teacher takes a flow's pass."""
+        if self._start_gives("residual"):
+            return self.warm_start.residual
+        return problem.error_cost is None and not problem.reconstructs and not self.second_round.distillation.steps
 
     @property
     def _stranger_prior(self) -> float:

@@ -37,6 +37,9 @@ class Settings:
     Annotate a number as `Count` (a whole number from 1), `Weight` (from 0), `Share` (from 0 to 1) or `Rate` (between
     0 and 1), and a value out of range raises `InputError`.
 
+    A group remembers which fields it was given. Inside a method, the others take the values that the method would have
+    used without it, and the defaults in its signature apply only where the method has none.
+
     >>> schedule = rafa.methods.Schedule(steps=100).updated({"batch": "32"})
     >>> schedule.fields()
     {'steps': 100, 'batch': 32, 'learning_rate': 0.002, 'weight_decay': 0.0}
@@ -89,7 +92,9 @@ class Settings:
                 path = next(path for path in values if path.partition(".")[0] == name)
                 nearest = suggestion(_prefix + path, [_prefix + known for known in self.fields()])
                 raise InputError(f"There is no setting {_prefix + path!r}. {nearest}")
-            if name in values and hasattr(value, "kind"):
+            if name in values and values[name] is None and getattr(type(self), name, ...) is None:
+                value = None
+            elif name in values and hasattr(value, "kind"):
                 value = _of_kind(_prefix + name, kinds[name], value, values[name])
             elif name in values and (values[name] is not None or value is not None):
                 value = _checked(_prefix + name, kinds[name], values[name], parse=True)
@@ -111,6 +116,20 @@ class Settings:
         groups = {name: value.pinned() for name, value in vars(self).items() if isinstance(value, Settings)}
         return dataclasses.replace(self, **groups)
 
+    def given(self) -> list[str]:
+        """The paths of the values and groups that were given, and not left to a default."""
+        paths = []
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if field.name not in self._open and value is not None:
+                inner = value.given() if isinstance(value, Settings) else []
+                paths += [field.name, *(f"{field.name}.{path}" for path in inner)]
+        return paths
+
+    def _left_to(self, default: Self) -> frozenset[str]:
+        """The fields that take their values from `default`. A subclass keeps back any that could not work."""
+        return self._open
+
     def _leaving(self, names: Iterable[str]) -> Self:
         object.__setattr__(self, "_open", frozenset(names))
         return self
@@ -121,10 +140,10 @@ def _filled(value: Any, default: Any) -> Any:
     if not isinstance(value, Settings) or default is None:
         return value
     defaults = vars(default) if isinstance(default, Settings) and isinstance(value, type(default)) else {}
+    taken = value._left_to(default) & defaults.keys() if defaults else set()
     values = {}
     for field in dataclasses.fields(value):
-        own = getattr(value, field.name)
-        own = defaults.get(field.name, own) if field.name in value._open else own
+        own = defaults[field.name] if field.name in taken else getattr(value, field.name)
         if field.init:
             values[field.name] = _filled(own, defaults.get(field.name, field.default))
     return dataclasses.replace(value, **values)
@@ -132,6 +151,8 @@ def _filled(value: Any, default: Any) -> Any:
 
 def _of_kind(path: str, union: Any, old: Any, kind: str) -> Settings:
     """Settings of another kind, which keep the values that the two kinds inherit."""
+    if kind == old.kind:
+        return old
     choices = {choice.kind: choice for choice in typing.get_args(union)}
     if kind not in choices:
         raise InputError(f"{path} cannot be {kind!r}: choose from {', '.join(choices)}.")

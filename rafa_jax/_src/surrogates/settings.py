@@ -1,7 +1,7 @@
 """What the settings of every kind of surrogate share."""
 
 import dataclasses
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Self
 
 from rafa_jax._src.support.errors import InputError
 from rafa_jax._src.support.settings import Count, Settings, Share
@@ -36,3 +36,6 @@ class NetworkSettings(Settings):
     def check(self) -> None:
         if self.shortlist and not self.product:
             raise InputError("A shortlist needs the product of experts; set product to true.")
+
+    def _left_to(self, default: Self) -> frozenset[str]:
+        return self._open if self.product or "product" in self._open else self._open - {"shortlist"}
