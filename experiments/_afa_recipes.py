@@ -1,7 +1,6 @@
 """The recipes of `experiments.afa`."""
 
 import dataclasses
-import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -42,7 +41,7 @@ class Recipe(Settings):
       compiles_quickly: See `rafa.training.tune_process`.
       splits_cpu: The same.
       spare_flow: The flow that `--set surrogate=flow` starts from, if the method has another surrogate.
-      former: The recipe that this name stood for in release 0.1. It runs if a setting is given that only it has.
+      former: The recipe that this name stood for in release 0.1. The path `former` leads to it, for old folders.
     """
 
     data: DataSettings
@@ -56,6 +55,10 @@ class Recipe(Settings):
     spare_flow: FlowSettings | None = dataclasses.field(default=None, metadata={"listed": False})
     former: "Recipe | None" = dataclasses.field(default=None, metadata={"listed": False})
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "method", self.method.pinned())  # Its figures must not move with the defaults.
+
     def check(self) -> None:
         if not self.budgets or list(self.budgets) != sorted(set(self.budgets)):
             raise InputError(f"budgets is {self.budgets}; give one or more, in rising order.")
@@ -67,9 +70,8 @@ class Recipe(Settings):
         return self.method
 
     def updated(self, values: Mapping[str, Any], _prefix: str = "") -> Any:
-        if self.former and (old := set(values) & (set(self.former.fields()) - set(self.fields()))):
-            logging.getLogger(__name__).warning(f"{min(old)} is a setting of this recipe's release 0.1, so that runs.")
-            return self.former.updated(values, _prefix)
+        if self.former and "former" in values:
+            return self.former.updated({path: value for path, value in values.items() if path != "former"}, _prefix)
         return super().updated(values, _prefix)
 
     def but(self, **changes: object) -> "Recipe":
@@ -265,6 +267,7 @@ RECIPES = {
     "mnist": MNIST,
     "mnist_tuned": MNIST_TUNED,
     "mnist_fast": MNIST_FAST,
+    "mnist_actor": _MNIST_ACTOR,
     "fashion_mnist": FASHION_MNIST,
     "mnist_paper": MNIST_PAPER,
     "svhn": SVHN,

@@ -37,7 +37,7 @@ _RELEASED = {
     "method.warm_start.residual": False,
     "method.ppo.rollouts": 1,
 }
-# These settings mean nothing to an actor that starts as its teacher, so they ask for one that imitates.
+# These settings mean nothing to an actor that starts as its teacher.
 _IMITATION = r"method\.(warm_start\.(?!enabled).*|second_round\..*|teacher_beta)"
 _KINDS = {"pooled": "mlp", "resnet50": "resnet"}
 _SURROGATES: dict[str, tuple[str, Any]] = {
@@ -77,14 +77,32 @@ def afa(values: Values, recipe: Any, stored: bool) -> Values:
         else:
             new[next((m.expand(to) for old, to in _RENAMED.items() if (m := re.fullmatch(old, path))), path)] = value
     if recipe.former:
-        # A setting for every network, or a list of no baselines, is no reason to run the former recipe.
-        idle = {f"method.actor.{path}" for path in _SHARED if path in values}
-        idle |= set() if new.get("method.baselines") else {"method.baselines"}
-        if set(new) - idle <= set(recipe.fields()):
-            new = {path: value for path, value in new.items() if path not in idle}
-    if any(re.fullmatch(_IMITATION, path) for path in new) and hasattr(recipe.method, "warm_start"):
-        new.setdefault("method.warm_start.residual", False)
+        new = _for_compiled(new, values, recipe, stored)
+    if getattr(recipe.method, "warm_start", None) and "method.warm_start.residual" not in new:
+        idle = [path for path in new if re.fullmatch(_IMITATION, path)]
+        if stored or str(new.get("method.second_round.distillation.steps", 0)) != "0":
+            new["method.warm_start.residual"] = False
+        elif idle and recipe.method.warm_start.residual:
+            logging.getLogger(__name__).warning(
+                f"--set {idle[0]} has no effect without method.warm_start.residual=false."
+            )
     return new
+
+
+def _for_compiled(new: Values, given: Values, recipe: Any, stored: bool) -> Values:
+    """A stored folder may hold the actor's recipe, which had the same name. A new run never turns into that."""
+    # A setting for every network, or a list of no baselines, asks for no actor.
+    idle = {f"method.actor.{path}" for path in _SHARED if path in given}
+    idle |= set() if new.get("method.baselines") else {"method.baselines"}
+    foreign = (set(new) - idle - set(recipe.fields())) & set(recipe.former.fields())
+    if foreign and stored:
+        return new | {"former": True}
+    if foreign:
+        raise InputError(
+            f"{min(foreign)} is a setting of an actor, and this recipe trains a compiled policy; "
+            "leave it out, or run experiments.afa with --config=mnist_actor."
+        )
+    return {path: value for path, value in new.items() if path not in idle}
 
 
 def _surrogate(values: Values, recipe: Any) -> Values:

@@ -87,25 +87,37 @@ class Experiment:
         """A config with its overrides, and the paths that those set."""
         if name not in self.configs:
             raise InputError(f"There is no config {name!r}; choose from {', '.join(self.configs)}.")
+        return self._overridden(self.configs[name], assignments)
+
+    def _overridden(self, config: Any, assignments: Sequence[str]) -> tuple[Any, list[str]]:
         values = {}
         for assignment in assignments:
             path, equals, text = (part.strip() for part in assignment.partition("="))
             if not equals:
                 raise InputError(f"--set {assignment} has no value; write --set field=value.")
             values[path] = text
-        values = self.migrate(values, self.configs[name], False)
-        return self.configs[name].updated(values).pinned(), list(values)
+        values = self.migrate(values, config, False)
+        return config.updated(values).pinned(), list(values)
+
+    def _asked(self, flags: argparse.Namespace, folder: WorkFolder) -> tuple[Any, list[str]]:
+        """The command that began a folder resumes it, even if it sets paths that only the folder's recipe has."""
+        recipe, _ = self.config(flags.config)
+        try:
+            return self._overridden(recipe, flags.set)
+        except InputError:
+            stored = folder.stored(recipe, lambda values: self.migrate(values, recipe, True))
+            return self._overridden(stored, flags.set)
 
     def _execute(self, flags: argparse.Namespace) -> None:
         began = time.monotonic()
-        asked, chosen = self.config(flags.config, flags.set)
+        header = {"config": flags.config, "seed": flags.seed}
+        folder = WorkFolder(flags.workdir or f"runs/{self.name}-{flags.config}", {"experiment": self.name} | header)
+        asked, chosen = self._asked(flags, folder)
         if flags.list_fields:
             print("\n".join(f"{path}={value}" for path, value in asked.fields().items()))
             return
         if flags.seed < 0:
             raise InputError(f"--seed is {flags.seed}; give 0 or more.")
-        header = {"config": flags.config, "seed": flags.seed}
-        folder = WorkFolder(flags.workdir or f"runs/{self.name}-{flags.config}", {"experiment": self.name} | header)
         config = folder.resumed(asked, chosen, lambda stored: self.migrate(stored, asked, True))
         tune_process(
             quick_compilation=getattr(config, "compiles_quickly", False),

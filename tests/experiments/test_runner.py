@@ -1,3 +1,5 @@
+import dataclasses
+import json
 from unittest import mock
 
 import filelock
@@ -24,7 +26,9 @@ from rafa_jax._src.driver.sources import Warp
         (["--set=budgets=5,2"], "rising order"),
         (["--set=surrogate=vae"], "choose from flow"),
         (["--set=second_round.distillation.steps=5"], "needs the mlp surrogate"),
-        (["--config=mnist_fast", "--set=actor.widths=64,64"], "cannot start from surrogate.widths"),
+        (["--config=mnist_actor", "--set=actor.widths=64,64"], "cannot start from surrogate.widths"),
+        (["--config=mnist_fast", "--set=method.beta=0.1"], "trains a compiled policy"),
+        (["--config=mnist_fast", "--set=actor.widths=64,64"], "--config=mnist_actor"),
         (["--config=cifar10", "--set=knots=8"], "not to the resnet"),
         (["--set=knots=8"], "not to the flow"),
         (["--set=ppo.discount=7"], "from 0 to 1"),
@@ -56,7 +60,7 @@ def test_overrides_reach_nested_fields_with_their_types(paths):
 
 
 def test_fields_that_must_agree_are_checked_after_all_overrides():
-    recipe, _ = EXPERIMENT.config("mnist_fast", ["actor.widths=8", "actor.widths=64,32", "classifier.widths=64,64"])
+    recipe, _ = EXPERIMENT.config("mnist_actor", ["actor.widths=8", "actor.widths=64,32", "classifier.widths=64,64"])
     assert (recipe.method.actor.widths, recipe.method.surrogate.widths) == ((64, 32), (64, 64))
 
 
@@ -72,6 +76,35 @@ def test_fields_that_must_agree_are_checked_after_all_overrides():
 def test_a_released_name_of_a_surrogate_means_what_it_did(name, surrogate, expected):
     found = EXPERIMENT.config(name, [f"surrogate={surrogate}"])[0].method.surrogate.fields()
     assert {path: found[path] for path in expected} == expected
+
+
+@pytest.mark.parametrize("name", ["mnist", "mnist_fast", "cifar10"])
+def test_setting_one_path_changes_no_other(name):
+    before = EXPERIMENT.config(name)[0].fields()
+    for path, value in before.items():
+        if type(value) in (int, float) and value and not path.endswith("couplings"):
+            new = value + 1 if isinstance(value, int) else value / 2
+            assert EXPERIMENT.config(name, [f"{path}={new}"])[0].fields() == before | {path: new}
+
+
+@pytest.mark.parametrize(
+    ("name", "assignment", "ran", "implied"),
+    [
+        ("mnist_fast", "method.beta=0.5", "mnist_actor", []),
+        ("mnist", "method.warm_start.states=3", "mnist", ["method.warm_start.residual=false"]),
+    ],
+)
+def test_a_released_folder_in_which_one_setting_changed_others_resumes(tmp_path, name, assignment, ran, implied):
+    config, chosen = EXPERIMENT.config(ran, [assignment, *implied])
+    record = {"experiment": "afa", "config": name, "seed": 0, "fields": config.fields(), "chosen": chosen}
+    (tmp_path / "config.json").write_text(json.dumps(record))
+    load = mock.Mock(side_effect=KeyboardInterrupt)
+    experiment = dataclasses.replace(EXPERIMENT, load=load)
+    flags = [f"--config={name}", f"--workdir={tmp_path}"]
+    with mock.patch("experiments._runner.tune_process"):
+        assert experiment.execute(experiment.parse([*flags, f"--set={assignment}"])) == 130
+        assert experiment.execute(experiment.parse([*flags, f"--set={assignment}5"])) == 2
+    assert load.call_args.args[0] == config
 
 
 def test_two_runs_cannot_share_a_folder(tmp_path, capsys):

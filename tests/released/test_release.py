@@ -65,7 +65,8 @@ def test_every_released_set_path_works_and_a_folder_keeps_its_values(recipe):
     experiment, name = EXPERIMENTS[recipe.split()[0]], recipe.split()[1]
     texts = {path: ",".join(map(str, v)) if isinstance(v, list) else v for path, v in RECIPES[recipe].items()}
     config, _ = experiment.config(name)
-    by_flags, paths = experiment.config(name, [f"{path}={text}" for path, text in texts.items()])
+    today_name = "mnist_actor" if recipe == "afa mnist_fast" else name
+    by_flags, paths = experiment.config(today_name, [f"{path}={text}" for path, text in texts.items()])
     stored = config.updated(experiment.migrate(RECIPES[recipe], config, True)).fields()
     assert {path: by_flags.fields()[path] for path in paths} == {path: stored[path] for path in paths}
     for path, value in RECIPES[recipe].items():

@@ -63,7 +63,7 @@ def test_the_papers_own_networks_train(tmp_path):
         ("digits_eddi", ["vae.schedule.steps=800"]),
         ("cifar10", [*ON_DIGITS, "classifier.schedule.steps=400", "mixture.temper=0.3", "augment.share=0"]),
         ("mnist_tuned", TWO_ROUNDS),
-        ("mnist_fast", TWO_ROUNDS),
+        ("mnist_actor", TWO_ROUNDS),
     ],
 )
 def test_other_surrogates_beat_random_buying(tmp_path, config, assignments):
