@@ -10,6 +10,7 @@ import numpy as np
 import scipy
 from flax import struct
 
+from rafa_jax._src.core.precision import full_precision
 from rafa_jax._src.core.types import Array, static
 from rafa_jax._src.support.errors import InputError
 
@@ -56,6 +57,7 @@ def label_tree(parents: Mapping[Any, Any], classes: Sequence[Any]) -> LabelTree:
     return LabelTree(jnp.asarray(covers), jnp.asarray(np.log2(len(classes) / covers.sum(1)), jnp.float32), nodes)
 
 
+@full_precision
 def hedge(tree: LabelTree, probabilities: Array, lam: Array | float) -> Array:
     """The index of the node that maximises `(specificity + λ) P(node)`, for probabilities `(..., classes)`.
 

@@ -1,21 +1,71 @@
-"""Float32 products that stay float32: by default a TPU rounds their factors to bfloat16, and a GPU to TF32."""
+"""The arithmetic that the package computes in, whatever the program around it has set.
 
+It is written for 32 bits, and for float32 products that stay float32: by default a TPU rounds their factors to
+bfloat16, and a GPU to TF32. JAX's settings belong to a thread, and are put back after each call.
+"""
+
+import contextlib
 import functools
-from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any, ParamSpec, TypeVar
 
 import jax
+import numpy as np
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
+Class = TypeVar("Class", bound=type)
+
+
+@contextlib.contextmanager
+def _usual_types() -> Iterator[None]:
+    with jax.enable_x64(False), jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        yield
+
+
+def _narrowed(leaf: Any) -> Any:
+    if isinstance(leaf, jax.Array) and leaf.dtype in (np.float64, np.int64, np.uint64):
+        return leaf.astype(f"{leaf.dtype.kind}4")
+    return leaf
 
 
 def full_precision(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
-    """Covers every product that `function` traces, and their gradients. Each entry to the JAX code wears it."""
+    """Covers all that `function` traces, and its gradients. Each entry to the JAX code wears it."""
 
     @functools.wraps(function)
     def wrapped(*arguments: Arguments.args, **options: Arguments.kwargs) -> Returned:
-        with jax.default_matmul_precision("highest"):
+        if jax.config.values["jax_enable_x64"]:
+            arguments, options = jax.tree.map(_narrowed, (arguments, options))
+        with _usual_types(), jax.default_matmul_precision("highest"):
             return function(*arguments, **options)
 
     return wrapped
+
+
+def own_config(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+    """For an entry that makes its own arrays and keys, so that a seed gives one result in every program.
+
+    Under `vmap`, `rbg` draws all rows from the first row's key, so a row's purchases would depend on its batch.
+    """
+
+    @functools.wraps(function)
+    def wrapped(*arguments: Arguments.args, **options: Arguments.kwargs) -> Returned:
+        with _usual_types(), jax.default_prng_impl("threefry2x32"):
+            return function(*arguments, **options)
+
+    return wrapped
+
+
+def methods_in_own_config(cls: Class) -> Class:
+    """Puts `own_config` on the constructor of a class, and on each of its public methods and properties."""
+    for name, member in list(vars(cls).items()):
+        if name.startswith("_") and name not in ("__init__", "__repr__", "_repr_html_"):
+            continue
+        if isinstance(member, functools.cached_property):
+            member.func = own_config(member.func)
+        elif isinstance(member, property) and member.fget:
+            setattr(cls, name, member.getter(own_config(member.fget)))
+        elif inspect.isfunction(member):
+            setattr(cls, name, own_config(member))
+    return cls

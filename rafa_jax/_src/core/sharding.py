@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from rafa_jax._src.core.precision import full_precision
+from rafa_jax._src.core.precision import full_precision, own_config
 from rafa_jax._src.core.types import Tree
 from rafa_jax._src.support.process import cores
 
@@ -62,6 +62,7 @@ class Devices:
         compiled = _jitted(function, self.everywhere)
         shared = self.replicate(shared)
 
+        @own_config  # A new thread starts from the program's settings.
         def run(first: int) -> Tree:
             indices = np.minimum(np.arange(first, first + chunk), rows - 1)
             return to_host(compiled(shared, self.take(data, indices)))

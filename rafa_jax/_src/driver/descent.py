@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import optax
 
-from rafa_jax._src.core.precision import full_precision
+from rafa_jax._src.core.precision import full_precision, own_config
 from rafa_jax._src.core.types import Array, Batch, Params, Tree
 from rafa_jax._src.driver.driver import Driver, Metrics, Stage, cached_partial
 from rafa_jax._src.support.settings import Count, Settings, Weight, Whole
@@ -63,6 +63,7 @@ def _several_updates(
     return state, {name: values.mean() for name, values in metrics.items()}
 
 
+@own_config
 def descend(
     driver: Driver,
     name: str,

@@ -18,6 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 from tqdm import tqdm
 
+from rafa_jax._src.core.precision import methods_in_own_config
 from rafa_jax._src.core.sharding import Devices, to_host
 from rafa_jax._src.core.types import Array, Tree
 from rafa_jax._src.driver import hosts
@@ -67,11 +68,13 @@ def cached_partial(function: Callable[..., Any], *settings: Any) -> Callable[...
 @functools.lru_cache(maxsize=32)
 def _compiled(update: Callable[..., tuple[Tree, Metrics]], sharding: Any) -> Any:
     def seeded(key: Array, step: Array, state: Tree, shared: Tree, batch: Tree) -> tuple[Tree, Metrics]:
-        return update(jax.random.fold_in(jax.random.wrap_key_data(key), step), state, shared, batch)
+        key = jax.random.wrap_key_data(key, impl="threefry2x32")
+        return update(jax.random.fold_in(key, step), state, shared, batch)
 
     return jax.jit(seeded, donate_argnums=2, out_shardings=sharding)
 
 
+@methods_in_own_config
 class Driver:
     """Runs stages. Keys and batches derive from the seed, the stage's name and the step, so a resumed run is exact.
 

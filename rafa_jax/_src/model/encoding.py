@@ -85,8 +85,10 @@ def build(node: Any, arrays: Arrays, types: Mapping[str, type]) -> Any:
     (tag,) = node.keys() - {"dtype"}
     if tag in ("array", "host_array", "scalar"):
         array = arrays[node[tag]].view(node["dtype"]) if "dtype" in node else arrays[node[tag]]
-        # jnp.asarray would compile a program for each shape.
-        return jax.device_put(array) if tag == "array" else array[()] if tag == "scalar" else array
+        if tag != "array":
+            return array[()] if tag == "scalar" else array
+        with jax.enable_x64(True):  # Or an array of 64 bits would be rounded.
+            return jax.device_put(array)  # jnp.asarray would compile a program for each shape.
     items = build(node[tag], arrays, types)
     return _MAPPINGS[tag](dict(items)) if tag in _MAPPINGS else _COLLECTIONS[tag](items)
 

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from rafa_jax._src.core.masks import sum_over_cells
+from rafa_jax._src.core.precision import full_precision
 from rafa_jax._src.core.types import Array, Cells, Layout, Params, Tree
 
 
@@ -21,11 +22,11 @@ def _initial_params(network: nn.Module, key: Array, *inputs: Tree) -> Params:
     return network.init(key, *inputs)
 
 
+@full_precision
 def initial_params(network: nn.Module, key: Array, *inputs: Tree) -> Params:
     """The `rbg` generator compiles several times faster than the default, which takes seconds for a network."""
-    return _initial_params(
-        network, jax.random.wrap_key_data(jnp.tile(jax.random.key_data(key), 2), impl="rbg"), *inputs
-    )
+    words = jnp.resize(jax.random.key_data(key), (4,))
+    return _initial_params(network, jax.random.wrap_key_data(words, impl="rbg"), *inputs)
 
 
 def centred(layout: Layout, values: Array) -> Array:

@@ -5,6 +5,7 @@ import numpy as np
 
 from rafa_jax._src.core.episode import Agent
 from rafa_jax._src.core.policy import Policy
+from rafa_jax._src.core.precision import own_config
 from rafa_jax._src.driver.driver import Driver
 from rafa_jax._src.driver.sources import Augment
 from rafa_jax._src.policies.greedy import EntropyPenalised, Greedy, MostUncertain
@@ -49,6 +50,7 @@ def levels_for(problem: Problem, settings: MixtureSettings) -> Levels:
     )
 
 
+@own_config
 def fit_teacher(
     problem: Problem, driver: Driver, settings: MixtureSettings | None = None, augment: Augment | None = None
 ) -> Agent:

@@ -40,8 +40,9 @@ def solve_ridge(gram: Array, moment: Array, alpha: float = 1.0) -> Array:
     [1.0, 2.0]
     """
     diagonal = jnp.diagonal(gram, axis1=-2, axis2=-1)
-    identity = jnp.eye(gram.shape[-1])
-    penalised = gram + identity * jnp.maximum(jnp.maximum(alpha, 1e-12), _FLOAT32_FLOOR * diagonal)[..., None]
+    identity = jnp.broadcast_to(jnp.eye(gram.shape[-1]), gram.shape)
+    penalty = jnp.maximum(jnp.maximum(alpha, 1e-12), _FLOAT32_FLOOR * diagonal)
+    penalised = gram + identity * penalty[..., None]
     scale = jax.lax.rsqrt(jnp.diagonal(penalised, axis1=-2, axis2=-1))
     size = gram.shape[-1]
     systems = (
