@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import rafa_jax as rafa
-from rafa_jax._src.tables import frames
+from rafa_jax._src.tables import delimited, frames
 from rafa_jax._src.tables.files import read_table
 from rafa_jax._src.tables.schema import fit_schema
 from tests.tables.reading import prepared, saved, table_of, values
@@ -68,6 +68,12 @@ def test_xlsx_and_parquet(tmp_path):
     CLEAN.to_parquet(tmp_path / "t.parquet")
     assert_clean(tmp_path / "t.xlsx")
     assert_clean(tmp_path / "t.parquet")
+
+
+def test_parquet_keeps_numbered_categories_and_a_named_index(tmp_path):
+    table_of(ward=[7, 3, 5]).astype({"ward": "category"}).rename_axis("bed").to_parquet(path := tmp_path / "t.parquet")
+    assert prepared(path).schema.columns[0].categories == ("3", "5", "7")
+    assert read_table(path).bed.tolist() == list(range(60))
 
 
 def test_a_workbook_keeps_its_numbers_and_padded_codes_and_needs_the_values_of_the_formulas_in_use(tmp_path):
@@ -176,6 +182,13 @@ def test_a_wide_header_with_commas_in_its_names_does_not_decide_the_delimiter(tm
 def test_another_legacy_encoding_is_named_as_the_cause(tmp_path, word, encoding, rows):
     with pytest.raises(rafa.InputError, match="not text in the encoding"):
         read_table(saved(tmp_path, ("a,b\n" + "1,x\n" * rows + f"2,{word}\n").encode(encoding)))
+
+
+@pytest.mark.parametrize("letter", ["é", "€", "😀"])
+@pytest.mark.parametrize("before", [1, 2, 3])
+def test_a_lone_letter_on_the_edge_of_a_block(tmp_path, letter, before):
+    text = ("a,b\n" + "1,x\n" * 1000).ljust(delimited._BLOCK - before - 2, "1") + f",x{letter}\n"
+    assert read_table(saved(tmp_path, text)).b.iloc[-1] == f"x{letter}"
 
 
 def test_letters_that_could_be_wrong_are_shown(tmp_path, caplog):

@@ -21,10 +21,10 @@ from rafa_jax._src.tables.frames import Parts, check_shape
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _NOT_WESTERN = re.compile(r"([^\0-\x7f])(?!\1)[^\0-\x7f]{3,20}|[ÂÃ][¡-¿]")  # Another script's word, or broken UTF-8.
 _CELL = re.compile(r'"(?:[^"]|"")*+"|[^\t;,|"]{200,}')
-_BLOCK = 2**17
+_BLOCK = 2**15
 _LONGEST_LINE = 2**22
 _HEAD_LETTERS = 2**13
-_END = "\0"  # Follows the last line, where a quote that is still open takes it in.
+_END = "\0"  # No cell holds it. It follows the last line, where a quote that is still open takes it in.
 
 Record = tuple[int, list[str]]
 
@@ -50,8 +50,7 @@ def open_delimited(source: str, path: Path, ragged: bool) -> Parts:
 
     def parts(whole: bool) -> Iterator[pd.DataFrame]:
         rows = (_fitted(source, row, len(header), ragged) for row in records(len(header)) if row[0] > first)
-        size = layout.part_rows(len(header), cells=_BLOCK) if whole else layout.part_rows(len(header))
-        blocks = map(_transposed, layout.batched(rows, size))
+        blocks = map(_transposed, layout.batched(rows, layout.part_rows(len(header))))
         for part in layout.batched(blocks, None if whole else 1):
             numbers, columns = zip(*part, strict=True)
             cells = [pd.arrays.ArrowExtensionArray(pa.chunked_array(chunks)) for chunks in zip(*columns, strict=True)]
@@ -69,7 +68,7 @@ def _scanned(path: Path) -> tuple[bytes, int]:
     with path.open("rb") as file:
         while block := file.read(_BLOCK):
             if not sample or (sample.isascii() and not block.isascii()):
-                sample = block
+                sample = block = block + file.read(4)  # Or its only such letter could be cut in two.
             lines += block.count(b"\n") or block.count(b"\r")
     return sample.rstrip(b"\x1a"), lines
 
@@ -78,12 +77,11 @@ def _encoding(source: str, sample: bytes) -> str:
     encoding = chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"]
     if encoding is None:
         raise _not_text(source)
-    if encoding == "Windows-1252":
-        text = sample.decode(encoding, "replace")
-        if word := _NOT_WESTERN.search(text):
-            raise _not_text(source, f", which would give the letters {word[0]!r}")
-        if word := re.search(r"\w{0,20}[^\0-\x7f]\w{0,20}", text):
-            notice(f"{source}: took the encoding for Windows-1252. If {word[0]!r} has wrong letters, save it as UTF-8.")
+    text = sample.decode(encoding, "replace") if encoding == "Windows-1252" else ""
+    if word := _NOT_WESTERN.search(text):
+        raise _not_text(source, f", which would give the letters {word[0]!r}")
+    if word := re.search(r"\w{0,20}[^\0-\x7f]\w{0,20}", text):
+        notice(f"{source}: took the encoding for Windows-1252. If {word[0]!r} has wrong letters, save it as UTF-8.")
     return encoding
 
 
@@ -110,17 +108,12 @@ def _lines(source: str, path: Path, encoding: str) -> Iterator[str]:
 def _delimiter(source: str, head: list[str]) -> str:
     # The library is slow, and quadratic in a cell's length. So it gets short cells, in a few whole lines; always one
     # line more, since a wide header alone may fill them.
-    lines = [_CELL.sub(_shortened, line.rstrip("\r\n")) for line in head]
+    lines = [_CELL.sub(lambda cell: cell[0] if len(cell[0]) < 200 else "text", line.rstrip("\r\n")) for line in head]
     lines = lines[: np.searchsorted(np.cumsum(list(map(len, lines))), _HEAD_LETTERS) + 2]
-    check_shape(source, 0, 1 + max(min((line.count(mark) for line in lines), default=0) for mark in "\t;,|"))
     dialect = clevercsv.Detector().detect("\n".join(lines), delimiters=list("\t;,|"), method="consistency")
     if dialect is None:
         raise InputError(f"{source} could be split into cells in several ways; save it with commas between cells.")
     return dialect.delimiter or ","  # A single column has none.
-
-
-def _shortened(cell: re.Match[str]) -> str:
-    return cell[0] if len(cell[0]) < 200 else '"text"' if cell[0].startswith('"') else "text"
 
 
 def _records(source: str, lines: Iterator[str], delimiter: str, between: str, width: int) -> Iterator[Record]:
@@ -150,22 +143,22 @@ def _holds_rows(cell: str, between: str, width: int) -> bool:
     return cell.endswith(_END) or (breaks > 0 and len(re.findall(between, cell)) >= breaks * max(width - 1, 1))
 
 
-def _fitted(source: str, record: Record, width: int, ragged: bool) -> Record:
+def _fitted(source: str, record: Record, width: int, ragged: bool) -> tuple[int, str]:
+    """The row at the header's width, as one text, which Arrow takes in far faster than its cells."""
     number, row = record
     if len(row) == width:
-        return record
+        return number, _END.join(row)
     if layout.filled(row[width:]) or (len(row) < width and not ragged):
         raise InputError(
             f"{source}, row {number} has {len(row)} cells where the header has {width}; "
             "look for a cut-off line, a stray delimiter or quote, or an unquoted decimal comma."
         )
-    return number, row[:width] + [""] * (width - len(row))
+    return number, _END.join(row[:width] + [""] * (width - len(row)))
 
 
-def _transposed(records: list[Record]) -> tuple[np.ndarray, list[pa.Array]]:
+def _transposed(records: list[tuple[int, str]]) -> tuple[np.ndarray, list[pa.Array]]:
     numbers, rows = zip(*records, strict=True)
-    cells = pa.array(rows, pa.list_(pa.string())).flatten()
-    order = np.arange(len(cells)).reshape(len(rows), -1).T.ravel()
-    empty = pc.binary_length(cells).to_numpy() == 0
-    cells = cells.take(pa.array(order, mask=empty[order]))
+    cells = pc.split_pattern(pa.array(rows, pa.string()), _END).flatten()
+    cells = cells.take(np.arange(len(cells)).reshape(len(rows), -1).T.ravel())
+    cells = pc.if_else(pc.equal(pc.binary_length(cells), 0), None, cells)
     return np.array(numbers), [cells[start : start + len(rows)] for start in range(0, len(cells), len(rows))]

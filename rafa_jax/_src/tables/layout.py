@@ -29,9 +29,9 @@ def filled(row: Sequence[str]) -> int:
     return len(row) - list(map(str.strip, row)).count("")
 
 
-def part_rows(width: int, cells: int = _PART_CELLS) -> int:
+def part_rows(width: int) -> int:
     """How many rows to read at a time."""
-    return min(max(cells // max(width, 1), 64), _PART_ROWS)
+    return min(max(_PART_CELLS // max(width, 1), 64), _PART_ROWS)
 
 
 def batched(items: Iterator[_Item], size: int | None) -> Iterator[list[_Item]]:

@@ -29,6 +29,8 @@ def copies_of_target(table: pd.DataFrame, target: pd.Series) -> list[Label]:
                 continue
         except TypeError:  # It holds lists.
             continue
+        if len(set(labels)) > len(labels) / 2 and not _are_equal(cells[0], labels[0]):
+            continue  # Any two measurements match one to one.
         pairs = pd.DataFrame({0: table[name].array[rows], 1: target.array[rows]}).drop_duplicates()
         if all(_are_equal(*pair) for pair in pairs.itertuples(index=False)):
             copies.append(name)

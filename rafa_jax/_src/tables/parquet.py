@@ -14,6 +14,7 @@ from rafa_jax._src.tables import layout
 from rafa_jax._src.tables.frames import Parts, check_bytes, check_shape
 
 _BUFFER = 2**16
+_GROWTH = 2**21
 _PART_BYTES = 2**25
 _WHOLE_NUMBERS = {
     pa.type_for_alias(f"{sign.lower()}int{bits}"): pd.api.types.pandas_dtype(f"{sign}Int{bits}")
@@ -28,8 +29,13 @@ def open_parquet(source: str, path: Path) -> Parts:
         rows = file.metadata.num_rows
         check_shape(source, rows, file.metadata.num_columns)
         size = _checked_size(source, path, file.metadata)
-        indices = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
+        described = file.schema_arrow.pandas_metadata or {}
         names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
+    indices = described.get("index_columns", [])
+    # Arrow restores a category only if it is text.
+    categories = {
+        each.get("field_name") for each in described.get("columns", []) if each["pandas_type"] == "categorical"
+    }
     names.sort(key=lambda name: name not in indices)
     ranges = [index for index in indices if isinstance(index, dict) and index["name"] not in (None, *names)]
     part_rows = min(layout.part_rows(len(names)), max(_PART_BYTES * rows // (size + 1), 1))
@@ -41,6 +47,8 @@ def open_parquet(source: str, path: Path) -> Parts:
                 find = batch.schema.get_all_field_indices
                 batch = batch.select([i for name in dict.fromkeys(names) for i in find(name)])
                 table = batch.to_pandas(ignore_metadata=True, types_mapper=_WHOLE_NUMBERS.get)
+                for name in categories.intersection(names):
+                    table[name] = table[name].astype("category")
                 table.index = pd.RangeIndex(done + 1, done + len(table) + 1)
                 for index in ranges:
                     table.insert(0, index["name"], index["start"] + index["step"] * (table.index - 1))
@@ -60,21 +68,27 @@ def _reading(source: str, path: Path, encoded: list[str] | None = None) -> Itera
 
 
 def _checked_size(source: str, path: Path, metadata: pq.FileMetaData) -> int:
-    """The bytes of all its text, which is counted without writing out a value that the file holds only once."""
+    """About the bytes of all its text, counted without writing out a value that the file holds only once."""
     groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
-    chunks = [(metadata.schema.column(i), group.column(i)) for group in groups for i in range(group.num_columns)]
-    check_shape(source, sum(chunk.num_values for _, chunk in chunks), 1)  # A cell may hold a list.
-    check_bytes(source, sum(chunk.total_uncompressed_size for _, chunk in chunks))
-    size = sum(chunk.num_values * max(column.length, 0) for column, chunk in chunks)
-    check_bytes(source, size)
-    texts = {column.path for column, _ in chunks if column.physical_type == "BYTE_ARRAY"}
+    chunks = [(number, i, group.column(i)) for number, group in enumerate(groups) for i in range(group.num_columns)]
+    check_shape(source, sum(chunk.num_values for _, _, chunk in chunks), 1)  # A cell may hold a list.
+    size = sum(chunk.num_values * max(metadata.schema.column(i).length, 0) for _, i, chunk in chunks)
+    texts = [(number, chunk) for number, _, chunk in chunks if chunk.physical_type == "BYTE_ARRAY"]
+    check_bytes(source, size + sum(chunk.total_uncompressed_size for _, chunk in texts))
     # Arrow cannot keep these as a dictionary, so they are written out a few rows at a time.
-    deltas = texts & {column.path for column, chunk in chunks if "DELTA" in str(chunk.encodings)}
-    for columns, rows in ((sorted(texts - deltas), 2**16), (sorted(deltas), 2**6)):
-        for column in columns:
-            with _reading(source, path, None if column in deltas else [column]) as file:
-                for batch in file.iter_batches(rows, columns=[column], use_threads=False):
-                    check_bytes(source, size := size + sum(map(_expanded, batch.columns)))
+    deltas = {chunk.path_in_schema for _, chunk in texts if "DELTA" in str(chunk.encodings)}
+    with _reading(source, path, list({chunk.path_in_schema for _, chunk in texts} - deltas)) as file:
+        for number, chunk in texts:
+            is_delta = chunk.path_in_schema in deltas
+            first = 0
+            for batch in file.iter_batches(2**6 if is_delta else 2**13, [number], [chunk.path_in_schema], False):
+                check_bytes(source, size := size + sum(map(_expanded, batch.columns)))
+                first = first or batch.nbytes
+                # The dictionary grows where the file gave it up, so the remaining values are stored in full.
+                if not is_delta and batch.nbytes > first + _GROWTH:
+                    size += chunk.total_uncompressed_size
+                    break
+    check_bytes(source, size)
     return size
 
 
