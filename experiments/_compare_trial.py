@@ -101,7 +101,8 @@ class Trial:
                 seed=seed,
             )
         )
-        results = rafa.evaluate(model, x, y, budgets=config.budgets).results
+        # As a policy of our own choice, it is measured even where a cheaper way of buying would take its place.
+        results = rafa.evaluate(model.with_policy(model.agent.policy), x, y, budgets=config.budgets).results
         curves = [self._measures(result, y[:, None] == np.array(model.classes)) for result in results]
         found: dict[str, Any] = {"curves": {key: [point[key] for point in curves] for key in curves[0]}}
         found["training"] = seconds

@@ -175,6 +175,8 @@ class Split:
         train, held = ((self._x.iloc[rows], self._y[rows]) for rows in (self._train, self._held))
         validation = held if len(self._held) else None
         regression = self._config.data in NUMERIC
+        # The panel is scored on the records as they are, so the model is trained for that too.
+        options |= {"unobtainable": True}
         return rafa.fit(*train, validation=validation, regression=regression, method=_AUTO, seed=self._seed, **options)
 
     def _at_error_cost(self, error_cost: float) -> Scores:

@@ -11,15 +11,16 @@ import jax
 import numpy as np
 
 from rafa_jax._src.core import money
+from rafa_jax._src.core.precision import own_config
 from rafa_jax._src.core.sharding import Devices
 from rafa_jax._src.driver.driver import Driver
-from rafa_jax._src.driver.work_folder import WorkFolder
+from rafa_jax._src.driver.work_folder import WorkFolder, format_1_record
 from rafa_jax._src.methods.auto import Auto
 from rafa_jax._src.methods.base import Method
 from rafa_jax._src.methods.greedy import Greedy
 from rafa_jax._src.methods.registry import METHODS
+from rafa_jax._src.model.anchoring import lower_budgets
 from rafa_jax._src.model.model import Model
-from rafa_jax._src.model.promises import Promise
 from rafa_jax._src.stages import promises
 from rafa_jax._src.stages.image_input import are_images, image_problem
 from rafa_jax._src.stages.problem import Problem
@@ -28,11 +29,11 @@ from rafa_jax._src.support.errors import InputError, notice
 from rafa_jax._src.tables.declarations import as_list
 from rafa_jax._src.tables.preparation import prepare_table
 
-_TRAINED_BUDGETS = 6
 _LONG_EPISODE = 100
 _COVERAGE = 0.9
 
 
+@own_config
 def fit(
     data: Any,
     target: Any,
@@ -49,6 +50,7 @@ def fit(
     known: Sequence[Any] = (),
     charge_blanks: bool = False,
     informative_blanks: bool = False,
+    unobtainable: bool | Sequence[Any] = (),
     method: str | Method = "auto",
     seed: int = 0,
     policy: str = "auto",
@@ -84,6 +86,8 @@ def fit(
       known: Features that are at hand for every case, and so free.
       charge_blanks: Whether asking for a value that turns out blank is paid for.
       informative_blanks: Whether finding a blank is evidence about the target.
+      unobtainable: Priced features whose blanks will be blank in use too, or True for all. In any other, a blank means
+        that the test was not ordered, and in use it can be had and is billed.
       method: `auto`, `robust`, `gsmrl`, `lspi`, `greedy`, `static`, `random`, `compiled`, `gdfs`, `dime`, `sefa` or
         `aaco`; or a `Method` with its settings.
       seed: The same seed, versions and devices give the same model.
@@ -91,6 +95,7 @@ def fit(
       surrogate: For `auto`: `linear`, `mixture`, `forest`, `mlp`, `boosting` or `tree`, in place of a stack.
       validation: Rows like `data`, or `(x, y)`; by default a fifth of `data` is held out.
       groups: A column, or a value for each row, such as the patient. A group stays on one side of every split.
+        Copies, near copies and a repeated identifier are found unasked; False takes every row for independent.
       categorical: Columns that are categories, kept exactly as written.
       numeric: Columns that are numbers.
       ignore: Columns to leave out.
@@ -138,6 +143,7 @@ def fit(
                 decimal=decimal,
                 known=known,
                 informative_blanks=informative_blanks,
+                unobtainable=True if charge_blanks else unobtainable,
                 regression=regression,
                 coverage=coverage,
                 **reading,
@@ -156,31 +162,28 @@ def fit(
             class_counts=np.bincount(labelled, minlength=len(problem.classes)),
         )
         _review(problem, method)
-        problem, promise = _reserved(problem, driver, sensitivity, sensitivity_confidence)
-    model = _trained(problem, method, driver, workdir, progress)
-    return promises.promised(model, promise, problem) if promise else model
-
-
-def _reserved(problem: Problem, driver: Driver, sensitivity: Any, confidence: float) -> tuple[Problem, Promise | None]:
-    """A method may train on every row that it is given, so the rows that bear out a promise are kept from it."""
-    if problem.ordered and sensitivity is not None:
-        raise InputError("sensitivity is for classes, and the target is a number; leave it out.")
-    if problem.ordered:
-        return promises.reserve_for_coverage(driver.rng("reserve"), problem)
-    if sensitivity is not None:
-        return promises.reserve_for_floor(driver.rng("reserve"), problem, sensitivity, confidence)
-    return problem, None
+        if problem.ordered and sensitivity is not None:
+            raise InputError("sensitivity is for classes, and the target is a number; leave it out.")
+        if sensitivity is not None:
+            problem = promises.reserve_for_floor(driver.rng("reserve"), problem, sensitivity, sensitivity_confidence)
+    return _trained(problem, method, driver, workdir, progress)
 
 
 def _trained(problem: Problem, method: Method, driver: Driver, workdir: files.PathLike | None, progress: bool) -> Model:
     seed = driver.seed
     if workdir is None:
         return method.fit(problem, driver)
-    folder = WorkFolder(workdir, {"method": method.name, "seed": int(seed)} | _identity(problem))
-    sized = method.sized_for(problem)
-    method = folder.resumed(sized, _chosen(method, sized.fields()))
+    identity = {"method": method.name, "seed": int(seed)} | _identity(problem)
+    scope = ""
+    if (earlier := format_1_record(workdir).get("data", identity["data"])) != identity["data"]:
+        # That release split and encoded rows otherwise, so its checkpoints do not fit these, and are left as they are.
+        notice(f"{workdir} is from an earlier release, which prepared rows otherwise; training starts again there.")
+        scope = f"rows_{identity['data']}"
+        identity["data"] = earlier
+    folder = WorkFolder(workdir, identity)
+    method = folder.resumed(method.sized_for(problem), method.given())
     with folder.claimed():
-        return method.fit(problem, Driver(seed, folder.path, progress=progress))
+        return method.fit(problem, Driver(seed, folder.path, progress=progress).scoped(scope))
 
 
 def _check_options(seed: Any, **switches: Any) -> None:
@@ -209,24 +212,18 @@ def _with_budget(problem: Problem, budget: Any) -> Problem:
     prices = problem.prices
     total = money.one_in_currency(prices.total, prices.unit)
     budget = money.checked_amount(total if budget is None else budget, "The budget")
-    shares = np.arange(1, _TRAINED_BUDGETS) * min(prices.units(budget), prices.total) // _TRAINED_BUDGETS
-    lower = money.in_currency(np.unique(shares[shares > 0]), prices.unit).tolist()
     # Finding a blank takes a step of `rollout`'s scan, so a table's horizon leaves room for many.
     roomy = min(prices.features, 4 * prices.most_purchases(prices.units(budget)) + 32)
     whole = problem.layout.pixels and not np.isnan(problem.sample).any()
-    return dataclasses.replace(problem, budgets=(*lower, budget), horizon=None if whole else roomy)
+    return dataclasses.replace(
+        problem, budgets=(*lower_budgets(prices, budget), budget), horizon=None if whole else roomy
+    )
 
 
 def _review(problem: Problem, method: Method) -> None:
     if problem.reconstructs and (problem.error_cost is not None or problem.confidence is not None):
         raise InputError("A reconstruction model stops at its budget; leave out error_cost and confidence.")
     _ = problem.rules  # Checks them.
-    held = len(problem.validation.y)
-    if held + 1 < 1 / problem.false_alarm_rate:
-        notice(
-            f"{held} validation rows are too few for a false alarm rate of {problem.false_alarm_rate:g}, "
-            "so is_ood is never true."
-        )
     if problem.steps > _LONG_EPISODE and not isinstance(method, Auto):
         notice(f"Training on episodes of {problem.steps} purchases is slow; a lower budget makes it faster.")
 
@@ -239,9 +236,3 @@ def _identity(problem: Problem) -> dict[str, Any]:
         digest.update(np.asarray(array, np.float16 if array.dtype.kind == "f" else None).tobytes())
     options = {"charge_blanks": problem.prices.charges_blanks, "known": list(problem.prices.given or ())}
     return {"data": digest.hexdigest()[:16]} | problem.rules.as_dict() | {k: v for k, v in options.items() if v}
-
-
-def _chosen(method: Method, paths: Mapping[str, Any]) -> list[str]:
-    """The paths of the settings that the user gave."""
-    given = {field.name for field in dataclasses.fields(method) if np.any(getattr(method, field.name) != field.default)}
-    return [path for path in paths if path.partition(".")[0] in given]

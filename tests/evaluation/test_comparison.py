@@ -13,7 +13,7 @@ from sklearn.metrics import confusion_matrix, recall_score, roc_auc_score
 
 import rafa_jax as rafa
 from rafa_jax._src.cli.main import main
-from rafa_jax._src.detector.combined import conformal_threshold
+from rafa_jax._src.core.conformal import Scores, conformal_bound
 from rafa_jax._src.evaluation import alarms
 from rafa_jax._src.evaluation.paths import _Tree
 from tests import clinic
@@ -125,7 +125,7 @@ def test_the_page_opens_with_the_verdict_and_keeps_names_as_text(evaluation, tmp
 
 def test_the_bound_on_alarms_allows_for_the_thresholds_own_chance():
     rng = np.random.default_rng(0)
-    counts = [(rng.random(2000) > conformal_threshold(rng.random(200), 0.05)).sum() for _ in range(3000)]
+    counts = [(rng.random(2000) > conformal_bound(Scores.of(rng.random(200)), 0.05)).sum() for _ in range(3000)]
     assert 0.004 < np.mean(np.greater(counts, alarms.most_by_chance(2000, 200, 0.05))) < 0.016
 
 

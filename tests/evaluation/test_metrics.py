@@ -3,7 +3,7 @@ import pytest
 import scipy.stats
 from sklearn.metrics import roc_auc_score
 
-from rafa_jax._src.detector.combined import conformal_threshold
+from rafa_jax._src.core.conformal import Scores, conformal_bound
 from rafa_jax._src.evaluation import metrics
 
 
@@ -29,7 +29,7 @@ def test_area_interpolates_between_purchases_and_holds_after_the_last():
 
 def test_the_conformal_threshold_holds_its_rate_in_expectation():
     rng = np.random.default_rng(0)
-    assert np.mean([1 - conformal_threshold(rng.random(39), 0.05) for _ in range(4000)]) == pytest.approx(
+    assert np.mean([1 - conformal_bound(Scores.of(rng.random(39)), 0.05) for _ in range(4000)]) == pytest.approx(
         0.05, abs=0.003
     )
-    assert conformal_threshold(rng.random(18), 0.05) == np.inf
+    assert conformal_bound(Scores.of(rng.random(18)), 0.05) == np.inf

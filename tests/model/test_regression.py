@@ -86,14 +86,14 @@ def test_the_bins_give_back_the_quantiles_of_a_skewed_target_with_ties(offset):
     bins = Bins.fit(values, 0.9)
     shares = np.bincount(bins.index(values)) / len(values)
     assert shares[0] == (values == offset).mean() and shares[1:].max() < 1.1 * shares[1:].min()
-    found = bins.in_units(bins.estimate(jnp.log(shares)))
+    found = bins.in_units(bins.interval(bins.quantiles(jnp.log(shares))))
     np.testing.assert_allclose(found - offset, np.quantile(values - offset, [0.5, 0.05, 0.95]), rtol=0.02)
 
 
 @pytest.mark.parametrize(("least", "low"), [(0.123456789, 0), (0, 0), (-1, -86)])
 def test_an_interval_goes_below_zero_only_if_the_target_does(least, low):
     bins = Bins.fit(least + np.linspace(0, 100, 1000), 0.9).replace(stretch=jnp.float32(1))
-    found = bins.in_units(bins.estimate(jnp.full(len(bins.knots), -np.log(len(bins.knots)))))[1]
+    found = bins.in_units(bins.interval(bins.quantiles(jnp.full(len(bins.knots), -np.log(len(bins.knots))))))[1]
     assert found == pytest.approx(low, rel=0.02, abs=1e-7) and (found < 0) == (least < 0)
 
 

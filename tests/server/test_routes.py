@@ -57,7 +57,8 @@ def test_a_case_walked_over_http_gets_the_batchs_answer(client, model):
 
 def test_predict_gives_the_fields_of_the_command(client, model, tmp_path):
     TABLE.to_csv(tmp_path / "rows.csv", index=False)
-    expected = pd.read_csv(io.StringIO(predictions_csv(model, tmp_path / "rows.csv", [], {}, probabilities=True)))
+    (lines,) = predictions_csv(model, tmp_path / "rows.csv", [], {}, probabilities=True)
+    expected = pd.read_csv(io.StringIO(lines))
     found = pd.DataFrame(post(client, "/predict", rows=ROWS, probabilities=True)["rows"])
     pd.testing.assert_frame_equal(found, expected)
 

@@ -131,7 +131,7 @@ def test_a_skewed_value_in_other_units_is_doubted(stray):
     ],
 )
 def test_a_range_is_rounded_to_the_digits_that_it_needs(values, text):
-    assert NumberColumn.fit("a", np.array(values, float)).describe() == f"usually {text}"
+    assert NumberColumn.fit("a", np.repeat(values, 5) * 1.0).describe() == f"usually {text}"
 
 
 @pytest.mark.slow

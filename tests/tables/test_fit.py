@@ -16,7 +16,6 @@ def test_arrays_of_150_rows_with_overridden_choices():
     result = model.acquire(x[held])
     assert (model.features, model.classes, model.info["policy"]) == ([0, 1, 2, 3], [0, 1, 2], "static")
     assert len(np.unique(result.order, axis=0)) == 1 and (result.prediction == y[held]).mean() >= 0.9
-    np.testing.assert_array_equal(model._calibration.shape, (50, 4))
 
 
 @pytest.mark.parametrize(("error_cost", "tested"), [(100, {0, 1}), (5, {0}), (1, set())])

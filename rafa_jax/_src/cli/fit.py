@@ -2,19 +2,18 @@
 
 import argparse
 
+from rafa_jax._src.cli.models import check_folder
 from rafa_jax._src.cli.options import blanks, floors
 from rafa_jax._src.fit import fit
-from rafa_jax._src.model import storage
-from rafa_jax._src.support import files, outputs, process
+from rafa_jax._src.support import process
 
 
 def run(options: argparse.Namespace) -> None:
-    storage.check_replaceable(options.out)
-    with files.writing(folder := files.location(options.out)):
-        outputs.try_writing_in(folder)
+    check_folder(options.out)
     process.keep_freed_memory()
     options.blanks = [blank for text in options.blanks for blank in blanks(text)]
     options.sensitivity = options.sensitivity and floors(options.sensitivity)
+    options.unobtainable = options.unobtainable == [] or options.unobtainable or ()
     settings = {name: value for name, value in vars(options).items() if name not in ("run", "table", "target", "out")}
     model = fit(options.table, options.target, **settings)
     model.save(options.out)

@@ -1,4 +1,4 @@
-"""The `rafa` command: fit, evaluate, predict, ask and serve."""
+"""The `rafa` command: fit, evaluate, calibrate, predict, ask and serve."""
 
 import argparse
 import contextlib
@@ -106,6 +106,13 @@ def _parser() -> argparse.ArgumentParser:
     _add_known(sub)
     sub.add_argument("--charge_blanks", action="store_true", help="asking for a value that is blank is paid for")
     sub.add_argument("--informative_blanks", action="store_true", help="finding a blank is evidence")
+    sub.add_argument(
+        "--unobtainable",
+        action="extend",
+        nargs="*",
+        metavar="FEATURE",
+        help="priced features whose blanks cannot be had in use either; with no name, all of them",
+    )
     sub.add_argument("--out", default="model", help="the model folder to write; default %(default)s")
     sub.add_argument("--method", default="auto", choices=METHOD_NAMES, help="how to train; default %(default)s")
     sub.add_argument("--policy", default="auto", choices=("auto", *POLICIES), help="what buys, under the method auto")
@@ -130,6 +137,13 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument(
         "--by", action="extend", nargs="+", default=[], metavar="COLUMN", help="give results by these columns' groups"
     )
+    _add_rules(sub)
+
+    sub = command("calibrate", "make a model's rates exact on labelled rows that did not train it", "model", "table")
+    sub.add_argument("--out", required=True, help="the model folder to write")
+    sub.add_argument("--target", help="the label's column, if it is not named as in training")
+    sub.add_argument("--groups", metavar="COLUMN", help="rows with one value here count as one")
+    _add_known(sub)
     _add_rules(sub)
 
     sub = command("predict", "one line of CSV for each row, on stdout", "model", "table")

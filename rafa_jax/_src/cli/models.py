@@ -2,7 +2,9 @@
 
 import argparse
 
+from rafa_jax._src.model import storage
 from rafa_jax._src.model.model import Model, load
+from rafa_jax._src.support import files, outputs
 from rafa_jax._src.support.errors import InputError
 from rafa_jax._src.tables.schema import TableSchema
 
@@ -11,6 +13,13 @@ def opened(options: argparse.Namespace) -> Model:
     """The model that a command names, at the prices of its `--costs`."""
     model = load(options.model)
     return model if options.costs is None else model.with_costs(options.costs)
+
+
+def check_folder(path: str) -> None:
+    """Refuses, before any long work, a place where a model could not be saved."""
+    storage.check_replaceable(path)
+    with files.writing(folder := files.location(path)):
+        outputs.try_writing_in(folder)
 
 
 def table_schema(model: Model, predicts: bool = True) -> TableSchema:

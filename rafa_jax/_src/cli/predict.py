@@ -28,7 +28,7 @@ def inert(cell: Any) -> Any:
     return f"'{text}" if text.startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text) else text
 
 
-def _answers(
+def predictions_csv(
     model: Model,
     path: str,
     keep: Sequence[str],
@@ -64,14 +64,9 @@ def _answers(
         notice(f"Unlike the training data: {alarms:,} of {rows:,} rows. --causes says which values.")
 
 
-def predictions_csv(model: Model, path: str, keep: Sequence[str], rules: dict[str, Any], **fields: bool) -> str:
-    """All that the command prints."""
-    return "".join(_answers(model, path, keep, rules, **fields))
-
-
 def run(options: argparse.Namespace) -> None:
     model = opened(options)
     rules = given_rules(options) | {"known": options.known}
-    for lines in _answers(model, options.table, options.keep, rules, options.probabilities, options.causes):
+    for lines in predictions_csv(model, options.table, options.keep, rules, options.probabilities, options.causes):
         sys.stdout.write(lines)
         sys.stdout.flush()

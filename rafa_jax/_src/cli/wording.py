@@ -39,9 +39,11 @@ def warning(case: Case) -> str:
 def reasons(case: Case) -> list[str]:
     """How each value so far moved the answer, and what each candidate could do to it."""
     lines = []
+    classes = case._setting.classes
+    followed = case.prediction if case.prediction in classes else classes[int(case.probabilities.argmax())]
     for effect in case.explain():
         if case.interval is None:
-            moved = f"the chance of {case.prediction} from {effect.before:.1%} to {effect.after:.1%}"
+            moved = f"the chance of {followed} from {effect.before:.1%} to {effect.after:.1%}"
         else:
             moved = f"the estimate from {shown(effect.before, case)} to {shown(effect.after, case)}"
         if effect.kind != "unavailable":

@@ -22,8 +22,9 @@ _CHUNK = 256
 
 class Outcome(struct.PyTreeNode):
     """How episodes ended. The fields are traced, or NumPy arrays. `spent` is in price units;
-    the OOD fields are None without detection. `estimate` is `Bins.estimate` for a numeric target. `columns` lists
-    the cells seen, padded with -1, where some can come without a purchase.
+    the OOD fields are None without detection. A numeric target has an `estimate` with its interval, made of
+    `quantiles`. `columns` lists the cells seen, padded with -1, where some can come without a purchase.
+    `met_gap` says whether a test that can usually be had gave nothing.
     """
 
     order: Any
@@ -38,6 +39,13 @@ class Outcome(struct.PyTreeNode):
     reconstruction: Any = None
     estimate: Any = None
     columns: Any = None
+    quantiles: Any = None
+    met_gap: Any = None
+
+    def is_ood(self, thresholds: Any) -> Any:
+        """`thresholds` is `(2, answers)`; the second row is for a case that met a gap."""
+        row = 0 if self.met_gap is None else 1 * self.met_gap
+        return (self.count > 0) & (self.ood_score > thresholds[row, self.prediction])
 
     def seen_columns(self, prices: Prices) -> np.ndarray:
         """For each row, the columns that it was shown, in order, padded with -1."""
@@ -53,7 +61,11 @@ def conclude(agent: Agent, state: State, detect: bool) -> Outcome:
     if agent.reconstructs:
         outcome = outcome.replace(reconstruction=agent.surrogate.impute(state.belief, observation)[0])
     if agent.bins is not None:
-        outcome = outcome.replace(estimate=agent.bins.estimate(log_probs))
+        quantiles = episode.quantiles(agent, log_probs, observation)
+        outcome = outcome.replace(estimate=agent.bins.interval(quantiles), quantiles=quantiles)
+    if agent.prices.orderable:
+        wanted = agent.prices.mask(agent.prices.orderable) & ~agent.prices.mask(agent.prices.withdrawn)
+        outcome = outcome.replace(met_gap=(observation.unavailable & wanted).any())
     if not detect or agent.detector is None:
         return outcome
     score, parts = agent.detector.score(agent.surrogate, state.belief, observation)

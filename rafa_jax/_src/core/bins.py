@@ -1,4 +1,4 @@
-"""A numeric target as ordered classes, so that every method can regress."""
+"""A numeric target as ordered classes, so that every method can choose its purchases."""
 
 import math
 
@@ -77,23 +77,20 @@ class Bins(Component):
         within = 1 - (above[which] - level) / jnp.maximum(probs[which], 1e-12)
         return jnp.interp(within, jnp.linspace(0, 1, _KNOTS), self.knots[which])
 
-    def estimate(self, log_probs: Array) -> Array:
-        """The median, which has the least expected absolute error, and the two ends of the interval."""
-        median, low, high, width = self._quantiles(log_probs)
+    def interval(self, quantiles: Array) -> Array:
+        """The estimate and the two ends of its interval."""
+        median, low, high, width = quantiles
         margin = 0.0 if self.stretch is None else self.stretch * width
         least = jnp.where(self.knots[0, 0] >= 0, -self.origin, -jnp.inf)  # A target that is never negative stays so.
+        median = jnp.maximum(median, least)
         return jnp.stack([median, jnp.clip(low - margin, least, median), jnp.maximum(high + margin, median)])
 
-    def nonconformity(self, log_probs: Array, value: Array) -> Array:
-        """The least `stretch` that covers `value`: conformalised quantile regression, scaled by the width."""
-        _, low, high, width = self._quantiles(log_probs)
-        return jnp.maximum(low - value, value - high) / width
-
-    def _quantiles(self, log_probs: Array) -> tuple[Array, Array, Array, Array]:
+    def quantiles(self, log_probs: Array) -> Array:
+        """The median, which has the least expected absolute error, the interval's ends, and the width to stretch by."""
         levels = jnp.array([0.5, (1 - self.coverage) / 2, (1 + self.coverage) / 2])
         median, low, high = jax.vmap(self.quantile, (None, 0))(log_probs, levels)
         # An interval inside a run of equal targets has no width to stretch.
-        return median, low, high, high - low + 0.01 * jnp.diff(self.centres).mean()
+        return jnp.stack([median, low, high, high - low + 0.01 * jnp.diff(self.centres).mean()])
 
 
 def _starts(ordered: np.ndarray, count: int) -> list[int]:

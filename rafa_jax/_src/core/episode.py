@@ -12,6 +12,7 @@ from rafa_jax._src.core.bins import Bins
 from rafa_jax._src.core.policy import Policy, View
 from rafa_jax._src.core.precision import full_precision
 from rafa_jax._src.core.prices import Prices, quote
+from rafa_jax._src.core.regressor import Regressor
 from rafa_jax._src.core.surrogate import Surrogate
 from rafa_jax._src.core.types import (
     STOP,
@@ -46,6 +47,8 @@ class Agent(Component):
       tolerance: The episode stops once half the target's interval is this narrow.
       stakes: Under a recall floor, the error cost that purchases are weighed against.
       decision: Under a recall floor, the error cost that decides the answer.
+      regressor: For a numeric target, what predicts the number.
+      prior_shift: `(classes,)`, added to the surrogate's log probabilities if it trained on an uneven sample.
     """
 
     prices: Prices
@@ -60,11 +63,18 @@ class Agent(Component):
     tolerance: Array | None = later(None, leaf=True)
     stakes: Array | None = later(None, leaf=True)
     decision: Array | None = later(None, leaf=True)
+    regressor: Regressor | None = later(None, leaf=True)
+    prior_shift: Array | None = later(None, leaf=True)
 
     @property
     def reconstructs(self) -> bool:
         """An agent with no classes to tell apart answers with the whole row."""
         return len(self.log_prior) == 1
+
+    @property
+    def answers(self) -> int:
+        """How many there are: the classes, and then any other columns of the error cost."""
+        return len(self.log_prior) if self.error_cost is None else self.error_cost.shape[1]
 
 
 class State(struct.PyTreeNode):
@@ -163,10 +173,25 @@ def _requoted(agent: Agent, state: State) -> State:
     return state.replace(observation=seen.replace(price=price, legal=legal), offered=offered)
 
 
+def posterior(agent: Agent, log_probs: Array, count: Array) -> Array:
+    """The agent's own log probabilities, from its surrogate's after `count` cells."""
+    if agent.prior_shift is not None:
+        log_probs = jax.nn.log_softmax(log_probs + agent.prior_shift)
+    return jnp.where(count > 0, log_probs, agent.log_prior)
+
+
+@full_precision
+def quantiles(agent: Agent, log_probs: Array, evidence: Evidence) -> Array:
+    """For a numeric target, what `Bins.interval` takes."""
+    assert agent.bins is not None
+    ranges = agent.bins.quantiles(log_probs)
+    return ranges if agent.regressor is None else agent.regressor(evidence, ranges)
+
+
 @full_precision
 def look(agent: Agent, state: State) -> View:
     observation = state.observation
-    log_probs = jnp.where(observation.count > 0, agent.surrogate.log_probs(state.belief, observation), agent.log_prior)
+    log_probs = posterior(agent, agent.surrogate.log_probs(state.belief, observation), observation.count)
     stakes = agent.error_cost if agent.stakes is None else agent.stakes
     return View(observation, log_probs, agent.prices, stakes, agent.surrogate, state.belief)
 
@@ -191,7 +216,7 @@ def stop_reason(agent: Agent, state: State, view: View) -> Array:
     if agent.prices.given:
         rules.append((_pending(agent, state).any(), jnp.int32(StopReason.OPEN)))
     if agent.tolerance is not None and agent.bins is not None:
-        _, low, high = agent.bins.estimate(view.log_probs)
+        _, low, high = agent.bins.interval(quantiles(agent, view.log_probs, observation))
         rules.append((high - low <= 2 * agent.tolerance, jnp.int32(StopReason.CONFIDENT)))
     if agent.confidence is not None:
         rules.append((jnp.exp(view.log_probs.max()) >= agent.confidence, jnp.int32(StopReason.CONFIDENT)))
@@ -347,6 +372,7 @@ def budget_units(prices: Prices, budget: Array | float) -> Array | int:
     return jnp.clip(jnp.floor(budget / prices.unit * (1 + 3e-7)), 0, money.MOST_UNITS).astype(jnp.int32)
 
 
+@full_precision
 def rollout(
     key: Array, agent: Agent, x: Array, budget: Array | float, *, steps: int | None = None, sample: bool = False
 ) -> Trajectory:

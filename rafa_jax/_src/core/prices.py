@@ -28,6 +28,7 @@ class Prices(Component):
       first_flag: The columns from here on hold no value; each says whether its feature is blank.
       given: The features that every case has at hand. They are free, and are taken first.
       withdrawn: The features that are no longer on offer.
+      orderable: The features whose blank in past records means that the test was not ordered.
     """
 
     cost: Array
@@ -43,6 +44,7 @@ class Prices(Component):
     first_flag: int | None = later(None)
     given: tuple[int, ...] | None = later(None)
     withdrawn: tuple[int, ...] | None = later(None)
+    orderable: tuple[int, ...] | None = later(None)
 
     @property
     def features(self) -> int:

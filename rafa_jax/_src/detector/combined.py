@@ -1,10 +1,7 @@
-"""The shipped OOD score, and its threshold."""
-
-import math
+"""The shipped OOD score."""
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from rafa_jax._src.core.surrogate import Surrogate
 from rafa_jax._src.core.types import Array, Belief, Component, Evidence, later
@@ -90,13 +87,3 @@ class Detector(Component):
         if self.tails is not None:
             score += self.tails.excess(evidence.trail)
         return score, jnp.pad(parts, (0, len(PARTS) - len(parts)))
-
-
-def conformal_threshold(scores: np.ndarray, false_alarm_rate: float) -> float:
-    """The split-conformal bound that a fresh score exceeds with probability at most `false_alarm_rate`."""
-    rank = math.ceil((len(scores) + 1) * (1 - false_alarm_rate) - 1e-9)
-    if rank > len(scores):
-        return math.inf
-    bound = float(np.sort(scores)[rank - 1])
-    # Discrete data tie with the bound, and float32 noise must not decide those ties.
-    return bound + 1e-4 * (1 + abs(bound))

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from rafa_jax._src.core.summaries import LEAST_SUMMARY_ROWS
 from rafa_jax._src.core.types import Array, Cells, Component
 from rafa_jax._src.tables.columns import NumberColumn
 
@@ -14,6 +15,7 @@ _SCALES_BEYOND = np.array([0.1, 1, 2, 4, 8, 16, 32])
 _KNOTS = 2 * (len(_TAIL_SHARES) + len(_SCALES_BEYOND))
 _ORDINARY = 3.0  # One usual case in twenty holds a value as surprising as this.
 _STEEPNESS = 3.0
+_DOUBTFUL_VALUES = 3
 
 
 class Tails(Component):
@@ -43,17 +45,24 @@ class Tails(Component):
 
 
 def _tail(column: NumberColumn, inwards: np.ndarray, direction: int) -> tuple[np.ndarray, np.ndarray]:
-    """One side's knots, going outwards. Past the last training value, the tail is taken to be exponential."""
-    inside = inwards[(_TAIL_SHARES * len(inwards)).astype(int)]
-    as_far = (direction * inwards >= direction * inside[:, None]).sum(1)
+    """One side's knots, going outwards. Past the last, the tail is taken to be exponential.
+
+    Each knot is a mean of five values, and the most extreme have no say, since they may be typos.
+    """
+    last = len(inwards) - 1
+    places = np.maximum(_TAIL_SHARES * len(inwards), min(_DOUBTFUL_VALUES, last // 10)).astype(int)
+    runs = inwards[np.minimum(places[:, None] + np.arange(LEAST_SUMMARY_ROWS), last)].astype(float)
+    inside = runs.mean(1)
+    as_far = (direction * inwards >= direction * inside[:, None] - 1e-6).sum(1)
+    farther = (direction * inwards > direction * inside[-1] + 1e-6).sum()
     # A positive quantity goes wrong by a factor, so a value near 0 is far out however wide the range is.
-    forward, back = (np.log, np.exp) if column.knots[0] > 0 else (np.positive, np.positive)
-    numbers = forward(np.clip(column.decode(inwards.astype(float)), column.knots[0], column.knots[-1]))
-    edge, inner, middle = numbers[[0, len(numbers) // 10, len(numbers) // 2]]
-    usual = numbers[len(numbers) // 100]
+    values = column.decode(np.append(inside[-1], inwards).astype(float))
+    forward, back = (np.log, np.exp) if column.knots[0] > 0 and values.min() > 0 else (np.positive, np.positive)
+    edge, numbers = forward(values[0]), forward(values[1:])
+    usual, inner, middle = numbers[[max(len(numbers) // 100, places[-1]), len(numbers) // 10, len(numbers) // 2]]
     # In an exponential tail, the share falls from a half to a hundredth within four scales.
-    scale = abs(usual - middle) / 4 or abs(edge - inner) / 4 or np.ptp(numbers) / 4 or 0.25
+    scale = abs(usual - middle) / 4 or abs(edge - inner) / 4 or np.ptp(forward(column.knots)) / 4 or 0.25
     with np.errstate(over="ignore"):
         beyond = column.encode(np.nan_to_num(back(edge + direction * scale * _SCALES_BEYOND)))
-    surprisals = np.append(-np.log(as_far), _SCALES_BEYOND) + np.log(len(inwards) / 2)
+    surprisals = np.append(-np.log(as_far), _SCALES_BEYOND - np.log(max(farther, 1))) + np.log(len(inwards) / 2)
     return np.append(inside, beyond), surprisals

@@ -19,6 +19,14 @@ SomeSettings = TypeVar("SomeSettings", bound=Settings)
 _REMEDY = "choose another --workdir."
 
 
+def format_1_record(path: files.PathLike) -> dict[str, Any]:
+    """What a folder of format 1 says of its run; nothing for any other."""
+    with contextlib.suppress(ValueError, TypeError):
+        saved = dict(json.loads(files.read_bytes(files.location(path) / "config.json") or ""))
+        return {} if "classes" in saved else saved
+    return {}
+
+
 class WorkFolder:
     """One run's folder. Call `resumed` for the settings, then run a `Driver` on `path` inside `claimed`.
 

@@ -31,7 +31,7 @@ def review(model: Model, x: np.ndarray, outcome: Outcome, is_ood: np.ndarray) ->
     """`warning` is None unless there are too many."""
     count = int(is_ood.sum())
     rate = model._false_alarm_rate
-    most = most_by_chance(len(x), len(model._calibration), rate)
+    most = most_by_chance(len(x), model._adapter.independent_rows, rate)
     found = {"count": count, "stated_rate": rate, "most_by_chance": most, "too_many": count > most}
     if count <= most:
         return found | {"warning": None}

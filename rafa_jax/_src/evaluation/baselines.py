@@ -11,12 +11,13 @@ from rafa_jax._src.core import episode
 from rafa_jax._src.core.batch import Outcome
 from rafa_jax._src.core.episode import Agent
 from rafa_jax._src.core.sharding import Devices
-from rafa_jax._src.core.types import Array, Batch, as_values
+from rafa_jax._src.core.types import Array, Batch, Cells, Evidence, as_values
 from rafa_jax._src.evaluation import metrics
 from rafa_jax._src.evaluation.trial import Scores, Trial
 from rafa_jax._src.model.model import Model
 from rafa_jax._src.model.promises import RecallFloor
 from rafa_jax._src.model.rules import Rules
+from rafa_jax._src.model.substitutes import most_bought
 from rafa_jax._src.policies.baselines import FixedOrder, RandomOrder
 from rafa_jax._src.surrogates.fit_weights import predict
 from rafa_jax._src.tables.schema import TableSchema
@@ -45,7 +46,7 @@ def rivals_of(model: Model, trial: Trial, own: Scores | None) -> Rivals:
     agents = dict(model._baselines)
     borrowed = own is not None and isinstance(model._schema, TableSchema) and "fixed_panel" not in agents
     if borrowed:
-        plain = model.agent.replace(detector=None, error_cost=None, confidence=None, tolerance=None)
+        plain = model._adapter.trained.replace(detector=None, error_cost=None, confidence=None, tolerance=None)
         agents = {"fixed_panel": plain.replace(policy=_most_bought(model, trial)), "everything": plain} | agents
     models = {name: _under(model, agent, rules) for name, agent in agents.items()}
     everything = models.pop("everything", None)
@@ -70,18 +71,17 @@ def _under(model: Model, agent: Agent, rules: Rules) -> Model:
         agent=agent.replace(stakes=None, decision=None, bins=agent.bins and agent.bins.replace(stretch=None)),
         rules=dataclasses.replace(rules, **unused),  # type: ignore[arg-type]
         baselines={},
+        trained=None,
+        calibration=model._carried(guarded=False),
         promise=model._promise if isinstance(model._promise, RecallFloor) else None,
     )
 
 
 def _most_bought(model: Model, trial: Trial) -> FixedOrder:
-    """The features by how often the model buys them on its calibration rows, then by how early, then by price."""
+    """On rows like those of training."""
     prices = model.agent.prices
-    (outcome,) = model._episodes(model._calibration, trial.rules[-1:], False, trial.devices, 0)
-    bought = outcome.order >= 0
-    counts = np.bincount(outcome.order[bought], minlength=prices.features)
-    steps = np.bincount(outcome.order[bought], np.nonzero(bought)[1], prices.features)
-    return FixedOrder.of(np.lexsort((np.asarray(prices.cost), steps, -counts)).tolist(), prices.features)
+    (outcome,) = model._adapter.episodes(model._adapter.usual_rows, trial.rules[-1:], False, trial.devices)
+    return FixedOrder.of(most_bought(prices, outcome.order), prices.features)
 
 
 def _cut(panel: Model, length: int) -> Model:
@@ -97,7 +97,7 @@ def _best_panel(panel: Model, trial: Trial, own: Scores) -> tuple[int | None, Sc
 
     def scored(model: Model) -> Scores:
         rules = dataclasses.replace(model._rules, budget=trial.budgets[-1])
-        return trial.scores(model.agent, model._episodes(trial.x, [rules], False, trial.devices, 0)[0])
+        return trial.scores(model.agent, model._adapter.episodes(trial.x, [rules], False, trial.devices)[0])
 
     stored = scored(panel)
     prices = panel.agent.prices
@@ -121,11 +121,14 @@ def _best_panel(panel: Model, trial: Trial, own: Scores) -> tuple[int | None, Sc
     return (cheapest, best) if metrics.mean_interval(stored.total_cost - best.total_cost)[0] > 0 else (None, stored)
 
 
-def _answers(agent: Agent, chunk: Batch) -> tuple[Array, Array | None]:
-    log_probs, has_seen = chunk
-    log_probs = jnp.where(has_seen[:, None], log_probs, agent.log_prior)
-    estimates = None if agent.bins is None else jax.vmap(agent.bins.estimate)(log_probs)
-    return episode.answer(agent, log_probs), estimates
+def _concluded(agent: Agent, chunk: Batch) -> tuple[Array, Array, Array | None]:
+    def one(log_probs: Array, x: Array) -> tuple[Array, Array, Array | None]:
+        evidence = Evidence.of(Cells.of(x, jnp.arange(len(x))), len(x))
+        log_probs = episode.posterior(agent, log_probs, evidence.count)
+        estimate = None if agent.bins is None else agent.bins.interval(episode.quantiles(agent, log_probs, evidence))
+        return log_probs, episode.answer(agent, log_probs), estimate
+
+    return jax.vmap(one)(*chunk)
 
 
 def _all_at_once(devices: Devices, agent: Agent, rows: np.ndarray) -> Outcome:
@@ -138,13 +141,12 @@ def _all_at_once(devices: Devices, agent: Agent, rows: np.ndarray) -> Outcome:
     columns = np.asarray(prices.columns)
     owners, places = np.nonzero(columns >= 0)
     x[:, columns[owners, places]] = np.where(asked[:, owners], x[:, columns[owners, places]], np.nan)
-    log_probs = predict(devices, agent.surrogate, x)
     count = np.isfinite(x).sum(1)
-    answers, estimate = devices.map_rows(_answers, agent, (log_probs, count > 0))
+    log_probs, answers, estimate = devices.map_rows(_concluded, agent, (predict(devices, agent.surrogate, x), x))
     return Outcome(np.zeros((len(x), 0), int), log_probs, answers, bills, count, None, estimate=estimate)
 
 
 def _buying_everything(model: Model, trial: Trial) -> Scores:
     play = functools.partial(_all_at_once, trial.devices)
-    agent = model._promise.kept(model.agent, play) if model._promise else model.agent
+    agent = model._adapter.promising(model._adapter.ruled(model.agent, model._rules), None, play)
     return trial.scores(agent, play(agent, trial.x))

@@ -1,11 +1,13 @@
 """Should we switch? The model against the best fixed panel and against buying everything, row by row."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from rafa_jax._src.evaluation import curves
 from rafa_jax._src.evaluation.baselines import Rivals
+from rafa_jax._src.evaluation.not_ordered import widened
 from rafa_jax._src.evaluation.trial import Scores
 from rafa_jax._src.model.model import Model
 from rafa_jax._src.tables.frames import listed
@@ -25,9 +27,9 @@ def saving(own: Scores, other: Scores) -> dict[str, Any]:
     return curves.mean("saving", other.total_cost - own.total_cost)
 
 
-def compare(own: Scores, rivals: Rivals, model: Model) -> dict[str, Any]:
+def _against(own: Scores, rivals: Rivals, model: Model) -> dict[str, dict[str, Any]]:
     gain = f"{own.quality_name}_difference"
-    against = {
+    return {
         name: curves.quality(other)
         | ({} if other.is_numeric else curves.by_class(other, model.classes))
         | saving(own, other)
@@ -35,6 +37,14 @@ def compare(own: Scores, rivals: Rivals, model: Model) -> dict[str, Any]:
         | curves.mean(gain, own.quality.astype(float) - other.quality)
         | {"rows": len(own.spent)}
         for name, other in rivals.scores.items()
+    }
+
+
+def compare(own: Scores, rivals: Rivals, model: Model, redrawn: Sequence[tuple[Scores, Rivals]] = ()) -> dict[str, Any]:
+    """`redrawn` holds the same for other draws of the results that the records lack."""
+    others = [_against(*pair, model) for pair in redrawn]
+    against = {
+        name: widened(found, [each[name] for each in others]) for name, found in _against(own, rivals, model).items()
     }
     subjects = {"everything": "buying everything"}
     if "fixed_panel" in against:

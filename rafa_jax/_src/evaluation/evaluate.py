@@ -11,24 +11,28 @@ import pandas as pd
 
 from rafa_jax._src.core import money
 from rafa_jax._src.core.batch import Outcome
+from rafa_jax._src.core.precision import methods_in_own_config, own_config
 from rafa_jax._src.core.types import Rows
 from rafa_jax._src.driver.driver import Driver
-from rafa_jax._src.evaluation import baselines, comparison, curves, report, subgroups, summary
+from rafa_jax._src.evaluation import baselines, comparison, curves, not_ordered, report, subgroups, summary
 from rafa_jax._src.evaluation.curves import Curve
 from rafa_jax._src.evaluation.page import REPORT
 from rafa_jax._src.evaluation.trial import Scores, Trial
+from rafa_jax._src.model import records
 from rafa_jax._src.model.model import Model, Result
 from rafa_jax._src.model.runner import FITTED
 from rafa_jax._src.schemas.base import Label
-from rafa_jax._src.stages.image_input import labelled_images
 from rafa_jax._src.support import files, outputs
-from rafa_jax._src.support.errors import InputError, notice
+from rafa_jax._src.support.errors import InputError, notice, silenced
+from rafa_jax._src.tables.image_labels import labelled_images
 from rafa_jax._src.tables.schema import TableSchema
 from rafa_jax._src.tables.targets import labelled_table, measured_table
 
 _DEFAULT_POINTS = 8
+_REDRAWS = 3
 
 
+@methods_in_own_config
 class Evaluation:
     """What `evaluate` found. It shows itself in a notebook. Rates are fractions, and intervals are 95 % ones.
 
@@ -39,6 +43,7 @@ class Evaluation:
     def __init__(self, model: Model, trial: Trial, detect: bool = True) -> None:
         self._model = model
         self._trial = trial
+        self._detect = detect
         self._agent = model._agent_for(trial.rules[-1], ())
         runs = []
         for seed in reversed(self._seeds):
@@ -52,7 +57,7 @@ class Evaluation:
 
     @property
     def table(self) -> pd.DataFrame:
-        """One row for each budget.
+        """One row for each budget, in use: a test that the records did not order can be had, and is billed.
 
         Its columns are `budget`, the mean bill `spent`, and `accuracy`; `mae` and `coverage` for a numeric target; or
         `mse` for reconstruction. With an error cost there is `total_cost`. `false_alarms` is the share of these rows
@@ -63,10 +68,15 @@ class Evaluation:
         keys = [key for measure in shown for key in self.curve if key.partition("/")[0] == measure]
         return pd.DataFrame({key: self.curve[key] for key in keys})
 
+    @property
+    def as_recorded(self) -> pd.DataFrame:
+        """The same columns with only the values in the records, so that a test that was not ordered gives nothing."""
+        return self._as_recorded.table
+
     @functools.cached_property
     def results(self) -> list[Result]:
-        """What `Model.acquire` gives at each budget."""
-        return self._results
+        """What `Model.acquire` gives at each budget, for the rows as recorded."""
+        return self._as_recorded._results
 
     @functools.cached_property
     def curves(self) -> dict[str, Curve]:
@@ -77,8 +87,11 @@ class Evaluation:
         trial = self._trial.for_baselines()
         found = {"model": self._full_curve}
         for name, other in self._rivals.models.items():
-            rules = [dataclasses.replace(other._rules, budget=each.budget) for each in trial.rules]
-            found[name] = Evaluation(other, dataclasses.replace(trial, rules=rules), bool(trial.strangers))._full_curve
+            theirs = dataclasses.replace(
+                trial, rules=[dataclasses.replace(other._rules, budget=b) for b in trial.budgets]
+            )
+            with silenced():
+                found[name] = Evaluation(other, theirs, bool(trial.strangers))._full_curve
         if (whole := self._rivals.scores.get("everything")) is not None:
             prices = self._agent.prices
             point = {"budget": money.one_in_currency(prices.total, prices.unit)} | curves.quality(whole)
@@ -88,7 +101,12 @@ class Evaluation:
     @functools.cached_property
     def summary(self) -> dict[str, Any]:
         """At the last budget: recalls, AUROC, calibration, confusion, bills, alarms, purchases and their paths."""
-        return summary.summarise(self._model, self._trial, self._outcomes[-1], self.results[-1], self._full_curve)
+        result = self._results[-1]
+        found = summary.summarise(self._model, self._trial, self._outcomes[-1], result, self._full_curve)
+        if (recorded := self._trial.recorded) is None:
+            return found
+        views = not_ordered.review(self._model, recorded.x, result.order, self.curve, self._as_recorded.curve)
+        return not_ordered.widened(found, [each.summary for each in self._redrawn]) | {"not_ordered": views}
 
     @functools.cached_property
     def comparison(self) -> dict[str, Any]:
@@ -98,9 +116,10 @@ class Evaluation:
         if self._agent.reconstructs:
             return {"verdict": [], "against": {}, "subgroups": {}}
         scores = self._scores(-1)
-        found = comparison.compare(scores.take(self._trial.sample), self._rivals, self._model)
+        redrawn = [(each._scores(-1).take(self._trial.sample), each._rivals) for each in self._redrawn]
+        found = comparison.compare(scores.take(self._trial.sample), self._rivals, self._model, redrawn)
         panel = self._rivals.scores.get("fixed_panel")
-        groups = subgroups.measure(self._trial, scores, self.results[-1].is_ood, panel, self._model.classes)
+        groups = subgroups.measure(self._trial, scores, self._results[-1].is_ood, panel, self._model.classes)
         return found | {"subgroups": groups}
 
     @functools.cached_property
@@ -138,9 +157,23 @@ class Evaluation:
         return [self._model._result(*pair, shape, x=trial.x) for pair in zip(self._outcomes, trial.rules, strict=True)]
 
     @functools.cached_property
+    def _as_recorded(self) -> "Evaluation":
+        return self if self._trial.recorded is None else Evaluation(self._model, self._trial.recorded, self._detect)
+
+    @functools.cached_property
+    def _redrawn(self) -> list["Evaluation"]:
+        """At the last budget, with other draws of the results that the records lack."""
+        if (recorded := self._trial.recorded) is None:
+            return []
+        last = dataclasses.replace(recorded, budgets=recorded.budgets[-1:], rules=recorded.rules[-1:], strangers={})
+        trials = (_in_use(self._model, last, recorded.seeds[0] + 1 + draw) for draw in range(_REDRAWS))
+        return [Evaluation(self._model, dataclasses.replace(each, recorded=None), self._detect) for each in trials]
+
+    @functools.cached_property
     def _rivals(self) -> baselines.Rivals:
         own = None if self._agent.reconstructs else self._scores(-1).take(self._trial.sample)
-        return baselines.rivals_of(self._model, self._trial.for_baselines(), own)
+        with silenced():
+            return baselines.rivals_of(self._model, self._trial.for_baselines(), own)
 
     @functools.cached_property
     def _full_curve(self) -> Curve:
@@ -158,6 +191,7 @@ class Evaluation:
         return self._model._outcomes(x, given, self._trial.rules, detect, self._trial.devices, seed)
 
 
+@own_config
 def evaluate(
     model: Model,
     data: Any,
@@ -174,6 +208,8 @@ def evaluate(
     by: Sequence[Label] = (),
 ) -> Evaluation:
     """Scores a model on rows whose values and labels are all at hand. Each point equals `acquire` at that budget.
+
+    Where a priced test was not ordered, that holds for `as_recorded`; the other figures are those of use.
 
     Args:
       model: From `fit` or `load`.
@@ -203,7 +239,7 @@ def evaluate(
         raise InputError("Give budget or budgets, not both.")
     last = model._rules_for(budget, error_cost, confidence, tolerance)
     points = _budgets(model, budgets, last.budget)
-    rules = [model._rules_for(point, last.error_cost, last.confidence, last.tolerance) for point in points]
+    rules = [model._rules_for(**last.options() | {"budget": point}) for point in points]
     x, truth, given = _encoded(model, data, target)
     groups = subgroups.find(model._schema, given, by)
     strangers = {
@@ -214,9 +250,18 @@ def evaluate(
         notice("The model has no detector, so the ood sets are not scored.")
     seed = driver.seed if driver else 0
     devices = driver.devices if driver else model._devices
-    return Evaluation(
-        model, Trial(x, truth, given, strangers, points, rules, range(seed, seed + repeats), devices, groups)
-    )
+    trial = Trial(x, truth, given, strangers, points, rules, range(seed, seed + repeats), devices, groups)
+    return Evaluation(model, _in_use(model, trial, seed))
+
+
+def _in_use(model: Model, recorded: Trial, seed: int) -> Trial:
+    draw = functools.partial(records.as_in_use, model._adapter, model._schema, seed=seed)
+    if (x := draw(recorded.x, recorded.truth)) is recorded.x:
+        return recorded
+    strangers = {
+        name: (draw(rows, np.zeros(len(rows), int)), given) for name, (rows, given) in recorded.strangers.items()
+    }
+    return dataclasses.replace(recorded, x=x, strangers=strangers, recorded=recorded)
 
 
 def _encoded(model: Model, data: Any, target: Any) -> tuple[np.ndarray, np.ndarray, Any]:

@@ -11,6 +11,7 @@ from rafa_jax._src.core.types import STOP
 from rafa_jax._src.evaluation.comparison import amount
 from rafa_jax._src.evaluation.trial import Scores
 from rafa_jax._src.model.model import Model
+from rafa_jax._src.schemas.base import Label
 from rafa_jax._src.tables.columns import CategoryColumn, Column
 from rafa_jax._src.tables.frames import listed
 from rafa_jax._src.tables.schema import TableSchema
@@ -23,14 +24,14 @@ _LEAST_CONTRAST = 0.3  # Between the shares of a branch and of its siblings that
 Node = dict[str, Any]
 
 
-def commonest(model: Model, x: np.ndarray, scores: Scores) -> Node:
+def commonest(model: Model, x: np.ndarray, scores: Scores, answers: list[Label]) -> Node:
     """Grows the tree by its largest branch first.
 
     A node has the `share` of all cases that reach it, the results that lead there (`when`), what all those cases `buy`
     next, their `answers` and mean `bill`, and its `branches`. It `ends` if they buy no more. `others` is the share of
     all cases that leave it by a branch that is not shown.
     """
-    tree = _Tree(model, x, scores)
+    tree = _Tree(model, x, scores, answers)
     root, offers = tree.node(np.arange(len(x)), 0, "")
     numbers = itertools.count()
     waiting: list[Any] = [(-len(rows), next(numbers), 1, root, rows, *rest) for rows, *rest in offers]
@@ -48,10 +49,10 @@ def commonest(model: Model, x: np.ndarray, scores: Scores) -> Node:
 
 
 class _Tree:
-    def __init__(self, model: Model, x: np.ndarray, scores: Scores) -> None:
+    def __init__(self, model: Model, x: np.ndarray, scores: Scores, answers: list[Label]) -> None:
         self._schema = model._schema
         self._features = list(map(str, model.features))
-        self._classes = list(map(str, model.classes))
+        self._classes = list(map(str, answers))
         self._given = model.agent.prices.given or ()
         self._x = x
         self._scores = scores
@@ -85,6 +86,8 @@ class _Tree:
         counts = np.bincount(scores.answer)
         answer = self._classes[counts.argmax()]
         often = "" if counts.max() == len(rows) else f" for {counts.max() / len(rows):.0%}"
+        if counts.argmax() >= scores.log_probs.shape[1]:
+            return f"{answer}{often}"
         return f"{answer}{often}, with {1 - scores.error:.1%} right"
 
     def condition(self, rows: np.ndarray, siblings: np.ndarray, step: int) -> str:

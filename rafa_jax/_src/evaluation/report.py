@@ -17,11 +17,16 @@ _PLOTS_ACROSS = 3
 
 def _opening(found: dict[str, Any], comparison: dict[str, Any]) -> list[str]:
     warning = found.get("alarms", {}).get("warning")
-    return [*comparison["verdict"], *([warning] if warning else [])]
+    return [*comparison["verdict"], *([warning] if warning else []), *found.get("not_ordered", {}).get("sentences", ())]
+
+
+def _views(found: dict[str, Any]) -> list[page.Rows]:
+    return [report_tables.views_table(found["not_ordered"]["views"])] if "not_ordered" in found else []
 
 
 def evaluation_text(found: dict[str, Any], comparison: dict[str, Any], curves: dict[str, Curve]) -> str:
     tables = [
+        *_views(found),
         report_tables.summary_table(found),
         report_tables.baseline_table(curves, comparison["against"]),
         *(report_tables.subgroup_table(*item) for item in comparison["subgroups"].items()),
@@ -35,6 +40,7 @@ def evaluation_page(
     against = comparison["against"]
     parts = [page.heading("Should we switch?")] if against else []
     parts += map(page.paragraph, _opening(found, comparison))
+    parts += map(page.table, _views(found))
     if len(curves) > 1:
         parts += [page.table(report_tables.baseline_table(curves, against)), page.note(_method(found, against))]
     curves = {name.replace("_", " "): curve for name, curve in curves.items()}

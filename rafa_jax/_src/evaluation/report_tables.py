@@ -10,6 +10,8 @@ from rafa_jax._src.evaluation.curves import Curve
 
 MEASURES = {
     "accuracy": "accuracy",
+    "referred": "given an answer that is no class",
+    "accuracy_of_the_rest": "accuracy among the rest",
     "mae": "mean absolute error",
     "rmse": "root mean squared error",
     "coverage": "targets inside their interval",
@@ -59,6 +61,14 @@ def summary_table(found: dict[str, Any]) -> page.Rows:
     return [[f"{found['rows']:,} rows", "value", "95 % interval"], *rows, *recalls]
 
 
+def views_table(views: dict[str, dict[str, float]]) -> page.Rows:
+    """The model in use and as recorded."""
+    labels = _COLUMNS | {"coverage": MEASURES["coverage"], "false_alarms": MEASURES["ood_rate"]}
+    keys = [key for key in labels if key in views["in_use"]]
+    rows = [[name.replace("_", " "), *(_cell(point, key) for key in keys)] for name, point in views.items()]
+    return [["the model", *(labels[key] for key in keys)], *rows]
+
+
 def _cell(point: dict[str, Any], key: str, with_interval: bool = False) -> str:
     if point.get(key) is None:
         return ""
@@ -93,11 +103,12 @@ def subgroup_table(name: str, groups: dict[str, dict[str, Any]]) -> page.Rows:
 def confusion_table(found: dict[str, Any]) -> page.Rows:
     """With many classes, the commonest mistakes stand in for the matrix."""
     labels = list(found["recall"])
+    answers = found["answers"]
     counts = np.array(found["confusion"])
     if len(labels) <= _MOST_CONFUSED_CLASSES:
         rows = [[f"truly {label}", *(f"{n:,}" for n in row)] for label, row in zip(labels, counts, strict=True)]
-        return [["rows", *(f"answered {label}" for label in labels)], *rows]
+        return [["rows", *(f"answered {label}" for label in answers)], *rows]
     np.fill_diagonal(counts, 0)
-    worst = (divmod(i, len(labels)) for i in np.argsort(-counts, None, kind="stable")[:_MOST_CONFUSED_CLASSES])
-    rows = [[labels[a], labels[b], f"{counts[a, b]:,}"] for a, b in worst if counts[a, b]]
+    worst = (divmod(i, len(answers)) for i in np.argsort(-counts, None, kind="stable")[:_MOST_CONFUSED_CLASSES])
+    rows = [[labels[a], answers[b], f"{counts[a, b]:,}"] for a, b in worst if counts[a, b]]
     return [["truly", "answered", "rows"], *rows]

@@ -26,8 +26,8 @@ def summarise(model: Model, trial: Trial, outcome: Outcome, result: Result, curv
         found |= rate("ood_rate", result.is_ood) | {"alarms": alarms.review(model, trial.x, outcome, result.is_ood)}
     if not model.agent.reconstructs:
         scores = trial.scores(model.agent, outcome)
-        found |= _of_numbers(scores) if scores.is_numeric else _of_classes(model, scores, result, last)
-        found["paths"] = paths.commonest(model, trial.x, scores)
+        found |= _of_numbers(scores) if scores.is_numeric else _of_classes(model, trial, scores, result, last)
+        found["paths"] = paths.commonest(model, trial.x, scores, trial.rules[-1].labels(model.classes))
     bought = np.bincount(result.order[result.order >= 0], minlength=len(model.features)) / len(trial.x)
     return found | {
         "bills": _bills(result.spent),
@@ -35,17 +35,21 @@ def summarise(model: Model, trial: Trial, outcome: Outcome, result: Result, curv
     }
 
 
-def _of_classes(model: Model, scores: Scores, result: Result, last: dict[str, Any]) -> dict[str, Any]:
+def _of_classes(model: Model, trial: Trial, scores: Scores, result: Result, last: dict[str, Any]) -> dict[str, Any]:
     """`confusion` counts the rows by true class, then by answer."""
     labels = list(map(str, model.classes))
-    confusion = np.zeros((len(labels),) * 2, int)
+    answers = list(map(str, trial.rules[-1].labels(model.classes)))
+    confusion = np.zeros((len(labels), len(answers)), int)
     np.add.at(confusion, (scores.truth, scores.answer), 1)
     found = {key: {label: last.get(f"{key}/{label}") for label in labels} for key in ("recall", "recall_interval")}
+    if len(answers) > len(labels):
+        is_class = scores.answer < len(labels)
+        found |= rate("referred", ~is_class) | rate("accuracy_of_the_rest", scores.quality[is_class])
     return (
         found
         | {"auroc": last.get("class_auroc"), "auroc_interval": last.get("class_auroc_interval")}
         | _calibration(result, scores.truth)
-        | {"confusion": confusion.tolist()}
+        | {"confusion": confusion.tolist(), "answers": answers}
     )
 
 

@@ -22,6 +22,7 @@ class Trial:
       truth: Each row's class index, or its numeric target.
       rules: Those at each of the `budgets`.
       subgroups: For each column asked for, the rows of each of its groups.
+      recorded: If `x` holds drawn results for tests that were not ordered, the same rows and strangers without.
     """
 
     x: np.ndarray
@@ -33,6 +34,7 @@ class Trial:
     seeds: range
     devices: Devices
     subgroups: dict[str, dict[str, np.ndarray]]
+    recorded: "Trial | None" = None
 
     @property
     def sample(self) -> np.ndarray:
@@ -44,7 +46,7 @@ class Trial:
         sample = self.sample
         x = self.x[sample]
         x = x if x.dtype == np.uint8 else np.where(np.isinf(x), np.nan, x)
-        return dataclasses.replace(self, x=x, truth=self.truth[sample], subgroups={})
+        return dataclasses.replace(self, x=x, truth=self.truth[sample], subgroups={}, recorded=None)
 
     def scores(self, agent: Agent, outcome: Outcome) -> "Scores":
         """Every policy's mistakes are priced here, by the trial's error cost."""

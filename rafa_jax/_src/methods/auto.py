@@ -10,6 +10,9 @@ from rafa_jax._src.stages.table_ppo import fit_table_actor
 from rafa_jax._src.stages.table_selection import Selection
 from rafa_jax._src.support.errors import notice
 
+_FIRST_STEPS = 32
+_GROWTH = 4
+
 
 @dataclasses.dataclass(frozen=True)
 class Auto(Method):
@@ -23,12 +26,16 @@ class Auto(Method):
     policy: PolicyName = "auto"
     surrogate: SurrogateName = "auto"
 
+    _cross_fits = True
+
     def train(self, problem: Problem, driver: Driver) -> Trained:
-        selection = Selection(problem, driver, "auto" if self.policy == "ppo" else self.policy, self.surrogate)
+        selection = self._selection(problem, driver)
         chosen = selection.chosen
         agent = selection.agent(chosen)
+        folds = selection.folds()
         if self.policy == "ppo":
             agent = agent.replace(policy=fit_table_actor(problem, driver, agent))
+            folds = [folds[0]._replace(agent=folds[0].agent.replace(policy=agent.policy))]  # It trained on the others.
         shares = {name: round(share, 3) for name, share in chosen.stacking.shares.items()}
         info = {
             "policy": chosen.route.policy if self.policy == "auto" else self.policy,
@@ -41,4 +48,19 @@ class Auto(Method):
             f"Using the {info['policy']} policy, predicting with {weights}; "
             f"checked on {selection.held_rows:,} held-out rows."
         )
-        return Trained(agent, selection.baselines(), info)
+        return Trained(agent, selection.baselines(), info, folds=folds)
+
+    def _selection(self, problem: Problem, driver: Driver) -> Selection:
+        """Walks are as long as it takes to judge where cases end.
+
+        With an error cost, most end early, so the walks grow only while many are cut short. With none, a case ends at
+        the budget; but if that pays for everything, all policies end alike, and differ only at first.
+        """
+        policy = "auto" if self.policy == "ppo" else self.policy
+        stops = problem.error_cost is not None
+        steps = _FIRST_STEPS if stops or problem.units >= problem.prices.total else problem.steps
+        selection = Selection(problem, driver, policy, self.surrogate, steps)
+        while stops and selection.is_cut_short:
+            steps *= _GROWTH
+            selection = Selection(problem, driver.scoped(f"steps_{steps}"), policy, self.surrogate, steps)
+        return selection

@@ -6,39 +6,19 @@ from typing import Any, Self
 import threadpoolctl
 
 from rafa_jax._src.core.episode import Agent
-from rafa_jax._src.detector.msma import ScoreModel
+from rafa_jax._src.core.precision import own_config
 from rafa_jax._src.detector.settings import DetectorSettings
 from rafa_jax._src.driver.driver import Driver
 from rafa_jax._src.model.model import Model
-from rafa_jax._src.stages.background import Background, fit_background
-from rafa_jax._src.stages.detector import SharedParts, default_detector, fit_score_model, with_detector
+from rafa_jax._src.stages.detector import default_detector
+from rafa_jax._src.stages.finishing import Trained, finished
 from rafa_jax._src.stages.problem import Problem
+from rafa_jax._src.stages.promises import reserve_for_coverage
 from rafa_jax._src.support.errors import InputError
 from rafa_jax._src.support.process import make_room_to_compile
 from rafa_jax._src.support.settings import FROM_DATA, Settings
 
-_MOST_CALIBRATION_ROWS = 2000
 _IMAGES_ONLY = ("convolutional", "knots")
-
-
-@dataclasses.dataclass(frozen=True)
-class Trained:
-    """What `Method.train` may return in place of a bare agent.
-
-    Attributes:
-      agent: The model's own.
-      baselines: Agents that `rafa.evaluate` sets beside it, by name.
-      info: Plain values for `Model.info`.
-      score_model: The detector's score network, if the method has trained it already. The baselines then get
-        detectors too.
-      background: The detector's background, if the method has fitted it already.
-    """
-
-    agent: Agent
-    baselines: dict[str, Agent] = dataclasses.field(default_factory=dict)
-    info: dict[str, Any] = dataclasses.field(default_factory=dict)
-    score_model: ScoreModel | None = None
-    background: Background | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,6 +39,8 @@ class Method(Settings):
     """
 
     detector: DetectorSettings = dataclasses.field(default=FROM_DATA, kw_only=True)
+
+    _cross_fits = False  # Whether `train` returns `folds`.
 
     @property
     def name(self) -> str:
@@ -83,40 +65,18 @@ class Method(Settings):
                 raise InputError(f"Reconstruction needs surrogate=flow or mixture, not {value}.")
         return sized
 
+    @own_config
     def fit(self, problem: Problem, driver: Driver) -> Model:
-        """Trains, adds the detector, and wraps the result as a model. `rafa.fit` calls this."""
+        """Trains, adds the detector, calibrates, and wraps the result as a model. `rafa.fit` calls this."""
         method = self.sized_for(problem)
         make_room_to_compile()
+        if problem.train_values is not None and problem.promise is None:
+            problem = reserve_for_coverage(driver.rng("reserve"), problem, self._cross_fits)
         # scikit-learn's threads spin while they wait, which beside any other work takes many times as long.
         with threadpoolctl.threadpool_limits(1):
             trained = method.train(problem, driver)
             trained = Trained(trained) if isinstance(trained, Agent) else trained
             if not isinstance(trained, Trained):
                 raise InputError(f"{type(self).__name__}.train must return an Agent, not {type(trained).__name__}.")
-            with driver.timed("detector"):
-                detector = method.detector
-                wanted = any(detector.weights) and detector.ratio_weight
-                shared = SharedParts(
-                    trained.score_model or fit_score_model(problem, driver, detector, [trained.agent]),
-                    trained.background or (fit_background(problem, driver) if wanted else None),
-                )
-                agent = with_detector(problem, driver, detector, self.name, trained.agent, shared)
-                baselines = {
-                    name: with_detector(problem, driver, detector, name, other, shared)
-                    if trained.score_model
-                    else other
-                    for name, other in trained.baselines.items()
-                }
-        calibration = (
-            problem.validation.x[:_MOST_CALIBRATION_ROWS] if problem.calibration is None else problem.calibration
-        )
-        return Model(
-            agent,
-            problem.schema,
-            problem.classes,
-            problem.rules,
-            calibration=calibration,
-            false_alarm_rate=problem.false_alarm_rate,
-            info={"method": self.name, "policy": self.name, "settings": method.fields()} | trained.info,
-            baselines=baselines,
-        )
+            info = {"method": self.name, "policy": self.name, "settings": method.fields()} | trained.info
+            return finished(problem, driver, method.detector, self.name, dataclasses.replace(trained, info=info))

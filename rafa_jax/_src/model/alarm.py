@@ -1,34 +1,15 @@
-"""The alarm of a live case, and the values that cause an alarm."""
-
-from collections.abc import Sequence
+"""The values that cause an alarm."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from rafa_jax._src.core.episode import Agent
-from rafa_jax._src.core.replay import PROPOSED, Move, Way, replay
 from rafa_jax._src.core.sharding import Devices
 from rafa_jax._src.core.types import Array, Batch, Cells, as_values
-from rafa_jax._src.detector.combined import conformal_threshold
 
 _MOST_CAUSES = 3
 _LEAST_SHARE_OF_WORST = 1 / 3
-
-
-def threshold_after(
-    devices: Devices, agent: Agent, x: np.ndarray, units: int, moves: Sequence[Move], false_alarm_rate: float
-) -> float:
-    """The conformal threshold among the calibration rows `x` that get as far as a case did by the same `moves`."""
-    scores, has_seen, followed, is_open = replay(devices, agent, x, units, moves)
-    peers = has_seen & followed
-    if all(feature == PROPOSED or way == Way.KNOWN for feature, way in moves):
-        peers &= is_open  # Cases that the policy has closed are calibrated together, like a batch.
-    threshold = conformal_threshold(scores[peers], false_alarm_rate)
-    if np.isfinite(threshold):
-        return threshold
-    # Too few rows get this far for a bound of their own, but an absurd value must still raise the alarm.
-    return max(conformal_threshold(scores, false_alarm_rate), float(scores[peers].max(initial=-np.inf)) + 1e-3)
 
 
 def _blame(agent: Agent, chunk: Batch) -> Array:

@@ -9,8 +9,9 @@ import jax
 import numpy as np
 
 from rafa_jax._src.core import batch
+from rafa_jax._src.core.course import PROPOSED, Move, Way
 from rafa_jax._src.core.episode import State
-from rafa_jax._src.core.replay import PROPOSED, Move, Way
+from rafa_jax._src.core.precision import methods_in_own_config
 from rafa_jax._src.core.types import STOP, StopReason
 from rafa_jax._src.model import alarm, outlook, stepping
 from rafa_jax._src.model.history import Effect, Entry, SavedCase, damaged
@@ -23,6 +24,7 @@ from rafa_jax._src.tables.cells import plain
 from rafa_jax._src.tables.schema import TableSchema
 
 
+@methods_in_own_config
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Case:
     """Made by `Model.start`. It is immutable: `observe`, `skip` and `undo` return another case.
@@ -61,7 +63,7 @@ class Case:
     def prediction(self) -> Label:
         bins = self._setting.agent.bins
         if bins is None:
-            return self._setting.classes[int(self._status.prediction)]
+            return self._setting.answers[int(self._status.prediction)]
         return bins.in_units(self._status.estimate)[0].item()
 
     @property
@@ -96,8 +98,8 @@ class Case:
         score = self.ood_score
         if score is None or int(self._outcome.count) == 0:
             return False
-        known = sorted(self._moves[: self._opening])
-        return score > self._setting.threshold((*known, *self._moves[self._opening :]), self.stop_reason is None)
+        thresholds = self._setting.thresholds(self._moves, self.stop_reason is None)
+        return bool(score > thresholds[int(self._status.prediction)])
 
     @property
     def ood_causes(self) -> list[Label]:
@@ -155,14 +157,14 @@ class Case:
         if agent.reconstructs:
             raise InputError("A reconstruction model has no answer to change; read case.reconstruction.")
         index = self._unasked(feature)
-        trial = outlook.try_results(agent, self._state, index, setting.calibration)
+        trial = outlook.try_results(agent, self._state, index, setting.usual_rows())
         columns = setting.schema.columns_of(index) if isinstance(setting.schema, TableSchema) else []
         column = columns[0] if len(columns) == 1 else None
         return Outlook(
             setting.features[index],
             setting.money(np.asarray(self._state.observation.price)[index]),
             outlook.worth(agent, trial),
-            outlook.changes(agent, trial, self._status, column, setting.classes),
+            outlook.changes(agent, trial, self._status, column, setting.answers),
         )
 
     def explain(self) -> list[Effect]:
@@ -176,7 +178,9 @@ class Case:
         while cases[0]._previous is not None:
             cases.insert(0, cases[0]._previous)
         if self._setting.agent.bins is None:
-            levels = [float(case.probabilities[int(self._status.prediction)]) for case in cases]
+            answer = int(self._status.prediction)
+            followed = answer if answer < len(self.probabilities) else self.probabilities.argmax()
+            levels = [float(case.probabilities[followed]) for case in cases]
         else:
             levels = [case.prediction for case in cases]
         return [
@@ -241,10 +245,10 @@ class Case:
             )
         proposed = way != Way.KNOWN and index == self._status.action
         if entry.kind == "unavailable" and way != Way.KNOWN:
-            # The calibration rows meet blanks of their own, which stand for this one unless they never would.
+            # The rows of calibration meet blanks of their own, which stand for this one unless they never would.
             usual = proposed and not blanks_count and setting.is_ever_blank(index)
-            way = Way.ASKED if usual else Way.SKIPPED
-        moves = (*self._moves, (PROPOSED if proposed else index, way))
+            way = Way.ASKED if usual else Way.REFUSED if proposed else Way.SKIPPED
+        moves = (*self._moves, (PROPOSED if proposed and way == Way.ASKED else index, way))
         return Case(setting, state, status, (*self.history, entry), moves, self, self.name)
 
     @classmethod

@@ -27,16 +27,16 @@ def write(
     schema: Schema,
     classes: Sequence[Label],
     rules: Rules,
-    threshold: float | None,
+    thresholds: np.ndarray | None,
     encoded: np.ndarray,
 ) -> None:
-    """With no `threshold` the detector is left out. `encoded` are some rows as the schema gives them."""
+    """With no `thresholds` the detector is left out. `encoded` are some rows as the schema gives them."""
     export_files.check(path)
     inputs = inputs_of(schema, encoded)
     prices = agent.prices
     units = prices.units(rules.budget)
     purchases = prices.most_purchases(units)
-    sweep = batch.Sweep(batch.room_for(agent, purchases), detect=threshold is not None, extend=False)
+    sweep = batch.Sweep(batch.room_for(agent, purchases), detect=thresholds is not None, extend=False)
 
     @full_precision
     def acquire(rows: Array) -> dict[str, Array]:
@@ -46,8 +46,8 @@ def write(
             "spent": jnp.minimum(outcome.spent * prices.unit, rules.budget),
             "stop_reason": outcome.stop_reason,
         }
-        if threshold is not None:
-            fields |= {"ood_score": outcome.ood_score, "is_ood": (outcome.count > 0) & (outcome.ood_score > threshold)}
+        if thresholds is not None:
+            fields |= {"ood_score": outcome.ood_score, "is_ood": outcome.is_ood(jnp.asarray(thresholds, jnp.float32))}
         if outcome.unreadable is not None:
             fields["unreadable"] = outcome.unreadable >= 0
         if agent.reconstructs:

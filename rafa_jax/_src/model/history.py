@@ -119,7 +119,7 @@ def _rules(parts: dict[str, Any]) -> dict[str, Any]:
     """A rule that is left out would silently become the model's own, and text would be taken for a file's name."""
     kinds = {
         "budget": int | float,
-        "error_cost": list | int | float | None,
+        "error_cost": dict | list | int | float | None,
         "confidence": int | float | None,
         "tolerance": int | float | None,
     }

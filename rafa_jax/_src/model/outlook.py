@@ -1,4 +1,4 @@
-"""What buying a feature could do to a case: its possible results are taken from the calibration rows, and tried."""
+"""What buying a feature could do to a case: its possible results are taken from stand-in rows, and tried."""
 
 import itertools
 from collections.abc import Sequence
@@ -63,7 +63,9 @@ def _tried(agent: Agent, state: State, feature: Array, results: Array) -> Trial:
         after = episode.reveal(agent, state, feature, values)
         alone = surrogate.absorb(Cells.holding(prices.columns[feature], values), prices.column_count)
         log_probs = episode.look(agent, after).log_probs
-        answer = episode.answer(agent, log_probs) if agent.bins is None else agent.bins.estimate(log_probs)[0]
+        answer = episode.answer(agent, log_probs)
+        if agent.bins is not None:
+            answer = agent.bins.interval(episode.quantiles(agent, log_probs, after.observation))[0]
         return (
             surrogate.log_likelihood(after.belief, after.observation) - surrogate.log_likelihood(*alone),
             log_probs,

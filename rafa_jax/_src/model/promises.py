@@ -4,61 +4,69 @@ import dataclasses
 import math
 from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import scipy
 
 from rafa_jax._src.core.batch import Outcome
-from rafa_jax._src.core.bins import Bins
+from rafa_jax._src.core.conformal import conformal_bound
 from rafa_jax._src.core.episode import Agent
-from rafa_jax._src.detector.combined import conformal_threshold
+from rafa_jax._src.model.sample import Sample
 from rafa_jax._src.schemas.base import Record
-from rafa_jax._src.support.errors import notice
-
-Play = Callable[[Agent, np.ndarray], Outcome]  # Runs rows under the rules that the promise must hold for.
 
 _STRETCH_ROUNDS = 8
+_CROSS_FITTED_MISSES = 0.8
 _SURCHARGE_ROUNDS = 30
 _MARGIN = 1e-4  # Rows tie with the bound, and float32 noise must not decide those ties.
-
-_nonconformity = jax.jit(jax.vmap(Bins.nonconformity, (None, 0, 0)))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Coverage(Record):
-    """The interval holds the target at its stated rate, by split conformal prediction on the rows `x`."""
+    """The interval holds the target at its stated rate, by conformal prediction. Only format 1 stored the rows."""
 
-    x: np.ndarray
-    values: np.ndarray
+    x: np.ndarray | None = None
+    values: np.ndarray | None = None
 
-    def kept(self, agent: Agent, play: Play) -> Agent:
-        """The agent with its interval calibrated."""
-        bins = agent.bins
-        assert bins is not None
+    @property
+    def stored_rows(self) -> Sample | None:
+        return None if self.x is None else Sample.of(self.x, self.values)
 
-        def stretched(stretch: float) -> Agent:
-            return agent.replace(bins=bins.replace(stretch=jnp.float32(stretch)))
 
-        def needed(stretch: float) -> float:
-            log_probs = play(stretched(stretch), self.x).log_probs
-            scores = _nonconformity(bins, log_probs, (self.values - bins.origin).astype(np.float32))
-            return conformal_threshold(np.asarray(scores), 1 - bins.coverage)
+def stretched(agent: Agent, stretch: float) -> Agent:
+    assert agent.bins is not None
+    return agent.replace(bins=agent.bins.replace(stretch=jnp.asarray(np.float32(stretch))))
 
-        stretch = needed(0.0)
-        # Under a tolerance the stretch decides where cases stop, so it must be enough for the stops that it causes.
-        for _ in range(0 if agent.tolerance is None else _STRETCH_ROUNDS):
-            if (again := needed(stretch)) <= stretch:
-                break
-            stretch = again
-        return stretched(stretch)
+
+def least_stretch(
+    agent: Agent, sample: Sample, outcome: Outcome, play: Callable[[float], Outcome], cross_fitted: bool
+) -> float:
+    """What makes the interval cover. `outcome` is that of the rows, and `play` gives it under another stretch."""
+    bins = agent.bins
+    assert bins is not None
+    misses = 1 - bins.coverage
+    if cross_fitted:  # The same folds chose the model, so they flatter it a little.
+        misses = max(_CROSS_FITTED_MISSES * misses, min(misses, 1 / len(np.unique(sample.groups))))
+
+    def needed(outcome: Outcome) -> float:
+        _, low, high, width = outcome.quantiles.astype(float).T
+        values = sample.truth - bins.origin
+        return conformal_bound(sample.scored(np.maximum(low - values, values - high) / width), misses)
+
+    stretch = needed(outcome)
+    # Under a tolerance the stretch decides where cases stop, so it must be enough for the stops that it causes.
+    for _ in range(0 if agent.tolerance is None else _STRETCH_ROUNDS):
+        if (again := needed(play(stretch))) <= stretch:
+            break
+        stretch = again
+    return stretch
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class RecallFloor(Record):
-    """Each class's recall is at least its floor, with a stated confidence.
+    """Each class's recall is at least its floor, with a stated confidence. Only format 1 stored the rows.
 
-    Missing a class costs a surcharge, the least under which few enough of its rows in `x` are missed. The rows'
+    Missing a class costs a surcharge, the least under which few enough of its held-out rows are missed. The rows'
     purchases do not depend on that surcharge, so it is an order statistic, as in Neyman-Pearson classification.
 
     Attributes:
@@ -66,45 +74,64 @@ class RecallFloor(Record):
       stakes: How many times its error cost a miss weighs when purchases are chosen.
     """
 
-    x: np.ndarray
-    y: np.ndarray
     floors: tuple[float, ...]
     confidence: float
     stakes: float = 1.0
+    x: np.ndarray | None = None
+    y: np.ndarray | None = None
 
     @property
-    def rows(self) -> dict[int, int]:
-        """How many rows each class with a floor has."""
-        return {k: int((self.y == k).sum()) for k, floor in enumerate(self.floors) if floor}
+    def stored_rows(self) -> Sample | None:
+        return None if self.x is None else Sample.of(self.x, self.y)
+
+    def witnesses(self, sample: Sample) -> np.ndarray:
+        """The rows that can bear out a floor. The bound counts on independent rows, so a group gives one."""
+        repeats = pd.DataFrame({"group": sample.groups, "y": sample.truth}).duplicated().to_numpy()
+        return np.flatnonzero((np.array(self.floors)[sample.truth] > 0) & ~repeats)
+
+    def rows(self, sample: Sample) -> dict[int, int]:
+        """How many witnesses each class with a floor has."""
+        y = sample.truth[self.witnesses(sample)]
+        return {k: int((y == k).sum()) for k, floor in enumerate(self.floors) if floor}
 
     def rows_needed(self, k: int) -> int:
         """The fewest that can bear out the floor of class `k`, with no miss among them."""
         return math.ceil(math.log(1 - self.confidence) / math.log(self.floors[k]))
 
-    def hits_needed(self) -> dict[int, int]:
+    def hits_needed(self, sample: Sample) -> dict[int, int]:
         """For each class, so many that a recall at the floor would rarely reach them; with too few rows, all."""
         return {
             k: min(rows, 1 + int((scipy.special.bdtr(np.arange(rows), rows, self.floors[k]) < self.confidence).sum()))
-            for k, rows in self.rows.items()
+            for k, rows in self.rows(sample).items()
         }
 
     def staked(self, agent: Agent) -> Agent:
+        """With a plain decision in place, its episodes share their compiled program with the calibrated agent's."""
+        agent = decided(agent.replace(stakes=None), self.costs(agent))
         if agent.error_cost is None or self.stakes == 1:
-            return agent.replace(stakes=None, decision=None)
+            return agent
         weights = np.where(np.array(self.floors) > 0, self.stakes, 1)[:, None]
-        return agent.replace(stakes=jnp.asarray(np.asarray(agent.error_cost) * weights, jnp.float32), decision=None)
+        return agent.replace(stakes=jnp.asarray(np.float32(np.asarray(agent.error_cost) * weights)))
 
-    def kept(self, agent: Agent, play: Play) -> Agent:
-        """The agent with its decision calibrated."""
-        agent = self.staked(agent)
-        costs = 1 - np.eye(len(self.floors)) if agent.error_cost is None else np.asarray(agent.error_cost, float)
-        if len(self.y):
-            # With a decision in place, these episodes share their compiled program with the model's own.
-            outcome = play(agent.replace(decision=jnp.asarray(costs, jnp.float32)), self.x)
-            costs, met = surcharged(costs, np.exp(outcome.log_probs.astype(float)), self.y, self.hits_needed())
-            if not met:
-                notice("The recall floors cannot all be met at once under these rules; lower one, or allow more tests.")
-        return agent.replace(decision=jnp.asarray(costs, jnp.float32))
+    def costs(self, agent: Agent) -> np.ndarray:
+        return 1 - np.eye(len(self.floors)) if agent.error_cost is None else np.asarray(agent.error_cost, float)
+
+    def decision(
+        self, agent: Agent, sample: Sample, outcome: Outcome, hits: dict[int, int] | None = None
+    ) -> tuple[np.ndarray, bool]:
+        """The surcharged costs, and whether they give each class its `hits`: by default what the promise needs."""
+        rows = self.witnesses(sample)
+        probs = np.exp(outcome.log_probs[rows].astype(float))
+        return surcharged(self.costs(agent), probs, sample.truth[rows], hits or self.hits_needed(sample))
+
+
+def keeping(agent: Agent, stretch: float | None, decision: np.ndarray | None) -> Agent:
+    agent = agent if stretch is None else stretched(agent, stretch)
+    return agent if decision is None else decided(agent, decision)
+
+
+def decided(agent: Agent, decision: np.ndarray) -> Agent:
+    return agent.replace(decision=jnp.asarray(np.float32(decision)))
 
 
 def surcharged(costs: np.ndarray, probs: np.ndarray, y: np.ndarray, hits: dict[int, int]) -> tuple[np.ndarray, bool]:
@@ -115,7 +142,7 @@ def surcharged(costs: np.ndarray, probs: np.ndarray, y: np.ndarray, hits: dict[i
         if not short:
             return raised, True
         for k in short:
-            others = np.arange(len(costs)) != k
+            others = np.arange(costs.shape[1]) != k
             risks = probs[y == k] @ raised
             gaps = risks[:, k] * (1 + _MARGIN) - risks[:, others].min(1) + 1e-12
             needed = np.sort(gaps / np.maximum(probs[y == k, k], 1e-20))[hits[k] - 1]

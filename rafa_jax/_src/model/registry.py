@@ -8,11 +8,14 @@ from rafa_jax._src.core.bins import Bins
 from rafa_jax._src.core.episode import Agent
 from rafa_jax._src.core.policy import Policy
 from rafa_jax._src.core.prices import Prices
+from rafa_jax._src.core.regressor import LeastSquares, Regressor, TreeSum
 from rafa_jax._src.core.surrogate import Surrogate
 from rafa_jax._src.core.types import Component, Layout
 from rafa_jax._src.detector import combined, msma, neighbours, ratio, tails
+from rafa_jax._src.model.calibration import Anchor, Calibration, Choice
 from rafa_jax._src.model.promises import Coverage, RecallFloor
 from rafa_jax._src.model.rules import Rules
+from rafa_jax._src.model.summaries import Summaries
 from rafa_jax._src.networks import convolutional, flow, heads, partial_vae, score
 from rafa_jax._src.networks.encoder import Network
 from rafa_jax._src.networks.ramps import Ramps
@@ -46,11 +49,14 @@ STORED_BASES = (Component, Network, Record, Layout, actor.SideInformation)
 _OWN_TYPES: dict[str, type] = {
     "Actor": actor.Actor,
     "Agent": Agent,
+    "Anchor": Anchor,
     "Anchored": greedy.Anchored,
     "Bins": Bins,
     "BoostedTrees": trees.BoostedTrees,
     "Bounds": combined.Bounds,
+    "Calibration": Calibration,
     "CategoryColumn": CategoryColumn,
+    "Choice": Choice,
     "CompiledPolicy": compiled.CompiledPolicy,
     "Component": Component,
     "ConvFlowNetwork": flow.ConvFlowNetwork,
@@ -75,6 +81,7 @@ _OWN_TYPES: dict[str, type] = {
     "Imputer": classic.Imputer,
     "LatentClassifier": LatentClassifier,
     "Layout": Layout,
+    "LeastSquares": LeastSquares,
     "LinearGaussian": LinearGaussian,
     "LinearPolicy": linear.LinearPolicy,
     "Logistic": classic.Logistic,
@@ -103,6 +110,7 @@ _OWN_TYPES: dict[str, type] = {
     "RecallFloor": RecallFloor,
     "Reconstructor": reconstructor.Reconstructor,
     "Record": Record,
+    "Regressor": Regressor,
     "ResNet": convolutional.ResNet,
     "ResidualActor": residual.ResidualActor,
     "Rules": Rules,
@@ -113,10 +121,12 @@ _OWN_TYPES: dict[str, type] = {
     "Senses": actor.SideInformation,
     "SetNetwork": heads.SetNetwork,
     "Stack": Stack,
+    "Summaries": Summaries,
     "Surrogate": Surrogate,
     "TableSchema": TableSchema,
     "Tails": tails.Tails,
     "Thrifty": greedy.Thrifty,
+    "TreeSum": TreeSum,
     "Wary": greedy.EntropyPenalised,
     "WaryGreedy": wary.Wary,
     "Wolpertinger": wolpertinger.Wolpertinger,

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rafa_jax._src.core.precision import methods_in_own_config
 from rafa_jax._src.schemas.base import Label
 
 STOP_REASONS = {
@@ -17,6 +18,7 @@ STOP_REASONS = {
 }
 
 
+@methods_in_own_config
 @dataclasses.dataclass(frozen=True, eq=False)
 class Result:
     """What `Model.acquire` found; every field has one entry for each row.

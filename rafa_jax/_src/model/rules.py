@@ -14,21 +14,25 @@ from rafa_jax._src.core.types import later
 from rafa_jax._src.schemas.base import Label, Record
 from rafa_jax._src.support.errors import InputError
 from rafa_jax._src.tables.amounts import read_amounts
+from rafa_jax._src.tables.cells import is_blank
 from rafa_jax._src.tables.files import read_list
 from rafa_jax._src.tables.frames import as_pandas
+from rafa_jax._src.tables.layout import TOTAL
 from rafa_jax._src.tables.spellings import Vocabulary
 
 
 @dataclasses.dataclass(frozen=True)
 class Rules(Record):
     """Amounts are in the price list's currency. `error_cost` is by true class, then by answer; for a numeric target
-    it is the cost of one unit of absolute error.
+    it is the cost of one unit of absolute error. If some answers are no class, such as a referral, `answers` lists
+    them after the classes.
     """
 
     budget: float
     error_cost: tuple[tuple[float, ...], ...] | float | None = None
     confidence: float | None = None
     tolerance: float | None = later(None)
+    answers: tuple[Label, ...] | None = later(None)
 
     @classmethod
     def of(
@@ -50,14 +54,36 @@ class Rules(Record):
             confidence = money.checked_amount(confidence, "confidence")
             if not 0 < confidence <= 1:
                 raise InputError(f"confidence is {confidence:g}; give a probability above 0 and at most 1.")
-        if error_cost is not None:
-            what = "The error_cost of one unit of the target"
-            error_cost = money.checked_amount(error_cost, what) if numeric else _error_matrix(error_cost, classes)
-        return cls(money.checked_amount(budget, "The budget"), error_cost, confidence, tolerance)
+        others: tuple[Label, ...] = ()
+        if error_cost is not None and numeric:
+            error_cost = money.checked_amount(error_cost, "The error_cost of one unit of the target")
+        elif error_cost is not None:
+            error_cost, others = _error_matrix(error_cost, classes)
+        answers = (*classes, *others) if others else None
+        return cls(money.checked_amount(budget, "The budget"), error_cost, confidence, tolerance, answers)
+
+    def labels(self, classes: Sequence[Label]) -> list[Label]:
+        """Of every answer."""
+        return list(self.answers or classes)
+
+    def options(self) -> dict[str, Any]:
+        """As plain keywords that give these rules again."""
+        error_cost: Any = self.error_cost
+        if self.answers:
+            names = list(map(str, self.answers))
+            error_cost = {
+                name: dict(zip(names, row, strict=True)) for name, row in zip(names, error_cost, strict=False)
+            }
+        return {
+            "budget": self.budget,
+            "error_cost": error_cost,
+            "confidence": self.confidence,
+            "tolerance": self.tolerance,
+        }
 
     def as_dict(self) -> dict[str, Any]:
         """As a saved case and a work folder hold them. Those of the first release have no `tolerance`."""
-        return {key: value for key, value in dataclasses.asdict(self).items() if (key, value) != ("tolerance", None)}
+        return {key: value for key, value in self.options().items() if (key, value) != ("tolerance", None)}
 
     def applied_to(self, agent: Agent) -> Agent:
         error_cost = None
@@ -69,7 +95,8 @@ class Rules(Record):
         return agent.replace(error_cost=error_cost, confidence=confidence, tolerance=tolerance)
 
 
-def _error_matrix(error_cost: Any, classes: Sequence[Label]) -> tuple[tuple[float, ...], ...]:
+def _error_matrix(error_cost: Any, classes: Sequence[Label]) -> tuple[tuple[tuple[float, ...], ...], tuple[Label, ...]]:
+    others: tuple[Label, ...] = ()
     if isinstance(error_cost, str) or hasattr(error_cost, "__fspath__"):
         error_cost = _rows_named(read_list(error_cost), classes)
     if isinstance(error_cost, Mapping):
@@ -77,29 +104,33 @@ def _error_matrix(error_cost: Any, classes: Sequence[Label]) -> tuple[tuple[floa
             raise InputError("error_cost as a mapping is {true class: {predicted class: cost}}.")
         error_cost = pd.DataFrame.from_dict(dict(error_cost), orient="index")
     if isinstance(table := as_pandas(error_cost), pd.DataFrame):
-        error_cost = _by_label(table, classes, has_index=table is error_cost)
+        error_cost, others = _by_label(table, classes, has_index=table is error_cost)
     matrix = np.array(error_cost, dtype=object)
     if matrix.ndim == 0:
         matrix = money.checked_amount(matrix.item(), "error_cost") * (1 - np.eye(len(classes)))
-    if matrix.shape != (len(classes),) * 2:
+    if matrix.shape != (len(classes), len(classes) + len(others)):
         raise InputError(f"error_cost has shape {matrix.shape}; give one number, or a row and a column for each class.")
-    return tuple(
+    costs = tuple(
         tuple(
             money.checked_amount(cost, f"error_cost of answering {b!r} for {a!r}")
-            for b, cost in zip(classes, row, strict=True)
+            for b, cost in zip((*classes, *others), row, strict=True)
         )
         for a, row in zip(classes, matrix, strict=True)
     )
+    return costs, others
 
 
 def _rows_named(table: pd.DataFrame, classes: Sequence[Label]) -> pd.DataFrame:
-    """Indexed by the first column that is not named after a class."""
+    """Indexed by the column that names the classes, and is not named after one."""
     known = Vocabulary(classes)
-    column = next((i for i, name in enumerate(table.columns) if known.find(name) is None), 0)
-    return table.set_axis(table.iloc[:, column])
+    others = [i for i, name in enumerate(table.columns) if known.find(name) is None]
+    if not others:
+        return table.set_axis(table.iloc[:, 0])
+    column = max(others, key=lambda i: len({known.find(cell) for cell in table.iloc[:, i].tolist()} - {None}))
+    return table.set_axis(table.iloc[:, column]).drop(columns=table.columns[column])
 
 
-def _by_label(table: pd.DataFrame, classes: Sequence[Label], has_index: bool) -> np.ndarray:
+def _by_label(table: pd.DataFrame, classes: Sequence[Label], has_index: bool) -> tuple[np.ndarray, tuple[Label, ...]]:
     """The rows are named by the index or by a column; with neither, they are in the order of the columns."""
     source = table.attrs.get("source", "The error_cost table")
     known = Vocabulary(classes)
@@ -116,5 +147,9 @@ def _by_label(table: pd.DataFrame, classes: Sequence[Label], has_index: bool) ->
             if k not in found:
                 raise InputError(f"{source} has no {axis} for class {label!r}; it needs all of {list(classes)}.")
         positions.append([found.index(k) for k in range(len(classes))])
-    matrix = read_amounts(table.iloc[positions[0], positions[1]], source)
-    return np.where(np.isnan(matrix) & np.eye(len(classes), dtype=bool), 0.0, matrix)
+    rows, columns = positions
+    others = [i for i in range(table.shape[1]) if i not in columns and not table.iloc[rows, i].map(is_blank).all()]
+    others = [i for i in others if not TOTAL.fullmatch(str(table.columns[i]).strip())]
+    matrix = read_amounts(table.iloc[rows, columns + others], source)
+    names = tuple(str(table.columns[i]).strip() for i in others)
+    return np.where(np.isnan(matrix) & (np.eye(len(rows), matrix.shape[1]) > 0), 0.0, matrix), names

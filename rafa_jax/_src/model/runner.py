@@ -1,6 +1,5 @@
-"""Runs a model's rows under any stopping rules, and calibrates its alarm and its promise once for each."""
+"""Runs a model's rows under any stopping rules, and gives the results in the user's terms."""
 
-import dataclasses
 import enum
 import functools
 from collections.abc import Sequence
@@ -9,24 +8,20 @@ from typing import Any
 import numpy as np
 
 from rafa_jax._src.core import money
-from rafa_jax._src.core.batch import Outcome, run_episodes
+from rafa_jax._src.core.batch import Outcome
 from rafa_jax._src.core.episode import Agent
-from rafa_jax._src.core.replay import PROPOSED, Move, Way
 from rafa_jax._src.core.sharding import Devices
 from rafa_jax._src.core.types import StopReason
-from rafa_jax._src.detector.combined import conformal_threshold
-from rafa_jax._src.model import alarm, stand_in
+from rafa_jax._src.model import alarm
+from rafa_jax._src.model.adapter import Adapter
+from rafa_jax._src.model.calibration import Calibration, Known
 from rafa_jax._src.model.promises import Promise
 from rafa_jax._src.model.result import Result
 from rafa_jax._src.model.rules import Rules
 from rafa_jax._src.schemas.base import Label, Schema
 from rafa_jax._src.support import process
-from rafa_jax._src.support.errors import InputError, notice
+from rafa_jax._src.support.errors import InputError
 from rafa_jax._src.tables.schema import TableSchema
-
-Known = tuple[int, ...]  # Rising indices of features that are at hand, beyond those of training.
-
-_MOST_REMEMBERED = 1024
 
 
 class _Default(enum.Enum):
@@ -46,11 +41,12 @@ class Runner:
         classes: Sequence[Label],
         rules: Rules,
         *,
-        calibration: np.ndarray,
+        calibration: Calibration | np.ndarray,
         false_alarm_rate: float = 0.05,
         info: dict[str, Any] | None = None,
         baselines: dict[str, Agent] | None = None,
         promise: Promise | None = None,
+        trained: Agent | None = None,
     ) -> None:
         self.agent = rules.applied_to(agent)
         self.info = info or {}
@@ -62,11 +58,12 @@ class Runner:
         self._calibration = calibration
         self._false_alarm_rate = false_alarm_rate
         self._promise = promise
-        self._thresholds: dict[tuple[Rules, Known], float] = {}
-        self._agent_for = functools.lru_cache(_MOST_REMEMBERED)(self._new_agent)
-        self._case_threshold = functools.lru_cache(_MOST_REMEMBERED)(self._new_case_threshold)
-        self._noticed: set[str] = set()
-        self._devices = Devices.local()
+        self._trained = trained
+        panel = self._baselines.get("fixed_panel")
+        self._adapter = Adapter(
+            self.agent, trained, panel, rules, calibration, promise, false_alarm_rate, self._features
+        )
+        self._devices = self._adapter.devices
 
     def _beyond_training(self, known: Sequence[int]) -> Known:
         return tuple(sorted(set(known) - set(self.agent.prices.given or ())))
@@ -80,7 +77,7 @@ class Runner:
         rules = Rules.of(
             self._classes,
             fitted.budget if budget is None else budget,
-            fitted.error_cost if error_cost is FITTED else error_cost,
+            fitted.options()["error_cost"] if error_cost is FITTED else error_cost,
             fitted.confidence if confidence is FITTED else confidence,
             fitted.tolerance if tolerance is FITTED else tolerance,
             numeric=self.agent.bins is not None,
@@ -88,35 +85,13 @@ class Runner:
         if self.agent.reconstructs and (rules.error_cost, rules.confidence) != (None, None):
             raise InputError("A reconstruction model stops at its budget; leave out error_cost and confidence.")
         if min(prices.units(rules.budget), prices.total) > prices.units(fitted.budget):
-            self._notice_once(
+            self._adapter.notice_once(
                 f"The budget {rules.budget:g} is above the {fitted.budget:g} that this model was trained for."
             )
         return rules
 
-    def _new_agent(self, rules: Rules, known: Known) -> Agent:
-        agent = self.agent
-        settled = agent.decision is not None or (agent.bins is not None and agent.bins.stretch is not None)
-        if settled and rules == self._rules and not known:
-            return agent
-        if dataclasses.replace(rules, budget=self._rules.budget) != self._rules:
-            agent = rules.applied_to(agent)
-        if rules.error_cost != self._rules.error_cost and stand_in.is_tied(agent):
-            other = stand_in.following(agent)
-            remedy = (
-                "and does not weigh its purchases by this one; fit again for that"
-                if other is agent
-                else f"so the {type(other.policy).__name__.lower()} policy serves this one"
-            )
-            self._notice_once(f"The policy was trained for another error_cost, {remedy}.")
-            agent = other
-        return self._promising(agent, rules, known)
-
-    def _promising(self, agent: Agent, rules: Rules, known: Known) -> Agent:
-        def play(agent: Agent, x: np.ndarray) -> Outcome:
-            units = agent.prices.units(rules.budget)
-            return run_episodes(self._devices, agent, x, [units], detect=False, known=known)[0]
-
-        return self._promise.kept(agent, play) if self._promise else agent
+    def _agent_for(self, rules: Rules, known: Known = ()) -> Agent:
+        return self._adapter.plan(rules, known).agent
 
     def _outcomes(
         self,
@@ -131,44 +106,14 @@ class Runner:
         """For `rows` encoded as `x`, under rules that differ only in their budget. `detect` calibrates each."""
         if not len(x):
             raise InputError("There are no rows to predict; give at least one.")
-        outcomes = self._episodes(x, rules, detect, devices, seed, known)
+        outcomes = self._adapter.episodes(x, rules, detect, devices, seed, known)
         for outcome in outcomes:
             if outcome.unreadable is not None and (outcome.unreadable >= 0).any():
                 row = int((outcome.unreadable >= 0).argmax())
                 raise InputError(self._schema.complaint(rows, row, int(outcome.unreadable[row])))
         if outcomes[0].ood_score is not None:
-            self._calibrated(rules, devices, known)
+            self._adapter.finished(rules, devices, known)
         return outcomes
-
-    def _episodes(
-        self, x: np.ndarray, rules: Sequence[Rules], detect: bool, devices: Devices, seed: int, known: Known = ()
-    ) -> list[Outcome]:
-        if self._promise and len(rules) > 1:  # Each budget then has an agent of its own.
-            return [self._episodes(x, [each], detect, devices, seed, known)[0] for each in rules]
-        units = [self.agent.prices.units(each.budget) for each in rules]
-        return run_episodes(devices, self._agent_for(rules[0], known), x, units, detect=detect, seed=seed, known=known)
-
-    def _calibrated(self, rules: Sequence[Rules], devices: Devices, known: Known) -> list[float]:
-        """The thresholds of finished cases: split conformal calibration, once for each set of rules."""
-        found = [self._thresholds.get((each, known)) for each in rules]
-        if None in found:
-            outcomes = self._episodes(self._calibration, rules, True, devices, 0, known)
-            found = [conformal_threshold(outcome.ood_score, self._false_alarm_rate) for outcome in outcomes]
-            if len(self._thresholds) > _MOST_REMEMBERED:
-                self._thresholds.clear()
-            self._thresholds.update({(each, known): bound for each, bound in zip(rules, found, strict=True)})  # type: ignore[misc]
-        return found  # type: ignore[return-value]
-
-    def _threshold(self, rules: Rules, known: Known = ()) -> float:
-        return self._calibrated([rules], self._devices, known)[0]
-
-    def _new_case_threshold(self, rules: Rules, moves: tuple[Move, ...], is_open: bool) -> float:
-        known = self._beyond_training([feature for feature, way in moves if way == Way.KNOWN])
-        if not is_open and all(feature == PROPOSED or way == Way.KNOWN for feature, way in moves):
-            return self._threshold(rules, known)
-        agent = self._agent_for(rules, known)
-        units = agent.prices.units(rules.budget)
-        return alarm.threshold_after(self._devices, agent, self._calibration, units, moves, self._false_alarm_rate)
 
     def _result(
         self, outcome: Outcome, rules: Rules, shape: tuple[int, ...], known: Known = (), x: np.ndarray | None = None
@@ -177,7 +122,8 @@ class Runner:
         prices = self.agent.prices
         is_ood = None
         if outcome.ood_score is not None:
-            is_ood = (outcome.count > 0) & (outcome.ood_score > self._threshold(rules, known))
+            (thresholds,) = self._adapter.finished([rules], self._devices, known)
+            is_ood = outcome.is_ood(thresholds)
         estimate = None if self.agent.bins is None else self.agent.bins.in_units(outcome.estimate)
         reconstruction = outcome.reconstruction
         if reconstruction is not None:
@@ -187,7 +133,9 @@ class Runner:
             )
         result = Result(
             order=outcome.order[:, : prices.most_purchases(prices.units(rules.budget))],
-            prediction=_label_array(self._classes)[outcome.prediction] if estimate is None else estimate[:, 0],
+            prediction=_label_array(rules.labels(self._classes))[outcome.prediction]
+            if estimate is None
+            else estimate[:, 0],
             probabilities=np.exp(outcome.log_probs),
             spent=np.minimum(money.in_currency(outcome.spent, prices.unit), rules.budget),
             stop_reason=np.array([reason.name.lower() for reason in StopReason])[outcome.stop_reason],
@@ -203,11 +151,6 @@ class Runner:
     def _causes(self, outcome: Outcome, is_ood: np.ndarray, flagged: np.ndarray) -> list[list[Label]]:
         found = iter(alarm.causes(self._devices, self.agent, flagged, outcome.seen_columns(self.agent.prices)[is_ood]))
         return [[self._features[i] for i in next(found)] if alarmed else [] for alarmed in is_ood.tolist()]
-
-    def _notice_once(self, message: str) -> None:
-        if message not in self._noticed:
-            self._noticed.add(message)
-            notice(message)
 
 
 def _label_array(classes: Sequence[Label]) -> np.ndarray:

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from rafa_jax._src.core import money
+from rafa_jax._src.core.course import Move
 from rafa_jax._src.core.episode import Agent
-from rafa_jax._src.core.replay import Move
 from rafa_jax._src.core.sharding import Devices
 from rafa_jax._src.core.types import Observation
 from rafa_jax._src.model.rules import Rules
@@ -19,16 +19,16 @@ from rafa_jax._src.tables.cells import name_key, plain
 
 @dataclasses.dataclass(frozen=True)
 class Setting:
-    """`threshold` takes a case's moves, and whether it is still open."""
+    """`thresholds` takes a case's moves and whether it is still open, and gives one for each answer."""
 
     agent: Agent
     schema: Schema
     classes: Sequence[Label]
     rules: Rules
-    calibration: np.ndarray
+    usual_rows: Callable[[], np.ndarray]
     devices: Devices
     agent_knowing: Callable[[Sequence[int]], Agent]
-    threshold: Callable[[tuple[Move, ...], bool], float]
+    thresholds: Callable[[tuple[Move, ...], bool], np.ndarray]
     fingerprint: Callable[[], str]
     resume: Callable[[str], object]
 
@@ -36,13 +36,17 @@ class Setting:
     def features(self) -> tuple[Label, ...]:
         return self.schema.features
 
+    @property
+    def answers(self) -> list[Label]:
+        return self.rules.labels(self.classes)
+
     @functools.cached_property
     def _indices(self) -> dict[Label, int]:
         exact = {name: i for i, name in enumerate(self.features)}
         return {name_key(name): i for name, i in exact.items()} | exact
 
     def is_ever_blank(self, feature: int) -> bool:
-        return bool(np.isnan(self.calibration[:, np.asarray(self.agent.prices.columns)[feature, 0]]).any())
+        return bool(np.isnan(self.usual_rows()[:, np.asarray(self.agent.prices.columns)[feature, 0]]).any())
 
     def index(self, feature: Label) -> int:
         key = plain(feature) if isinstance(feature, str | int | np.generic) else None

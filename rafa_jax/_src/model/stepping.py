@@ -29,7 +29,9 @@ def _advance(agent: Agent, state: State, feature: Array, values: Array, free: Ar
     state = episode.reveal(agent, state, feature, values, free)
     decided, record = episode.decide(batch.step_key(jax.random.key(0), state), agent, state)
     prediction = episode.answer(agent, record.log_probs)
-    estimate = jnp.zeros(0) if agent.bins is None else agent.bins.estimate(record.log_probs)
+    estimate = jnp.zeros(0)
+    if agent.bins is not None:
+        estimate = agent.bins.interval(episode.quantiles(agent, record.log_probs, state.observation))
     return state, Status(record.action, decided.stop_reason, record.log_probs, prediction, record.spent, estimate)
 
 

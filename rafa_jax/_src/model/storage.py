@@ -33,6 +33,11 @@ def fingerprint(content: dict[str, Any]) -> str:
     return _checksum(encoding.describe({name: item for name, item in content.items() if name != "info"}, {}))
 
 
+def format_1_fingerprint(content: dict[str, Any]) -> str:
+    """That of a model of format 1 at new prices, which its saved cases name."""
+    return _checksum(encoding.describe(content, {}))
+
+
 def _described(content: dict[str, Any], arrays: encoding.Arrays) -> Any:
     """It is opened once here, since a user's class may not accept its own fields, or may change them."""
     remedy = "each class in it must take its own fields as arguments, and keep them as they are"

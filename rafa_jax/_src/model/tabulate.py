@@ -14,8 +14,9 @@ def tabulated(model: Model, result: Result, probabilities: bool = False, causes:
     chances = result.probabilities.astype(float).round(6)
     fields: dict[str, Any] = {"prediction": result.prediction}
     if result.interval is None:
-        answers = (result.prediction[:, None] == np.array(model.classes, object)).argmax(1)
-        fields["probability"] = chances[np.arange(len(answers)), answers]
+        is_answer = result.prediction[:, None] == np.array(model.classes, object)
+        # An answer that is no class has no probability.
+        fields["probability"] = np.where(is_answer.any(1), (chances * is_answer).sum(1).astype(object), None)
     else:
         fields |= {"low": result.interval[:, 0], "high": result.interval[:, 1]}
     features = list(map(str, model.features))

@@ -14,6 +14,7 @@ from rafa_jax._src.core.types import Array
 from rafa_jax._src.policies.tree import FollowTree
 from rafa_jax._src.surrogates.fit_boosting import at_most_in_float32
 from rafa_jax._src.surrogates.trees import DecisionTree
+from rafa_jax._src.tables import splitting
 
 _DEPTH = 12
 _LEAVES = 64
@@ -53,10 +54,10 @@ class _Problem:
     def bill(self, bought: frozenset[int]) -> int:
         return int(self.cost[list(bought)].sum() + self.fee[self.charges[list(bought)].any(0)].sum())
 
-    def grow(self, x: np.ndarray, y: np.ndarray, columns: np.ndarray, criterion: str) -> _Grown:
+    def grow(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray, columns: np.ndarray, criterion: str) -> _Grown:
         model = DecisionTreeClassifier(criterion=criterion, max_depth=_DEPTH, max_leaf_nodes=_LEAVES, random_state=0)
         nodes = model.fit(x[:, columns], y).tree_
-        counts = model.decision_path(x[:, columns]).T @ np.eye(len(self.error_cost))[y]
+        counts = model.decision_path(x[:, columns]).T @ (np.eye(len(self.error_cost))[y] * weights[:, None])
         bought: dict[int, frozenset[int]] = {0: frozenset()}
         for node in np.flatnonzero(nodes.children_left >= 0).tolist():
             after = self.with_prerequisites(bought[node], int(self.owner[columns[nodes.feature[node]]]))
@@ -81,9 +82,9 @@ class _Problem:
                 stops[[left[node], right[node]]] = stops[node]
         return stops
 
-    def loss(self, tree: _Grown, stops: np.ndarray, x: np.ndarray, y: np.ndarray) -> float:
+    def loss(self, tree: _Grown, stops: np.ndarray, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
         ends = stops[tree.model.apply(x[:, tree.columns])]
-        return float((tree.bills[ends] + self.error_cost[y, (tree.counts[ends] @ self.error_cost).argmin(1)]).sum())
+        return float((tree.bills[ends] + self.error_cost[y, (tree.counts[ends] @ self.error_cost).argmin(1)]) @ weights)
 
     def column_choices(self) -> list[np.ndarray]:
         """Growth ignores prices, so it is also tried without the dearest features."""
@@ -112,18 +113,21 @@ def tree_grower(
     if error_cost is None:
         error_cost = 1e4 * max(min(units, prices.total), 1) * (1 - np.eye(classes))
     problem = _Problem(prices, units, np.asarray(error_cost, float))
-    x, y = _sample(x, y, _MOST_TUNING_CELLS)
+    x, y, weights, rows = _sample(x, y, _MOST_TUNING_CELLS)
     choices = list(itertools.product(problem.column_choices(), ("entropy", "gini")))
-    fold = (np.arange(len(y)) if groups is None else np.unique(groups[: len(y)], return_inverse=True)[1]) % _FOLDS
+    fold = (np.arange(len(y)) if groups is None else np.unique(groups[rows], return_inverse=True)[1]) % _FOLDS
     losses = np.zeros((len(choices), len(_SPLIT_PENALTIES)))
     for (i, choice), held in itertools.product(enumerate(choices), range(fold.max() + 1 if fold.any() else 0)):
-        tree = problem.grow(x[fold != held], y[fold != held], *choice)
+        tree = problem.grow(x[fold != held], y[fold != held], weights[fold != held], *choice)
         out = fold == held
-        losses[i] += [problem.loss(tree, problem.prune(tree, penalty), x[out], y[out]) for penalty in _SPLIT_PENALTIES]
+        losses[i] += [
+            problem.loss(tree, problem.prune(tree, penalty), x[out], y[out], weights[out])
+            for penalty in _SPLIT_PENALTIES
+        ]
     best, penalty = np.unravel_index(losses.argmin(), losses.shape)
 
     def grown(x: np.ndarray, y: np.ndarray) -> FollowTree:
-        tree = problem.grow(*_sample(x, y, _MOST_CELLS), *choices[best])
+        tree = problem.grow(*_sample(x, y, _MOST_CELLS)[:3], *choices[best])
         return FollowTree(_as_arrays(tree, problem.prune(tree, _SPLIT_PENALTIES[penalty])), jnp.asarray(problem.owner))
 
     return grown
@@ -135,10 +139,15 @@ def fit_tree(
     return tree_grower(prices, units, error_cost, x, y, classes)(x, y)
 
 
-def _sample(x: np.ndarray, y: np.ndarray, cells: int) -> tuple[np.ndarray, np.ndarray]:
-    """Trees would read blankness as evidence, so they are grown on rows whose blanks hold another row's value."""
-    rows = max(500, cells // x.shape[1])
-    return np.stack([_filled(column) for column in x[:rows].T], 1), y[:rows]
+def _sample(x: np.ndarray, y: np.ndarray, cells: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Some rows with all of a rare class, their classes, their weights and their numbers.
+
+    Trees would read blankness as evidence, so they are grown on rows whose blanks hold another row's value.
+    """
+    shares = splitting.shares_to_keep(y, max(500, cells // x.shape[1]))
+    rows = splitting.first_rows(y, shares)
+    weights = 1 / shares[y[rows]]
+    return np.stack([_filled(column) for column in x[rows].T], 1), y[rows], weights / weights.mean(), rows
 
 
 def _filled(column: np.ndarray) -> np.ndarray:

@@ -1,7 +1,6 @@
 """What each route does, apart from HTTP. Nothing here outlives a request but the model."""
 
 import contextlib
-import dataclasses
 import json
 from collections.abc import Iterator
 from typing import Any
@@ -46,7 +45,7 @@ class Service:
     def __init__(self, model: Model, schema: TableSchema, rules: dict[str, Any]) -> None:
         self.model = model
         self.schema = schema
-        self.rules = dataclasses.asdict(model._rules_for(**rules))
+        self.rules = model._rules_for(**rules).options()
         self._indices = {name: i for i, name in enumerate(model.features)}
         self._columns = {name_key(column.name): column.name for column in schema.value_columns}
         self._optional = {name_key(schema.columns[i].name) for i in schema.optional or ()}

@@ -2,38 +2,25 @@
 
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
 from rafa_jax._src.core import batch
+from rafa_jax._src.server.examples import absurd_row, usual_row
 from rafa_jax._src.server.messages import Batch, Turn
 from rafa_jax._src.server.service import Service
-from rafa_jax._src.tables.cells import plain
 
 _BATCH_SIZES = (8, 32)  # A few rows and many have programs of their own.
 _TURNS = 3
 
 
 def warm(service: Service) -> None:
-    """Finding an alarm's causes is compiled at the first alarm, so a twin whose alarm nearly always rings goes too."""
+    """Finding an alarm's causes is compiled at the first alarm, so an absurd row goes too."""
     model = service.model
-    twin = Service(model._with(false_alarm_rate=0.999), service.schema, service.rules)
-    rows = _rows(service)
+    rows = [absurd_row(model), usual_row(model)]
     for count in _known_counts(service):
         known = model.features[:count]
         for size in _BATCH_SIZES:
-            twin.predict(Batch(rows=rows[:size], known=known, causes=True))
-        _walk(twin, rows[0], known)
-    service.predict(Batch(rows=rows))
-    _walk(service, rows[0], [])
-
-
-def _rows(service: Service) -> list[dict[str, Any]]:
-    """Calibration rows in the user's units, the most complete first."""
-    x = service.model._calibration
-    x = x[np.resize(np.argsort(np.isnan(x).sum(1), kind="stable"), max(_BATCH_SIZES))]
-    table = pd.DataFrame(service.schema.decode(x), columns=list(service.schema.inputs))
-    return list(map(plain, table.to_dict("records")))
+            service.predict(Batch(rows=rows * (size // len(rows)), known=known, causes=True))
+        for row in rows:
+            _walk(service, row, known)
 
 
 def _known_counts(service: Service) -> list[int]:

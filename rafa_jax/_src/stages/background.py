@@ -44,9 +44,10 @@ def wary(policy: Policy, background: Background | None, stranger_prior: float) -
     )
 
 
-def fit_background(problem: Problem, driver: Driver) -> Background:
-    """Fits one mixture, to which the spoilt rows are further classes."""
-    x, y = problem.train
+def fit_background(problem: Problem, driver: Driver, seen: np.ndarray | slice = slice(None)) -> Background:
+    """Fits one mixture, to which the spoilt rows are further classes, on the training rows `seen`."""
+    x, y = (part[seen] for part in problem.train)
+    groups = np.arange(len(y)) if problem.groups is None else problem.groups[seen]
     classes = len(problem.classes)
     rng = driver.rng("spoiling")
     strata = (classes + 1) // 2 if problem.layout.pixels else 1
@@ -76,5 +77,6 @@ def fit_background(problem: Problem, driver: Driver) -> Background:
         np.concatenate([x, spoilt]),
         np.concatenate([y, classes + y[rows] * strata // classes]),
         classes + strata,
+        groups=np.append(groups, groups[rows] if problem.layout.pixels else rows),
     )
     return Background(DensityRatio.of(mixture, classes), mixture.coarse)

@@ -5,27 +5,26 @@ from collections.abc import Sequence
 
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 
 from rafa_jax._src.core.episode import Agent
 from rafa_jax._src.detector import fit
-from rafa_jax._src.detector.combined import Bounds
+from rafa_jax._src.detector.combined import Bounds, Detector
 from rafa_jax._src.detector.msma import ScoreModel
-from rafa_jax._src.detector.neighbours import Neighbours
 from rafa_jax._src.detector.settings import DetectorSettings
 from rafa_jax._src.detector.tails import Tails
 from rafa_jax._src.driver.descent import Schedule
 from rafa_jax._src.driver.driver import Driver
 from rafa_jax._src.driver.sources import Recorded
+from rafa_jax._src.model.summaries import Summaries
 from rafa_jax._src.schemas.base import ImageSchema
-from rafa_jax._src.stages.background import Background
+from rafa_jax._src.stages.background import Background, fit_background
 from rafa_jax._src.stages.problem import Problem
 from rafa_jax._src.tables.columns import CategoryColumn
 from rafa_jax._src.tables.schema import TableSchema
 
 _SCALING_ROWS = 1024
 _MOST_TAIL_ROWS = 20_000
-_MOST_NEIGHBOURS = 4000
-_MOST_NEIGHBOUR_CELLS = 2_000_000
 _RANDOM_MASK_SHARE = 0.1
 
 
@@ -35,6 +34,7 @@ class SharedParts:
 
     scores: ScoreModel | None
     background: Background | None
+    summaries: Summaries
 
 
 def default_detector(problem: Problem) -> DetectorSettings:
@@ -97,18 +97,38 @@ def with_detector(
     if isinstance(problem.schema, TableSchema):
         detector = detector.replace(tails=Tails.of(problem.schema.columns, x[:_MOST_TAIL_ROWS]))
 
-    def neighbours(first: int) -> Neighbours | None:
-        if not settings.distance_weight:
-            return None
-        most = min(_MOST_NEIGHBOURS, _MOST_NEIGHBOUR_CELLS // x.shape[1] + 1)
-        rows, labels = (part[first:][-most:] for part in problem.train)
-        return Neighbours.of(problem.layout, rows).replace(labels=jnp.asarray(labels) if settings.weights[2] else None)
-
     # The rows that set the threshold must not shape the score, and no row is its own neighbour.
-    borrowed = min(_SCALING_ROWS, (len(x) + 2) // 3) if problem.calibration is None else 0
-    trails = problem.trails(driver, agent, x[:borrowed] if borrowed else problem.validation.x[:_SCALING_ROWS])
-    detector = fit.scale_detector(driver.devices, agent, detector.replace(neighbours=neighbours(borrowed)), trails)
-    return agent.replace(detector=detector.replace(neighbours=neighbours(0)))
+    groups = problem.table.groups[: len(x)]
+    lent = np.isin(groups, pd.unique(groups)[: (len(np.unique(groups)) + 2) // 3]) & (problem.calibration is None)
+    scaling = x[lent] if lent.any() else problem.validation.x
+    trails = problem.trails(driver, agent, scaling[:_SCALING_ROWS])
+    if not settings.distance_weight:
+        return agent.replace(detector=fit.scale_detector(driver.devices, agent, detector, trails))
+    labelled = bool(settings.weights[2])
+    others = np.flatnonzero(~np.isin(groups, groups[lent][:_SCALING_ROWS]))
+    summaries = (
+        Summaries.of(problem.layout, problem.table.take(others), problem.bins, shared.summaries.emphasis)
+        if len(others)
+        else shared.summaries
+    )
+    detector = fit.scale_detector(
+        driver.devices, agent, detector.replace(neighbours=summaries.neighbours(labelled)), trails
+    )
+    return agent.replace(detector=detector.replace(neighbours=shared.summaries.neighbours(labelled)))
+
+
+def without_rows(
+    problem: Problem, driver: Driver, detector: Detector, summaries: Summaries, seen: np.ndarray
+) -> Detector:
+    """`detector` as the training rows `seen` alone would make it, in the same shapes."""
+    if detector.ratio is not None:
+        detector = detector.replace(ratio=fit_background(problem, driver, seen).ratio)
+    if detector.tails is not None and isinstance(problem.schema, TableSchema):
+        detector = detector.replace(tails=Tails.of(problem.schema.columns, problem.train.x[seen[:_MOST_TAIL_ROWS]]))
+    if (old := detector.neighbours) is not None:
+        summaries = Summaries.of(problem.layout, problem.table.take(seen), problem.bins, summaries.emphasis)
+        detector = detector.replace(neighbours=summaries.neighbours(old.labels is not None, old.rows.shape[1]))
+    return detector
 
 
 def _bounds(problem: Problem) -> Bounds | None:

@@ -4,14 +4,14 @@ import math
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from rafa_jax._src.core import summaries
 from rafa_jax._src.core.types import Rows
-from rafa_jax._src.schemas.base import ImageSchema, Label
+from rafa_jax._src.schemas.base import ImageSchema
 from rafa_jax._src.stages.problem import Problem
 from rafa_jax._src.support.errors import InputError, notice
-from rafa_jax._src.tables import labels
-from rafa_jax._src.tables.splitting import hold_out
+from rafa_jax._src.tables import grouping, labels, splitting
+from rafa_jax._src.tables.image_labels import labelled_images, one_each
 
 _MOST_CHANNELS = 4
 
@@ -24,19 +24,6 @@ def are_images(data: Any) -> bool:
     return bool(np.nanmin(data) >= 0 and np.nanmax(data) <= 255)
 
 
-def _one_each(values: Any, rows: int, what: str) -> pd.Series:
-    if np.shape(values) not in ((rows,), (rows, 1)):
-        raise InputError(f"There are {rows} images but {what} of shape {np.shape(values)}; give one for each image.")
-    return pd.Series(np.ravel(values)).infer_objects()
-
-
-def labelled_images(target: Any, rows: int, classes: list[Label]) -> np.ndarray:
-    """Class indices, with -1 for a blank label."""
-    if classes == [None]:
-        return np.zeros(rows, np.int32)
-    return labels.encode_labels(_one_each(target, rows, "labels"), classes, "The target")
-
-
 def image_problem(
     rng: np.random.Generator, data: Any, target: Any, costs: Any, validation: Any, groups: Any
 ) -> Problem:
@@ -47,7 +34,7 @@ def image_problem(
     if white < 255:
         notice(f"The brightest value is {white}, so the model takes grey levels from 0 to {white}.")
     schema = ImageSchema((*images.shape[1:], 1)[:3], white)
-    classes = [None] if target is None else labels.find_classes(_one_each(target, len(images), "labels"), "The target")
+    classes = [None] if target is None else labels.find_classes(one_each(target, len(images), "labels"), "The target")
 
     def encoded(images: Any, target: Any) -> Rows:
         x = schema.encode(images)
@@ -60,19 +47,32 @@ def image_problem(
     if len(kept) < len(y):
         notice(f"Left out {len(y) - len(kept):,} images whose target is blank.")
     labels.check_enough(y[kept], "The target")
-    if validation is None:
-        members = (
-            None
-            if groups is None
-            else pd.factorize(_one_each(groups, len(y), "groups"), use_na_sentinel=False)[0][kept]
-        )
-        train, held = (kept[part] for part in hold_out(rng, y[kept], members))
-        held_out = Rows(x[held], y[held])
-    else:
-        train = rng.permutation(kept)
+    codes = (
+        None if groups is None or groups is False else grouping.group_codes(one_each(groups, len(y), "groups"))[kept]
+    )
+    x, y = (x, y) if len(kept) == len(y) else (x[kept], y[kept])
+    is_given = np.zeros(len(y), bool)
+    if validation is not None:
         held_x, held_y = encoded(*(validation if isinstance(validation, tuple) else (validation, None)))
-        held = rng.permutation(np.flatnonzero(held_y >= 0))
-        held_out = Rows(held_x[held], held_y[held])
-        if not len(held):
+        if not (held_y >= 0).any():
             raise InputError("validation has no labelled image; give some, or leave it out.")
-    return Problem(schema, schema.prices(costs), classes, Rows(x[train], y[train]), held_out, budgets=())
+        if held_x.dtype != x.dtype:
+            x, held_x = map(summaries.as_numbers, (x, held_x))
+        x, y = np.concatenate([x, held_x[held_y >= 0]]), np.append(y, held_y[held_y >= 0])
+        is_given = np.arange(len(y)) >= len(is_given)
+        codes = None if codes is None else np.append(codes, codes.max() + 1 + np.arange(is_given.sum()))
+    if groups is not False:
+        codes = grouping.with_copies(codes, x)
+    if len(classes) > 1:
+        x = summaries.with_small_classes_blurred(schema.layout, x, y, codes)
+    train, held = splitting.apart(rng, y, codes, is_given) if is_given.any() else splitting.hold_out(rng, y, codes)
+    return Problem(
+        schema,
+        schema.prices(costs),
+        classes,
+        Rows(x[train], y[train]),
+        Rows(x[held], y[held]),
+        budgets=(),
+        groups=None if codes is None else codes[train],
+        validation_groups=None if codes is None else codes[held],
+    )

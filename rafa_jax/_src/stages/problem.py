@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,13 +19,23 @@ from rafa_jax._src.core.surrogate import Surrogate
 from rafa_jax._src.core.types import Cells, Layout, Rows, as_values
 from rafa_jax._src.driver.driver import Driver
 from rafa_jax._src.driver.sources import Augment, Episodes, Warp
+from rafa_jax._src.model.promises import Promise
 from rafa_jax._src.model.rules import Rules
+from rafa_jax._src.model.sample import Sample
 from rafa_jax._src.schemas.base import ImageSchema, Label, Schema
 from rafa_jax._src.support.errors import InputError
 
 _SMALL_CELLS = 1e5  # About scikit-learn's digits.
 _LARGE_CELLS = 4e7  # About MNIST.
 _SAMPLE_ROWS = 5000
+
+
+class Fold(NamedTuple):
+    """An `agent` that trained on the rows `seen` and not on those `held`, both counted in `Problem.table`."""
+
+    agent: Agent
+    seen: np.ndarray
+    held: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -50,6 +60,12 @@ class Problem:
       train_values: The exact targets of the training rows, if they are numbers.
       validation_values: The same for the validation rows.
       tolerance: As in `rafa.fit`.
+      validation_groups: As `groups`, for the validation rows.
+      class_weights: If a rare class has more than its share of the rows, how many cases a row of each stands for.
+      gaps: `(rows, features)` bool, the tests that the records had not ordered. The rows here hold drawn results.
+      group_column: The name of the column that `groups` came from.
+      promise: An interval's coverage, or floors on recall.
+      reserved: The rows that will bear that out, which no method may train on.
     """
 
     schema: Schema
@@ -69,6 +85,34 @@ class Problem:
     train_values: np.ndarray | None = None
     validation_values: np.ndarray | None = None
     tolerance: float | None = None
+    validation_groups: np.ndarray | None = None
+    class_weights: np.ndarray | None = None
+    gaps: np.ndarray | None = None
+    group_column: Label = None
+    promise: Promise | None = None
+    reserved: Sample | None = None
+
+    @functools.cached_property
+    def table(self) -> Sample:
+        """The training rows and then the validation rows, with their exact targets, groups and weights."""
+        x, y = map(np.concatenate, zip(self.train, self.validation, strict=True))
+        own = np.arange(len(self.train.y)) if self.groups is None else self.groups
+        others = self.validation_groups
+        others = own.max() + 1 + np.arange(len(self.validation.y)) if others is None else others
+        values = self.train_values, self.validation_values
+        truth = y if values[0] is None or values[1] is None else np.append(values[0], values[1])
+        return Sample(x, truth, np.append(own, others), self.weights_of(y))
+
+    @property
+    def whole(self) -> "Problem":
+        """With every row of `table` for training."""
+        table = self.table
+        train = Rows(table.x, np.append(self.train.y, self.validation.y))
+        values = None if self.train_values is None else table.truth
+        return dataclasses.replace(self, train=train, groups=table.groups, train_values=values)
+
+    def weights_of(self, y: np.ndarray) -> np.ndarray:
+        return np.ones(len(y)) if self.class_weights is None else self.class_weights[y]
 
     @functools.cached_property
     def rules(self) -> Rules:
@@ -124,7 +168,21 @@ class Problem:
         )
         log_prior = jnp.asarray(np.log((counts + 1e-9) / counts.sum()), jnp.float32)
         agent = Agent(self.prices, surrogate, policy, log_prior, self.horizon or self.steps, bins=self.bins)
-        return self.rules.applied_to(agent)
+        agent = self.rules.applied_to(agent)
+        if self.class_weights is None or agent.error_cost is None:
+            return agent
+        # A mistake counts for as many cases as its row stands for, so the best answers are those of use.
+        weights = self.class_weights / np.average(self.class_weights, weights=counts)
+        return agent.replace(error_cost=jnp.asarray(np.float32(np.asarray(agent.error_cost) * weights[:, None])))
+
+    def in_use(self, agent: Agent) -> Agent:
+        """For cases in which the classes have their true shares."""
+        if self.class_weights is None:
+            return agent
+        shift = jnp.asarray(np.log(self.class_weights), jnp.float32)
+        agent = agent.replace(prior_shift=shift, log_prior=jax.nn.log_softmax(agent.log_prior + shift))
+        error_cost = self.rules.applied_to(agent).error_cost
+        return agent.replace(error_cost=None if agent.error_cost is None else error_cost)
 
     def episodes(self, agent: Agent, augment: Augment | None = None) -> Episodes:
         """A source of `agent`'s episodes, each at one of `budgets`."""

@@ -1,28 +1,29 @@
-"""Sets rows aside before training for what a model promises, and makes the promise afterwards."""
+"""Sets rows aside before training for what a model promises."""
 
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 
 from rafa_jax._src.core import money
 from rafa_jax._src.core.batch import run_episodes
 from rafa_jax._src.core.episode import Agent
+from rafa_jax._src.core.sharding import Devices
 from rafa_jax._src.core.types import Rows
-from rafa_jax._src.model.model import Model
+from rafa_jax._src.model import anchoring
 from rafa_jax._src.model.promises import Coverage, Promise, RecallFloor, surcharged
-from rafa_jax._src.model.stand_in import following
+from rafa_jax._src.model.substitutes import following
 from rafa_jax._src.schemas.base import Label
 from rafa_jax._src.stages.problem import Problem
-from rafa_jax._src.support.errors import InputError, notice
+from rafa_jax._src.support.errors import InputError
 from rafa_jax._src.tables.spellings import Vocabulary
 from rafa_jax._src.tables.splitting import hold_out
 
 _MOST_ROWS = 2000
+_COVERAGE_SHARE = 0.25
+_AMPLE_GROUPS = 50
 _AMPLE_CLASS_ROWS = 400
 _STAKES = (2.0, 4.0, 8.0, 16.0, 64.0, 256.0)
 
@@ -33,40 +34,28 @@ def checked_share(value: Any, name: str) -> float:
     return share
 
 
-def reserve_for_coverage(rng: np.random.Generator, problem: Problem) -> tuple[Problem, Coverage]:
-    assert problem.bins is not None and problem.train_values is not None
-    share = min(0.25, _MOST_ROWS / len(problem.train.y))
-    train, held = hold_out(rng, problem.train.y, problem.groups, share)
-    needed = math.ceil(problem.bins.coverage / (1 - problem.bins.coverage) - 1e-9)
-    if len(held) < needed:
-        notice(
-            f"A coverage of {problem.bins.coverage:g} needs {needed} rows set aside, and the table spares {len(held)}; "
-            "so every interval is unbounded. Add rows, or lower the coverage."
-        )
-    return _keeping(problem, train), Coverage(problem.train.x[held], problem.train_values[held])
+def reserve_for_coverage(rng: np.random.Generator, problem: Problem, cross_fits: bool) -> Problem:
+    """With few groups to spare, a method that `cross_fits` keeps them all, and each fold is calibrated in turn."""
+    assert problem.bins is not None
+    rows = len(problem.train.y)
+    groups = rows if problem.groups is None else len(np.unique(problem.groups))
+    if cross_fits and _COVERAGE_SHARE * groups < _AMPLE_GROUPS:
+        return dataclasses.replace(problem, promise=Coverage())
+    needed = (problem.bins.coverage / (1 - problem.bins.coverage) + 1) / groups
+    share = max(min(_COVERAGE_SHARE, _MOST_ROWS / rows), min(needed, 0.65))
+    # Held by range, the rows would not be drawn like new ones.
+    return _reserving(problem, Coverage(), *hold_out(rng, np.zeros(rows, int), problem.groups, share))
 
 
-def reserve_for_floor(
-    rng: np.random.Generator, problem: Problem, sensitivity: Any, confidence: float
-) -> tuple[Problem, RecallFloor]:
+def reserve_for_floor(rng: np.random.Generator, problem: Problem, sensitivity: Any, confidence: float) -> Problem:
     """The same share of every class is set aside, so that training sees the classes in their true proportions."""
-    x, y = problem.train
+    y = problem.train.y
     floors = np.array(_floors(sensitivity, problem.classes))
     fewest = np.bincount(y, minlength=len(floors))[floors > 0].min()
-    train, held = hold_out(rng, y, problem.groups, min(0.4, _AMPLE_CLASS_ROWS / max(fewest, 1)))
-    held = held[floors[y[held]] > 0]
-    if problem.groups is not None:  # The bound counts on independent rows.
-        held = held[~pd.DataFrame({"group": problem.groups[held], "y": y[held]}).duplicated().to_numpy()]
-    held = held[pd.Series(held).groupby(y[held]).cumcount().to_numpy() < _MOST_ROWS]
-    floor = RecallFloor(x[held], y[held], tuple(floors.tolist()), confidence)
-    for k, rows in floor.rows.items():
-        if rows < floor.rows_needed(k):
-            notice(
-                f"Too few rows to promise a recall of {floors[k]:g} for {problem.classes[k]!r} with confidence "
-                f"{confidence:g}: that takes {floor.rows_needed(k)} set aside, and the table spares {rows}. The model "
-                f"misses none of them, which promises only {(1 - confidence) ** (1 / rows) if rows else 0:.2f}."
-            )
-    return _keeping(problem, train), floor
+    share = min(0.4, _AMPLE_CLASS_ROWS / max(fewest, 1))
+    return _reserving(
+        problem, RecallFloor(tuple(floors.tolist()), confidence), *hold_out(rng, y, problem.groups, share)
+    )
 
 
 def _floors(sensitivity: Any, classes: Sequence[Label]) -> list[float]:
@@ -84,53 +73,34 @@ def _floors(sensitivity: Any, classes: Sequence[Label]) -> list[float]:
     return floors
 
 
-def _keeping(problem: Problem, rows: np.ndarray) -> Problem:
+def _reserving(problem: Problem, promise: Promise, train: np.ndarray, held: np.ndarray) -> Problem:
     return dataclasses.replace(
         problem,
-        train=Rows(problem.train.x[rows], problem.train.y[rows]),
-        groups=None if problem.groups is None else problem.groups[rows],
-        train_values=None if problem.train_values is None else problem.train_values[rows],
+        train=Rows(problem.train.x[train], problem.train.y[train]),
+        groups=None if problem.groups is None else problem.groups[train],
+        train_values=None if problem.train_values is None else problem.train_values[train],
+        promise=promise,
+        reserved=anchoring.rows_for(problem.table.take(held), promise),
     )
 
 
-def promised(model: Model, promise: Promise, problem: Problem) -> Model:
-    if isinstance(promise, Coverage):
-        return model._with(promise=promise)._settled()
-    agent, floor = _cheapest_stakes(model, promise, problem)
-    report: dict[str, dict[str, Any]] = {
-        str(problem.classes[k]): {
-            "floor": floor.floors[k],
-            "confidence": floor.confidence,
-            "rows": rows,
-            "promised": rows >= floor.rows_needed(k),
-        }
-        for k, rows in floor.rows.items()
-    }
-    model = model._with_stand_in(agent)._with(promise=floor)._settled()
-    x, y = floor.x, floor.y
-    if len(floor.rows) > 1 and len(y):  # Several floors may be at odds.
-        answers = run_episodes(model._devices, model.agent, x, [problem.units], detect=False)[0].prediction
-        for k, hits in floor.hits_needed().items():
-            report[str(problem.classes[k])]["promised"] &= bool((answers[y == k] == k).sum() >= hits)
-    return model._with(info=model.info | {"sensitivity": report})
-
-
-def _cheapest_stakes(model: Model, floor: RecallFloor, problem: Problem) -> tuple[Agent, RecallFloor]:
+def cheapest_stakes(devices: Devices, agent: Agent, floor: RecallFloor, problem: Problem) -> RecallFloor:
     """A floor may be cheaper to meet by more tests than by more false alarms. The validation rows decide."""
-    agent = model.agent
     if agent.error_cost is None:
-        return agent, floor
+        return floor
+    assert problem.reserved is not None
     x, y = problem.validation
-    costs = np.asarray(agent.error_cost, float)
-    hits = {k: math.ceil((y == k).sum() * n / floor.rows[k]) for k, n in floor.hits_needed().items() if n}
+    weights = problem.weights_of(y)
+    costs = floor.costs(agent)
+    rows = floor.rows(problem.reserved)
+    hits = {k: math.ceil((y == k).sum() * n / rows[k]) for k, n in floor.hits_needed(problem.reserved).items() if n}
 
-    def total_cost(choice: tuple[Agent, RecallFloor]) -> float:
-        # With a decision in place, the winner's compiled program serves the model too.
-        staked = choice[1].staked(choice[0]).replace(decision=jnp.asarray(costs, jnp.float32))
-        (outcome,) = run_episodes(model._devices, staked, x, [problem.units], detect=False)
+    def total_cost(choice: RecallFloor) -> float:
+        staked = choice.staked(following(agent) if choice.stakes > 1 else agent)
+        (outcome,) = run_episodes(devices, staked, x, [problem.units], detect=False)
         probs = np.exp(outcome.log_probs.astype(float))
         decision, met = surcharged(costs, probs, y, hits)
-        return float((outcome.spent + costs[y, (probs @ decision).argmin(1)]).mean()) if met else math.inf
+        totals = outcome.spent + costs[y, (probs @ decision).argmin(1)]
+        return float(np.average(totals, weights=weights)) if met else math.inf
 
-    raised = [(following(agent), dataclasses.replace(floor, stakes=stakes)) for stakes in _STAKES]
-    return min([(agent, floor), *raised], key=total_cost)
+    return min([floor, *(dataclasses.replace(floor, stakes=stakes) for stakes in _STAKES)], key=total_cost)

@@ -34,7 +34,6 @@ class Fits:
 
     Attributes:
       warm_start: A network goes on from this one.
-      blind: The fits that never saw the rows that set the alarm's threshold.
     """
 
     problem: Problem
@@ -43,8 +42,8 @@ class Fits:
     grow_tree: Callable[[np.ndarray, np.ndarray], FollowTree]
     scope: str
     rows: Rows
+    groups: np.ndarray
     warm_start: GainNetwork | None = None
-    blind: "Fits | None" = None
     members: dict[str, Surrogate] = dataclasses.field(default_factory=dict)
     _panels: dict[str, FixedOrder] = dataclasses.field(default_factory=dict)
 
@@ -57,17 +56,13 @@ class Fits:
             predictors = self.predictors
             builders: dict[str, Callable[[], Surrogate]] = {
                 "linear": lambda: predictors.linear(*self.rows),
-                "forest": lambda: predictors.forest(*self.rows),
-                "mixture": lambda: predictors.mixture(self.scope, *self.rows),
+                "forest": lambda: predictors.forest(*self.rows, self.groups),
+                "mixture": lambda: predictors.mixture(self.scope, *self.rows, self.groups),
                 "mlp": self._network,
                 "tree": lambda: self.tree.tree,
             }
             self.members[name] = builders[name]()
         return self.members[name]
-
-    def guide(self, source: str) -> Surrogate:
-        """What a planner follows. One that remembers a row buys more ordinary values there than for a new row."""
-        return (self if source == "linear" or self.blind is None else self.blind).member(source)
 
     def panel(self, source: str) -> FixedOrder:
         if source not in self._panels:
@@ -89,7 +84,7 @@ class Fits:
         if route.policy == "anchored":
             rank = np.asarray(self.panel(route.source).rank)
             preference = -_STRICT * rank if stops else _PANEL_BONUS * (rank < prices.most_purchases(self.problem.units))
-        return Explorer(self._planner(preference), self.guide(route.source), float(route.policy == "lookahead"))
+        return Explorer(self._planner(preference), self.member(route.source), float(route.policy == "lookahead"))
 
     def _planner(self, preference: np.ndarray) -> Planner:
         prices = self.problem.prices

@@ -20,6 +20,8 @@ from rafa_jax._src.surrogates.fit_mixture import MixtureSettings, fit_mixture
 from rafa_jax._src.surrogates.gain_network import GainNetwork, Ramps
 from rafa_jax._src.surrogates.levels import Levels, table_levels
 from rafa_jax._src.surrogates.mixture import Mixture
+from rafa_jax._src.surrogates.trees import BoostedTrees
+from rafa_jax._src.tables import splitting
 
 _MIXTURE_ENTRIES = 8_000_000
 _COMPONENTS = 2000
@@ -69,14 +71,14 @@ class Predictors:
     def linear(self, x: np.ndarray, y: np.ndarray) -> Surrogate:
         return fit_linear(self.layout, x, y, self.classes, self.ordered)
 
-    def forest(self, x: np.ndarray, y: np.ndarray) -> Mixture:
+    def forest(self, x: np.ndarray, y: np.ndarray, groups: np.ndarray | None = None) -> Mixture:
         levels, room = self._levels
         room = min(room, max(1, _COMPONENTS // self.classes))
         components = int(np.clip(1.3 * np.sqrt(self._rows / self.classes), 1, np.clip(2 * np.sqrt(room), 1, room)))
         settings = MixtureSettings(components, restarts=min(room // components, 32), prior=1.0)
-        return fit_forest(settings, levels, x, y, self.classes, self.driver.seed % 2**32)
+        return fit_forest(settings, levels, x, y, self.classes, self.driver.seed % 2**32, groups)
 
-    def mixture(self, scope: str, x: np.ndarray, y: np.ndarray) -> Mixture:
+    def mixture(self, scope: str, x: np.ndarray, y: np.ndarray, groups: np.ndarray | None = None) -> Mixture:
         levels, room = self._levels
         components = int(np.clip(np.sqrt(self._rows / self.classes) / 2, 1, min(48, room)))
         settings = MixtureSettings(
@@ -87,7 +89,7 @@ class Predictors:
             temper=float(np.clip(20 / self.layout.columns, 0.15, 1.0)),
             prior=3.0,
         )
-        return fit_mixture(self.driver.scoped(scope), settings, levels, x, y, self.classes)
+        return fit_mixture(self.driver.scoped(scope), settings, levels, x, y, self.classes, groups=groups)
 
     def network(self, scope: str, x: np.ndarray, y: np.ndarray) -> GainNetwork:
         """Trained on random masks."""
@@ -109,18 +111,20 @@ class Predictors:
         noise = min(1000 / self._rows, 0.6) ** 1.3 * numbers
         return fit_gain_network(self.driver.scoped(scope), name, schedule, network, noise, self.leads, x, y, bought_at)
 
-    def boosting(self, x: np.ndarray, y: np.ndarray, routes: Sequence[tuple[np.ndarray, np.ndarray]] = ()) -> Surrogate:
+    def boosting(
+        self, x: np.ndarray, y: np.ndarray, routes: Sequence[tuple[np.ndarray, np.ndarray]] = ()
+    ) -> BoostedTrees:
         """With no `routes` it sees whole rows. A route holds the step at which each cell is bought, and some steps at
         which cases end. Each row then appears several times: as a case ends, cut short, at random, or whole."""
         copies = int(np.clip(min(_BOOSTING_ROWS, 5 * self._rows + 3000) // self._rows, 2, 6)) if routes else 1
-        kept = max(_BOOSTING_CELLS // x.shape[1], 20_000) // copies
+        kept, shares = self.sampled(y, max(_BOOSTING_CELLS // x.shape[1], 20_000) // copies)
         rng = self.driver.rng("boosting")
-        x = x[:kept]
-        y = y[:kept]
+        x = x[kept]
+        y = y[kept]
         views = [x] if not routes else []
         for copy in range(copies if routes else 0):
             bought_at, ends = routes[copy % len(routes)]
-            bought_at = bought_at[:kept]
+            bought_at = bought_at[kept]
             kind, size = rng.random((2, len(y), 1))
             longest = np.where(bought_at < NEVER, bought_at, 0).max(1, keepdims=True) + 1
             length = np.where(kind < 0.4, rng.choice(np.maximum(ends, 1), kind.shape), np.ceil(size**1.5 * longest))
@@ -129,4 +133,12 @@ class Predictors:
         outputs = 1 if self.ordered or self.classes == 2 else self.classes
         rounds = int(np.clip(min(_BOOSTING_TREES / outputs, np.sqrt(self._rows)), 10, 150))
         fit = fit_ordered_boosting if self.ordered else fit_boosting
-        return fit(np.concatenate(views), np.tile(y, copies), self.classes, rounds, copies, self.driver.seed % 2**32)
+        trees = fit(np.concatenate(views), np.tile(y, copies), self.classes, rounds, copies, self.driver.seed % 2**32)
+        return trees.reweighted(1 / shares)
+
+    def sampled(self, y: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+        """At most so many rows, with all of a rare class; and the share of each class that they hold."""
+        shares = np.full(self.classes, min(most / len(y), 1))
+        if not self.ordered:
+            shares[: y.max() + 1] = splitting.shares_to_keep(y, most)
+        return splitting.first_rows(y, shares), shares

@@ -17,7 +17,7 @@ from rafa_jax._src.driver.driver import Driver
 from rafa_jax._src.policies.baselines import RandomOrder
 from rafa_jax._src.policies.fit_tree import tree_grower
 from rafa_jax._src.policies.planner import Lookahead, Planner
-from rafa_jax._src.stages.problem import Problem
+from rafa_jax._src.stages.problem import Fold, Problem
 from rafa_jax._src.stages.table_fits import Fits
 from rafa_jax._src.stages.table_predictors import BOOSTED_ROWS, FEW_CLASSES, Predictors
 from rafa_jax._src.stages.table_trials import Judge, Record, Route, Verdict, Whole, joined, restacked, survivors
@@ -27,8 +27,10 @@ from rafa_jax._src.surrogates.fit_linear import class_shares
 from rafa_jax._src.surrogates.fit_stack import Stacking
 from rafa_jax._src.surrogates.gain_network import GainNetwork
 from rafa_jax._src.surrogates.guided import Guided
+from rafa_jax._src.surrogates.trees import BoostedTrees
 
 _FOLDS = 5
+_MOST_CUT_SHORT = 0.05
 _ENOUGH_HELD_ROWS = 1500
 _MOST_HELD_ROWS = 4096
 _MOST_HELD_PROBABILITIES = 2_000_000
@@ -58,11 +60,11 @@ class Selection:
       losses: The least held-out loss of each policy, on the heats that it took part in.
     """
 
-    def __init__(self, problem: Problem, driver: Driver, policy: str, surrogate: str) -> None:
+    def __init__(self, problem: Problem, driver: Driver, policy: str, surrogate: str, steps: int) -> None:
         self._problem = problem
         self._driver = driver
         self._policy = policy
-        self._walker = Walker(problem)
+        self._walker = Walker(problem, steps)
         self._base = problem.agent(Surrogate(), Policy()).replace(confidence=None, tolerance=None)
         self._table = table = Rows(*map(np.concatenate, zip(problem.train, problem.validation, strict=True)))
         classes = len(problem.classes)
@@ -72,7 +74,8 @@ class Selection:
         self._judge = Judge(problem, self._walker, error_cost)
         grow_tree = tree_grower(problem.prices, problem.units, error_cost, *problem.train, classes, problem.groups)
         self._fits = functools.partial(Fits, problem, self._predictors, self._walker, grow_tree)
-        self._refits = self._fits("all_rows", table)
+        self._refits = self._fits("all_rows", table, problem.table.groups)
+        self._fitted: dict[int, Fits] = {}
         self._fold = self._folds()
         self._heats = self._planned_heats(1 if surrogate == "mixture" else _FOLDS)
         self._records: dict[Route, list[Record]] = collections.defaultdict(list)
@@ -91,16 +94,33 @@ class Selection:
     def held_rows(self) -> int:
         return sum(map(len, self._heats))
 
-    def agent(self, finalist: Finalist) -> Agent:
-        """The finalist, fitted on all rows."""
-        policy, source, foresight = self._refits.explorer(finalist.route)
-        if finalist.route.policy == "static":
+    @property
+    def is_cut_short(self) -> bool:
+        """Whether many cases were still buying when the walks ended, so that longer ones might choose otherwise."""
+        steps = self._walker.steps
+        if steps == self._problem.steps:
+            return False
+        return any((each.verdict.ends >= steps).mean() > _MOST_CUT_SHORT for each in (self.chosen, self.panel))
+
+    def agent(self, finalist: Finalist, fits: Fits | None = None) -> Agent:
+        """The finalist, fitted on all rows. With the `fits` of a fold, it keeps only its panel and its weights."""
+        fits = fits or self._refits
+        route = finalist.route
+        policy, source, foresight = (self._refits if route.policy in ("static", "anchored") else fits).explorer(route)
+        if route.policy == "static":
             policy = policy.replace(length=jnp.asarray(np.int32(finalist.verdict.setting)))
         elif isinstance(policy, Planner):
             policy = policy.replace(optimism=jnp.asarray(np.float32(finalist.verdict.setting)))
             if foresight and isinstance(source, GainNetwork):
                 policy = Lookahead(**vars(policy), network=source)
-        return self._problem.agent(self._stacked(finalist.stacking, finalist.route.source), policy)
+        return self._problem.agent(self._stacked(fits, finalist.stacking, route.source), policy)
+
+    def folds(self) -> list[Fold]:
+        """The chosen finalist, without each of the folds that were held out."""
+        return [
+            Fold(self.agent(self.chosen, fits), np.flatnonzero(self._fold != fold), np.flatnonzero(self._fold == fold))
+            for fold, fits in self._fitted.items()
+        ]
 
     def baselines(self) -> dict[str, Agent]:
         """What `rafa evaluate` compares the model with. All decide by the error cost, and none stops by it."""
@@ -110,16 +130,18 @@ class Selection:
         parts: dict[str, tuple[Surrogate, Policy]] = {"fixed_panel": (panel.surrogate, order)}
         if not self._problem.ordered:
             parts["decision_tree"] = self._refits.tree.tree, self._refits.tree
-        parts["random"] = self._stacked(self._unboosted, source), RandomOrder(exhaustive=True)
+        parts["random"] = self._stacked(self._refits, self._unboosted, source), RandomOrder(exhaustive=True)
         everything = order.replace(length=jnp.asarray(np.int32(self._problem.prices.features)))
-        parts["everything"] = self._stacked(self.panel.stacking, source, whole_rows=True), everything
+        parts["everything"] = self._stacked(self._refits, self.panel.stacking, source, whole_rows=True), everything
         return {name: self._base.replace(surrogate=one, policy=other) for name, (one, other) in parts.items()}
 
     def _folds(self) -> np.ndarray:
         """Each row's fold. The validation rows are the first."""
         problem = self._problem
-        by_class = np.argsort(np.argsort(problem.train.y, kind="stable"))
-        turns = by_class if problem.groups is None else pd.factorize(problem.groups)[0]
+        y = problem.train.y
+        groups = pd.factorize(problem.table.groups[: len(y)])[0]
+        rarest = pd.Series(np.bincount(y).argsort().argsort()[y]).groupby(groups).min().to_numpy()
+        turns = np.argsort(np.argsort(rarest, kind="stable"))[groups]
         return np.append(turns % (_FOLDS - 1) + 1, np.zeros(len(problem.validation.y), int))
 
     def _planned_heats(self, folds: int) -> list[np.ndarray]:
@@ -156,12 +178,14 @@ class Selection:
 
     def _race(self, routes: list[Route], members: tuple[str, ...]) -> tuple[dict[Route, Verdict], Stacking]:
         """Returns the best panel, the best planner and the tree, unless the last two were dropped."""
-        fitted: dict[int, Fits] = {}
+        fitted = self._fitted
         for number, held in enumerate(self._heats, 1):
             self._driver.announce(f"heat {number} of {len(self._heats)}: {len(routes)} ways of buying")
-            fold = self._fold[held[0]]
+            fold = int(self._fold[held[0]])
             if fold not in fitted:
-                fitted[fold] = self._fits(f"fold_{fold}", Rows(*(part[self._fold != fold] for part in self._table)))
+                seen = self._fold != fold
+                rows = Rows(*(part[seen] for part in self._table))
+                fitted[fold] = self._fits(f"fold_{fold}", rows, self._problem.table.groups[seen])
             self._play(fitted[fold], routes, members, held)
             if number < len(self._heats) and sum(len(whole.y) for whole in self._wholes) < _LEAST_ROWS_TO_DROP:
                 continue
@@ -172,8 +196,6 @@ class Selection:
             routes = survivors(verdicts, self._policy)
             if stacking.shares.get("mlp", 1) < _LEAST_NETWORK_SHARE and all(route.source != "mlp" for route in routes):
                 members = tuple(name for name in members if name != "mlp")
-        self._refits.blind = fitted[0]
-        self._likelihood = fitted[0].member("linear")
         if isinstance(network := fitted[fold].members.get("mlp"), GainNetwork):
             self._refits.warm_start = network
             if len(fitted) == 1:  # One fold means many rows, and a long training.
@@ -213,23 +235,26 @@ class Selection:
 
     def _add_boosting(self, verdicts: dict[Route, Verdict]) -> None:
         """Adds its opinions to the records of these routes, and fits it to all rows."""
-        x, y = (part[:BOOSTED_ROWS] for part in self._table)
-        fold = self._fold[:BOOSTED_ROWS]
+        rows, shares = self._predictors.sampled(self._table.y, BOOSTED_ROWS)
+        x, y = (part[rows] for part in self._table)
+        fold = self._fold[rows]
         walker = self._walker
         bought = [bought_at(self._problem.prices, walker.walk(self._refits.explorer(r), x).actions) for r in verdicts]
 
         @functools.cache
-        def fitted(without: int) -> Surrogate:
+        def fitted(without: int) -> BoostedTrees:
             kept = fold != without
             masks = [(steps[kept], verdict.ends) for steps, verdict in zip(bought, verdicts.values(), strict=True)]
-            return self._predictors.boosting(x[kept], y[kept], masks)
+            return self._predictors.boosting(x[kept], y[kept], masks).reweighted(1 / shares)
 
         for number, held in enumerate(self._heats):
             boosting = fitted(int(self._fold[held[0]]))
             self._wholes[number].opinions["boosting"] = walker.final_opinions(boosting, self._table.x[held])
             for record in (self._records[route][number] for route in verdicts):
                 record.opinions["boosting"] = walker.opinions(boosting, self._table.x[held], record.walk.actions)
-        self._refits.members["boosting"] = fitted(-1 if (fold == 0).mean() > 0.1 else 0)
+        self._refits.members["boosting"] = own = fitted(-1 if (fold == 0).mean() > 0.1 else 0)
+        for number, fits in self._fitted.items():
+            fits.members["boosting"] = fitted(number).shaped_like(own)
 
     def _equal(self, members: tuple[str, ...]) -> Stacking:
         shares = class_shares(self._table.y, len(self._problem.classes))
@@ -247,8 +272,11 @@ class Selection:
         for route, verdict in sorted(verdicts.items(), key=lambda item: -item[1].loss):
             self.losses[route.policy] = round(verdict.loss * unit, 4)
 
-    def _stacked(self, stacking: Stacking, source: str, whole_rows: bool = False) -> Surrogate:
-        members = {name: self._refits.member(name) for name in stacking.names}
+    def _stacked(self, fits: Fits, stacking: Stacking, source: str, whole_rows: bool = False) -> Surrogate:
+        members = {name: fits.member(name) for name in stacking.names}
         if whole_rows and "boosting" in members:
-            members["boosting"] = self._predictors.boosting(self._table.x[:BOOSTED_ROWS], self._table.y[:BOOSTED_ROWS])
-        return Guided(stacking.of(members), Guided(self._refits.guide(source), self._likelihood, likelihood_only=True))
+            rows, shares = self._predictors.sampled(self._table.y, BOOSTED_ROWS)
+            members["boosting"] = self._predictors.boosting(self._table.x[rows], self._table.y[rows]).reweighted(
+                1 / shares
+            )
+        return Guided(stacking.of(members), Guided(fits.member(source), fits.member("linear"), likelihood_only=True))

@@ -24,7 +24,6 @@ from rafa_jax._src.stages.problem import Problem
 from rafa_jax._src.surrogates.fit_gain_network import NEVER
 from rafa_jax._src.surrogates.gain_network import GainNetwork
 
-_LONGEST_WALK = 32
 _PANEL_ROWS = 384
 _NOTHING, _OPINION, _GAINS = np.arange(3, dtype=np.int32)
 
@@ -125,8 +124,8 @@ _first_belief = jax.jit(lambda member: member.start())
 class Walker:
     """Every call has the same shapes, so each program compiles once."""
 
-    def __init__(self, problem: Problem) -> None:
-        self.steps = min(problem.steps, _LONGEST_WALK + len(problem.prices.given or ()))
+    def __init__(self, problem: Problem, steps: int) -> None:
+        self.steps = min(problem.steps, steps + len(problem.prices.given or ()))
         self._problem = problem
         self._agent = problem.agent(Surrogate(), Policy())
         self._chunk = 384 if len(problem.train.y) >= 1000 else 128

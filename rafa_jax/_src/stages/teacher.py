@@ -63,7 +63,7 @@ def fit_teacher(
     warp = problem.warp(augment if settings.augmented else None)
     with driver.timed("mixture"):
         mixture = fit_mixture(
-            driver, settings, levels_for(problem, settings), *problem.train, len(problem.classes), warp
+            driver, settings, levels_for(problem, settings), *problem.train, len(problem.classes), warp, problem.groups
         )
     if problem.reconstructs:
         return problem.agent(Reconstructor(None, mixture), teaching_policy(problem, 0.0))

@@ -1,10 +1,13 @@
 """How the package talks to its user: one error type for bad input, and notices."""
 
+import contextlib
+import contextvars
 import difflib
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 logger = logging.getLogger("rafa_jax")
+_silent = contextvars.ContextVar("silent", default=False)
 
 
 class InputError(ValueError):
@@ -17,7 +20,18 @@ class TrainingError(RuntimeError):
 
 def notice(message: str) -> None:
     """Tells the user of something done on their behalf; reaches stderr unless logging is configured."""
-    logger.warning(message)
+    if not _silent.get():
+        logger.warning(message)
+
+
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """For work that is done again later, or on rows that are not the user's."""
+    token = _silent.set(True)
+    try:
+        yield
+    finally:
+        _silent.reset(token)
 
 
 def suggestion(name: object, known: Iterable[object]) -> str:

@@ -20,7 +20,7 @@ Boosting: TypeAlias = HistGradientBoostingClassifier | HistGradientBoostingRegre
 
 def fit_boosting(x: np.ndarray, y: np.ndarray, classes: int, rounds: int, copies: int, seed: int) -> BoostedTrees:
     """`x` holds NaN for unseen cells, and each source row up to `copies` times, which the regularisers allow for."""
-    x, columns = _varied(x)
+    x, columns = varied_columns(x)
     model = HistGradientBoostingClassifier(**_options(len(y), rounds, copies, seed)).fit(x, y)
     return export_boosting(model, x, columns, classes)
 
@@ -29,15 +29,15 @@ def fit_ordered_boosting(
     x: np.ndarray, y: np.ndarray, classes: int, rounds: int, copies: int, seed: int
 ) -> BoostedTrees:
     """Regresses the normal score of an ordered class. With Gaussian errors, the logits are linear in that estimate."""
-    x, columns = _varied(x)
+    x, columns = varied_columns(x)
     shares = class_shares(y, classes)
     scores = normal_scores(shares)
     model = HistGradientBoostingRegressor(**_options(len(y), rounds, copies, seed)).fit(x, scores[y])
     precision = 1 / (np.mean((model.predict(x[:5000]) - scores[y[:5000]]) ** 2) + 0.01)
-    return _checked(model, x, columns, precision * scores[None], np.log(shares) + (1 - precision) * scores**2 / 2)
+    return checked_trees(model, x, columns, precision * scores[None], np.log(shares) + (1 - precision) * scores**2 / 2)
 
 
-def _varied(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def varied_columns(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The columns that vary and are seen most often, and their indices."""
     varied = np.flatnonzero(np.fmax.reduce(x, 0) > np.fmin.reduce(x, 0))
     columns = np.sort(varied[np.argsort(np.isnan(x[:, varied]).sum(0), kind="stable")[:_MOST_COLUMNS]])
@@ -62,10 +62,10 @@ def export_boosting(model: Boosting, x: np.ndarray, columns: np.ndarray, classes
     """`x` holds the rows that `model` was fitted on, and `columns` their columns' places in a whole row."""
     served = model.classes_[-model.n_trees_per_iteration_ :]
     offset = np.where(np.isin(np.arange(classes), model.classes_), 0, -30)
-    return _checked(model, x, columns, np.eye(classes)[served], offset)
+    return checked_trees(model, x, columns, np.eye(classes)[served], offset)
 
 
-def _checked(
+def checked_trees(
     model: Boosting, x: np.ndarray, columns: np.ndarray, outputs: np.ndarray, offset: np.ndarray
 ) -> BoostedTrees:
     """scikit-learn has no public view of these trees, so what is read of them must give its public predictions."""

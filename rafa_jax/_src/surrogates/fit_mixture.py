@@ -8,14 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from rafa_jax._src.core.precision import full_precision
+from rafa_jax._src.core.sharding import to_host
+from rafa_jax._src.core.summaries import LEAST_SUMMARY_ROWS
 from rafa_jax._src.core.types import Array, as_values
-from rafa_jax._src.driver.driver import Driver, Metrics, Stage
+from rafa_jax._src.driver.driver import Driver, Metrics, Stage, cached_partial
 from rafa_jax._src.driver.sources import Warp
 from rafa_jax._src.support.errors import InputError
 from rafa_jax._src.support.settings import Count, Positive, Settings, Share, Weight, Whole
 from rafa_jax._src.surrogates.levels import Levels
 from rafa_jax._src.surrogates.mixture import Mixture, levels_of
 
+_LARGEST_PERSON = 20  # Larger groups are sites or batches, whose rows differ.
 _State = tuple[Array, Array, Array]  # The counts of each level, the rows in each component, and the step.
 
 
@@ -73,10 +76,41 @@ def _emissions(settings: MixtureSettings, levels: Levels, counts: Array) -> Arra
 
 @functools.partial(jax.jit, static_argnums=0)
 @full_precision
-def mixture_of_counts(settings: MixtureSettings, levels: Levels, counts: Array, mass: Array) -> Mixture:
-    """`mass` is `(classes, components)`, the rows in each."""
+def mixture_of_counts(settings: MixtureSettings, levels: Levels, counts: Array, mass: Array, few: Array) -> Mixture:
+    """`mass` is `(classes, components)`, the rows in each. One with too `few` to hide them takes after its class."""
+    shares = (mass / (mass.sum(1, keepdims=True) + 1e-9))[..., None, None]
+    counts = jnp.where(few[..., None, None], shares * counts.sum(1, keepdims=True), counts)
     weights = (mass + 1e-3) / (mass + 1e-3).sum()
     return Mixture.of(levels.cuts, levels.centres, weights, _emissions(settings, levels, counts), levels.merge)
+
+
+def least_rows(y: np.ndarray, classes: int, groups: np.ndarray | None) -> np.ndarray:
+    """For each class, `(classes, 1)`, how many rows it usually takes to make five groups."""
+    distinct = np.bincount(y if groups is None else np.unique(np.stack([y, groups]), axis=1)[0], minlength=classes)
+    sizes = np.bincount(y, minlength=classes) / np.maximum(distinct, 1)
+    return LEAST_SUMMARY_ROWS * np.where(sizes < _LARGEST_PERSON, np.maximum(sizes, 1), 1)[:, None]
+
+
+_seed_counts = jax.jit(lambda levels, rows, prior: prior * _one_hot(levels, as_values(rows)))
+
+
+@full_precision
+def _update(
+    settings: MixtureSettings, augment: Warp, key: Array, state: _State, shared: tuple[Levels, Array], batch: Array
+) -> tuple[_State, Metrics]:
+    counts, mass, step = state
+    levels, sizes = shared
+    classes = len(sizes)
+    batch = jax.vmap(jax.vmap(augment))(jax.random.split(key, batch.shape[:2]), batch)
+    hot = _one_hot(levels, as_values(batch.swapaxes(0, 1))).reshape(classes, len(batch), -1)
+    log_emissions = jnp.log(_emissions(settings, levels, counts) + 1e-12).reshape(*mass.shape, -1)
+    logits = settings.temper * jnp.einsum("kbn,kmn->kbm", hot, log_emissions) + jnp.log(mass + 1e-3)[:, None]
+    logits = logits.reshape(classes, len(batch), settings.restarts, -1)
+    share = jax.nn.softmax(logits).reshape(classes, len(batch), -1) * (sizes / len(batch))[:, None, None]
+    rate = jnp.maximum(jnp.minimum(1.0, len(batch) / jnp.maximum(sizes, 1)), 0.5 * (1 - step / settings.steps))
+    counts += rate[:, None, None, None] * (jnp.einsum("kbm,kbn->kmn", share, hot).reshape(counts.shape) - counts)
+    mass += rate[:, None] * (share.sum(1) - mass)
+    return (counts, mass, step + 1), {"loss": -jax.nn.logsumexp(logits, -1).mean()}
 
 
 def fit_mixture(
@@ -87,6 +121,7 @@ def fit_mixture(
     y: np.ndarray,
     classes: int,
     augment: Warp = Warp(),
+    groups: np.ndarray | None = None,
 ) -> Mixture:
     """Each row of a batch holds one example of every class, so an example meets only its own class's components."""
     sizes = np.bincount(y, minlength=classes)
@@ -98,27 +133,14 @@ def fit_mixture(
         position = (np.arange(size)[:, None] + rng.random((size, classes))) / size
         return by_class[firsts + (position * sizes).astype(int)]
 
-    @full_precision
-    def update(key: Array, state: _State, shared: tuple[Levels, Array], batch: Array) -> tuple[_State, Metrics]:
-        counts, mass, step = state
-        levels, sizes = shared
-        batch = jax.vmap(jax.vmap(augment))(jax.random.split(key, batch.shape[:2]), batch)
-        hot = _one_hot(levels, as_values(batch.swapaxes(0, 1))).reshape(classes, len(batch), -1)
-        log_emissions = jnp.log(_emissions(settings, levels, counts) + 1e-12).reshape(*mass.shape, -1)
-        logits = settings.temper * jnp.einsum("kbn,kmn->kbm", hot, log_emissions) + jnp.log(mass + 1e-3)[:, None]
-        logits = logits.reshape(classes, len(batch), settings.restarts, -1)
-        share = jax.nn.softmax(logits).reshape(classes, len(batch), -1) * (sizes / len(batch))[:, None, None]
-        rate = jnp.maximum(jnp.minimum(1.0, len(batch) / jnp.maximum(sizes, 1)), 0.5 * (1 - step / settings.steps))
-        counts += rate[:, None, None, None] * (jnp.einsum("kbm,kbn->kmn", share, hot).reshape(counts.shape) - counts)
-        mass += rate[:, None] * (share.sum(1) - mass)
-        return (counts, mass, step + 1), {"loss": -jax.nn.logsumexp(logits, -1).mean()}
-
     total = settings.components * settings.restarts
     rng = driver.rng("mixture seeds")
     seeds = x[rng.permuted(stratified(rng, total), axis=0).T]
-    counts = jax.jit(lambda levels, rows: settings.prior * _one_hot(levels, as_values(rows)))(levels, seeds)
+    counts = _seed_counts(levels, seeds, np.float32(settings.prior))
     state = (counts, np.ones((classes, total), np.float32), np.float32(0))
-    stage = Stage("mixture", update, settings.steps, settings.batch, indices=stratified)
+    stage = Stage(
+        "mixture", cached_partial(_update, settings, augment), settings.steps, settings.batch, indices=stratified
+    )
     counts, mass, _ = driver.run(stage, state, (levels, sizes.astype(np.float32)), x)
-    mixture = mixture_of_counts(settings, levels, counts, mass)
+    mixture = mixture_of_counts(settings, levels, counts, mass, to_host(mass) < least_rows(y, classes, groups))
     return mixture.without_steady_columns(settings.steady_share) if settings.steady_share else mixture

@@ -2,7 +2,9 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from rafa_jax._src.core.regressor import leaves_of
 from rafa_jax._src.core.surrogate import Surrogate
 from rafa_jax._src.core.types import Array, Belief, Evidence, static
 
@@ -61,14 +63,23 @@ class BoostedTrees(Surrogate):
     offset: Array
     depth: int = static()
 
+    def reweighted(self, weights: np.ndarray) -> "BoostedTrees":
+        """For rows in which each class is so many times as common as in training."""
+        return self.replace(offset=jnp.asarray(np.float32(np.asarray(self.offset) + np.log(weights / weights.min()))))
+
+    def shaped_like(self, larger: "BoostedTrees") -> "BoostedTrees":
+        """With nodes that are never reached, so that both share a compilation."""
+
+        def padded(array: Array) -> Array:
+            spare = max(len(larger.value) - len(array), 0)
+            return jnp.asarray(np.pad(np.asarray(array), [(0, spare)] + [(0, 0)] * (array.ndim - 1)))
+
+        depth = max(self.depth, larger.depth)
+        return self.replace(
+            nodes=padded(self.nodes), threshold=padded(self.threshold), value=padded(self.value), depth=depth
+        )
+
     def log_probs(self, belief: Belief, evidence: Evidence) -> Array:
         values = jnp.where(evidence.seen, evidence.values, jnp.nan)
-
-        def descend(_: int, at: Array) -> Array:
-            column, low, high, unseen = jnp.moveaxis(self.nodes[at], -1, 0)
-            return jnp.where(
-                jnp.isnan(values[column]), unseen, jnp.where(values[column] <= self.threshold[at], low, high)
-            )
-
-        leaves = jax.lax.fori_loop(0, self.depth, descend, self.roots)
+        leaves = leaves_of(self.nodes, self.threshold, self.roots, self.depth, values)
         return jax.nn.log_softmax((self.baseline + self.value[leaves].sum(0)) @ self.outputs + self.offset)

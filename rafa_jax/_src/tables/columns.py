@@ -9,16 +9,59 @@ from typing import Any
 import numpy as np
 import scipy
 
+from rafa_jax._src.core.summaries import LEAST_SUMMARY_ROWS
 from rafa_jax._src.core.types import later
 from rafa_jax._src.schemas.base import Label, Record
 from rafa_jax._src.tables.cells import as_text
 from rafa_jax._src.tables.spellings import Vocabulary
 
 MOST_CATEGORIES = 63
+OUTLYING_WIDTHS = 5
+_OUTLYING_LOG_SHARE = 0.3
+_MOST_OUTLIERS = 0.02
 _KNOTS = 128
 _FAR_WIDTHS = 0.5
 _FAR_BELOW_LEAST = 1.5
 _FAR_FROM_USUAL = 3
+
+
+def most_outliers(rows: int) -> int:
+    """At each end of a column."""
+    return max(3, int(_MOST_OUTLIERS * rows))
+
+
+def _without_outliers(ordered: np.ndarray) -> np.ndarray:
+    """Drops the few values at either end that lie several times the range of the others beyond them."""
+    few = most_outliers(len(ordered))
+    if len(np.unique(ordered[few:-few])) < 10:
+        return ordered
+    gaps = np.diff(ordered / 2)
+    highest = np.arange(len(ordered) - 1 - few, len(ordered) - 1)
+    ends = highest[gaps[highest] / OUTLYING_WIDTHS > ordered[highest] / 2 - ordered[few] / 2]
+    if len(positive := ordered[ordered > 0]) > 2 * few:  # A skewed column spans many factors, and so do its gaps.
+        steps = np.log(ordered[ends + 1]) - np.log(ordered[ends])
+        ends = ends[steps > _OUTLYING_LOG_SHARE * (np.log(ordered[ends]) - np.log(positive[few]))]
+    ordered = ordered[: ends.min(initial=len(ordered)) + 1]
+    starts = np.flatnonzero(gaps[:few] / OUTLYING_WIDTHS > ordered[-1] / 2 - ordered[1 : few + 1] / 2)
+    return ordered[starts.max(initial=-1) + 1 :]
+
+
+def _knots(ordered: np.ndarray) -> np.ndarray:
+    """Means of runs of five values, or a value that five rows share, so that no knot is one row's own."""
+    if np.isin(ordered, (0, 1)).all():
+        return np.unique(ordered)
+    runs = max(len(ordered) // LEAST_SUMMARY_ROWS, 1)
+    bounds = np.linspace(0, len(ordered), runs + 1).round().astype(int)
+    chosen = np.unique(np.linspace(0, runs - 1, _KNOTS).round().astype(int))
+    starts, stops = bounds[chosen], bounds[chosen + 1]
+    means = np.add.reduceat(ordered / np.repeat(np.diff(bounds), np.diff(bounds)), bounds[:-1])[chosen]
+    middles = np.where(
+        chosen == 0, ordered[0], np.where(chosen == runs - 1, ordered[-1], ordered[(starts + stops) // 2])
+    )
+    sharing = np.searchsorted(ordered, middles, "right") - np.searchsorted(ordered, middles, "left")
+    return np.unique(
+        np.where(sharing >= LEAST_SUMMARY_ROWS, middles, np.clip(means, ordered[starts], ordered[stops - 1]))
+    )
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -37,11 +80,13 @@ class NumberColumn(Record):
     @classmethod
     def fit(cls, name: Label, values: np.ndarray) -> "NumberColumn":
         values = np.sort(values[np.isfinite(values)]) if np.isfinite(values).any() else np.zeros(1)
-        knots = np.unique(values[np.linspace(0, len(values) - 1, _KNOTS).round().astype(int)])
+        values = _without_outliers(values)
+        knots = _knots(values)
         rank = (np.searchsorted(values, knots, "left") + np.searchsorted(values, knots, "right")) / (2 * len(values))
         scale = np.abs(values).max() or 1.0
         standard = np.clip((knots / scale - np.mean(values / scale)) / (np.std(values / scale) or 1.0), -4, 4)
-        low, high = (values[round(share * (len(values) - 1))].item() for share in (0.01, 0.99))
+        usual = values[np.round(np.array([0.01, 0.99]) * (len(values) - 1)).astype(int)]
+        low, high = np.clip(usual, knots[0], knots[-1]).tolist()
         return cls(name, knots, (scipy.special.ndtri(rank) + standard) / 2, (low, high))
 
     @property

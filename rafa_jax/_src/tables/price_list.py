@@ -105,12 +105,12 @@ def restricted(items: Sequence[Item], columns: Collection[Any]) -> list[Item]:
     return [item for item in cut if item.columns]
 
 
-def find_features(features: Sequence[Any], names: Sequence[Any]) -> tuple[int, ...]:
-    """The rising indices of the features that `known` names."""
+def find_features(features: Sequence[Any], names: Sequence[Any], option: str = "known") -> tuple[int, ...]:
+    """The rising indices of the features that an `option` names."""
     index = {name_key(feature): i for i, feature in enumerate(features)}
     for name in names:
         if name_key(name) not in index:
-            raise InputError(f"known names {name!r}, which is no feature. {suggestion(name, features)}")
+            raise InputError(f"{option} names {name!r}, which is no feature. {suggestion(name, features)}")
     return tuple(sorted({index[name_key(name)] for name in names}))
 
 

@@ -92,7 +92,9 @@ function result(line) {
 function drawHistory(standing) {
   const level = standing.interval ? (value) => answer(value, standing) : percent;
   const effect = (line) => (line.kind === "unavailable" ? "" : `${level(line.before)} → ${level(line.after)}`);
-  byId("effect").textContent = standing.interval ? "Estimate" : `Chance of ${standing.prediction}`;
+  const likeliest = model.classes[standing.probabilities.indexOf(Math.max(...standing.probabilities))];
+  const followed = model.classes.includes(standing.prediction) ? standing.prediction : likeliest;
+  byId("effect").textContent = standing.interval ? "Estimate" : `Chance of ${followed}`;
   byId("notices").replaceChildren(...standing.notices.map((text) => element("li", {}, text)));
   drawLines(standing.history, effect, standing.spent);
 }

@@ -1,0 +1,81 @@
+"""Plays rows from the way that a live case began, and scores every step, so that its alarm can be calibrated."""
+
+import dataclasses
+import enum
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from rafa_jax._src.core import batch, episode
+from rafa_jax._src.core.episode import Agent, State
+from rafa_jax._src.core.sharding import Devices
+from rafa_jax._src.core.types import Array, Batch, as_values
+
+PROPOSED = -1
+_MOST_STEPS = 128
+
+
+class Way(enum.IntEnum):
+    """How a feature entered a case."""
+
+    KNOWN = 0
+    ASKED = 1
+    SKIPPED = 2
+    REFUSED = 3  # Skipped when the policy proposed it.
+
+
+Move = tuple[int, Way]  # A feature index, or `PROPOSED` for whichever the policy wants.
+
+
+class Course(NamedTuple):
+    """Each field is `(rows, steps + 1)`: after so many of the policy's proposals, and last at the end."""
+
+    score: Any
+    answer: Any
+    count: Any
+    is_open: Any
+
+
+@dataclasses.dataclass(frozen=True)
+class _Play:
+    purchases: int
+
+    def __call__(self, shared: tuple[Agent, Array, Array], chunk: Batch) -> Course:
+        agent, units, opening = shared
+        steps = min(agent.horizon, _MOST_STEPS)
+
+        def one(x: Array, row: Array) -> Course:
+            key = jax.random.fold_in(jax.random.key(0), row)
+
+            def move(index: Array, state: State) -> State:
+                feature, way = opening[index]
+                values = jnp.where(way >= Way.SKIPPED, jnp.nan, as_values(x[agent.prices.columns[feature]]))
+                return episode.reveal(agent, state, feature, values, way != Way.ASKED)
+
+            def turn(carried: tuple[Array, State, Course]) -> tuple[Array, State, Course]:
+                index, state, course = carried
+                now = batch.conclude(agent, state, True)
+                state, _ = episode.step(batch.step_key(key, state), agent, state, x)
+                found = Course(now.ood_score, now.prediction, now.count, state.stop_reason == 0)
+                later = jnp.arange(steps + 1) >= jnp.minimum(index, steps)
+                return index + 1, state, jax.tree.map(lambda new, old: jnp.where(later, new, old), found, course)
+
+            state = jax.lax.fori_loop(0, (opening[:, 0] >= 0).sum(), move, episode.start(agent, units, self.purchases))
+            empty = Course(*(jnp.zeros(steps + 1, kind) for kind in (jnp.float32, jnp.int32, jnp.int32, bool)))
+            return jax.lax.while_loop(lambda carried: carried[1].stop_reason == 0, turn, (jnp.int32(0), state, empty))[
+                2
+            ]
+
+        return jax.vmap(one)(*chunk)
+
+
+def play_course(devices: Devices, agent: Agent, x: np.ndarray, units: int, opening: Sequence[Move]) -> Course:
+    """Every row makes the moves of the `opening`, and then follows the policy."""
+    padded = np.full((agent.prices.features, 2), -1, np.int32)
+    padded[: len(opening)] = np.reshape(opening, (-1, 2))
+    known = sum(way == Way.KNOWN for _, way in opening)
+    function = _Play(batch.room_for(agent, agent.prices.most_purchases(units) + known))
+    return devices.map_rows(function, (agent, np.int32(units), padded), (x, np.arange(len(x), dtype=np.int32)))

@@ -1,0 +1,225 @@
+"""Calibrates a model on real rows, and keeps what they showed as anchors."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+import jax
+import numpy as np
+
+from rafa_jax._src.core import money
+from rafa_jax._src.core.batch import Outcome, run_episodes
+from rafa_jax._src.core.course import Way, play_course
+from rafa_jax._src.core.episode import Agent
+from rafa_jax._src.core.prices import Prices
+from rafa_jax._src.core.sharding import Devices
+from rafa_jax._src.core.types import Tree
+from rafa_jax._src.model import promises, substitutes
+from rafa_jax._src.model.adapter import Adapter
+from rafa_jax._src.model.calibration import Anchor, Known
+from rafa_jax._src.model.promises import Promise, RecallFloor
+from rafa_jax._src.model.rules import Rules
+from rafa_jax._src.model.sample import HeldOut, Sample
+from rafa_jax._src.schemas.base import Label
+from rafa_jax._src.support.errors import notice
+from rafa_jax._src.tables import unordered
+
+Change = Callable[[Agent], Agent]
+
+MOST_ROWS = 3000
+_LOWER_BUDGETS = 5
+
+
+def lower_budgets(prices: Prices, budget: float) -> list[float]:
+    """Even steps up to `budget`, without it."""
+    shares = np.arange(1, _LOWER_BUDGETS + 1) * min(prices.units(budget), prices.total) // (_LOWER_BUDGETS + 1)
+    return money.in_currency(np.unique(shares[shares > 0]), prices.unit).tolist()
+
+
+def rows_for(sample: Sample, promise: Promise | None) -> Sample:
+    """As many as calibration needs, from rows in random order. A class with a recall floor needs more."""
+    if not isinstance(promise, RecallFloor) or len(sample.x) <= MOST_ROWS:
+        return sample.at_most(MOST_ROWS)
+    counts = np.maximum(np.bincount(sample.truth, minlength=len(promise.floors)), 1)
+    return sample.thinned(np.minimum(MOST_ROWS / np.where(np.array(promise.floors) > 0, counts, len(sample.x)), 1))
+
+
+def ladder(model: Adapter, budgets: Sequence[float]) -> list[Rules]:
+    """The model's rules at each of `budgets`. A promise must hold with nothing bought, too."""
+    return [dataclasses.replace(model.rules, budget=each) for each in [0.0] * bool(model.promise) + list(budgets)]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Anchoring:
+    """On the rows `held`, with the features `known`.
+
+    Attributes:
+      contests: Whether the rows also choose who buys, where the money is not that of training.
+      by_step: Whether the last of the rules is calibrated for open cases too.
+      at_once: Whether one program plays all budgets. It must be compiled, unlike that of `acquire`, so it pays only for
+        long episodes.
+      gaps: The tests that some records had not ordered.
+    """
+
+    model: Adapter
+    held: Sequence[HeldOut]
+    devices: Devices
+    known: Known = ()
+    contests: bool = False
+    by_step: bool = True
+    at_once: bool = False
+    gaps: np.ndarray | None = None
+
+    @property
+    def sample(self) -> Sample:
+        return Sample.joined([each.sample for each in self.held])
+
+    def anchors(self, rules: Sequence[Rules]) -> tuple[Anchor, ...]:
+        """For rules that differ only in their budget, which rises. The last comes first."""
+        model = self.model
+        if model.trained.detector is None and not model.promise and not self.contests:
+            return ()
+        real, synthetic = self._played(rules, lambda agent: agent)
+        triples = zip(rules, real, synthetic, strict=True)
+        return tuple(self._anchor(*triple, self.by_step and triple[0] is rules[-1]) for triple in triples)[::-1]
+
+    def reviewed(self, classes: Sequence[Label]) -> dict[str, object]:
+        """Says where the rows are too few for the model's promise, and gives what `Model.info` holds of it."""
+        model = self.model
+        floor = model.promise
+        sample = self.sample
+        if not isinstance(floor, RecallFloor):
+            assert model.agent.bins is not None
+            coverage = model.agent.bins.coverage
+            needed = math.ceil(coverage / (1 - coverage) - 1e-9)
+            if (have := len(np.unique(sample.groups))) < needed:
+                notice(
+                    f"A coverage of {coverage:g} needs {needed} independent rows to calibrate on, and there are "
+                    f"{have}; so every interval is unbounded. Add rows, or lower the coverage."
+                )
+            return {}
+        report = {}
+        met = True
+        if len(floor.rows(sample)) > 1:  # Several floors may be at odds.
+            (outcome,), _ = self._played([model.rules], lambda agent: agent)
+            met = floor.decision(model.ruled(model.trained, model.rules), sample, outcome)[1]
+        for k, rows in floor.rows(sample).items():
+            if rows < floor.rows_needed(k):
+                notice(
+                    f"Too few rows to promise a recall of {floor.floors[k]:g} for {classes[k]!r} with confidence "
+                    f"{floor.confidence:g}: that takes {floor.rows_needed(k)} independent ones set aside, and there "
+                    f"are {rows}. The model misses none of them, which promises only "
+                    f"{(1 - floor.confidence) ** (1 / rows) if rows else 0:.2f}."
+                )
+            promised = met and rows >= floor.rows_needed(k)
+            report[str(classes[k])] = {
+                "floor": floor.floors[k],
+                "confidence": floor.confidence,
+                "rows": rows,
+                "promised": promised,
+            }
+        return {"sensitivity": report}
+
+    def _real(self, rules: Rules, change: Change, play: Callable[[Agent, np.ndarray], Tree]) -> Tree:
+        """What `play` gives for the real rows, each by the agent that never saw it."""
+        model = self.model
+        parts = [play(change(model.ruled(twin or model.trained, rules)), sample.x) for sample, twin in self.held]
+        return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
+
+    def _each(self, rules: Rules, change: Change, play: Callable[[Agent, np.ndarray], Tree]) -> tuple[Tree, Tree]:
+        """That, and the same for the synthetic rows."""
+        model = self.model
+        return self._real(rules, change, play), play(change(model.ruled(model.trained, rules)), model.reference.x)
+
+    def _played(self, rules: Sequence[Rules], change: Change) -> tuple[list[Outcome], list[Outcome]]:
+        units = [self.model.units(each) for each in rules]
+        lists = [units] if self.at_once else [[each] for each in units]
+
+        def play(agent: Agent, x: np.ndarray) -> list[Outcome]:
+            return [each for some in lists for each in run_episodes(self.devices, agent, x, some, known=self.known)]
+
+        return self._each(rules[0], change, play)
+
+    def _anchor(self, rules: Rules, real: Outcome, synthetic: Outcome, by_step: bool) -> Anchor:
+        model = self.model
+        sample = self.sample
+        agent = model.ruled(model.trained, rules)
+        choice = None
+        if self.contests and model.needs_contest(rules):
+            assert model.calibration is not None
+            contest = substitutes.Contest(self.devices, agent, model.panel, sample, model.units(rules), self.known)
+            choice = contest.winner(real, model.calibration.repriced)
+
+        def buying(agent: Agent) -> Agent:
+            return substitutes.chosen(agent, model.panel, choice) if choice else agent
+
+        if choice and choice.kind != "trained":
+            (real,), (synthetic,) = self._played([rules], buying)
+
+        def again(stretched: Agent) -> Outcome:
+            return self._played([rules], lambda agent: buying(agent).replace(bins=stretched.bins))[0][0]
+
+        stretch, decision = model.kept_on(agent, sample, real, again, self.held[0].agent is not None)
+
+        def settled(agent: Agent) -> Agent:
+            return promises.keeping(buying(agent), stretch, decision)
+
+        if rules.tolerance is not None:
+            (real,), (synthetic,) = self._played([rules], settled)
+        recalls = None
+        if decision is not None:
+            real, synthetic = (each.replace(prediction=_answers(each, decision)) for each in (real, synthetic))
+            recalls = self._recalls(synthetic)
+        anchor = Anchor(rules, self.known, True, model.cells(synthetic), choice, stretch, decision, recalls)
+        if agent.detector is None:
+            return anchor
+        bounds = model.thresholds_of(agent)
+        ours, theirs = (
+            bounds.of_finished(rows, each.ood_score, each.prediction, each.count)[None]
+            for rows, each in ((sample, real), (model.reference, synthetic))
+        )
+        shifts = ours - theirs
+        if self.gaps is not None:
+            anchor = dataclasses.replace(anchor, gap_shifts=self._gap_shifts(rules, settled, ours[0]))
+        if by_step:
+            opening = [(feature, Way.KNOWN) for feature in self.known]
+            courses = self._each(
+                rules, settled, lambda a, x: play_course(self.devices, a, x, model.units(rules), opening)
+            )
+            (steps, enough), (others, also) = map(bounds.of_course, (sample, model.reference), courses)
+            ours = np.concatenate([steps[:-1], ours])
+            shifts = np.where(enough & also, steps - others, shifts)
+        return dataclasses.replace(anchor, thresholds=ours.astype(np.float32), shifts=shifts.astype(np.float32))
+
+    def _gap_shifts(self, rules: Rules, change: Change, usual: np.ndarray) -> np.ndarray:
+        """A case that finds such a test blank goes on to others, and so has other scores."""
+        model = self.model
+        assert self.gaps is not None
+        blanked = functools.partial(unordered.with_gaps, model.agent.prices, gaps=self.gaps)
+        outcome = self._real(
+            rules,
+            change,
+            lambda a, x: run_episodes(self.devices, a, blanked(x), [model.units(rules)], known=self.known)[0],
+        )
+        met = np.flatnonzero(outcome.met_gap & (outcome.count > 0))
+        if not len(met):
+            return np.zeros(len(usual), np.float32)
+        found = (each[met] for each in (outcome.ood_score, outcome.prediction, outcome.count))
+        bounds = model.thresholds_of(model.ruled(model.trained, rules))
+        return (bounds.of_finished(self.sample.take(met), *found) - usual).astype(np.float32)
+
+    def _recalls(self, synthetic: Outcome) -> np.ndarray:
+        """What to ask of synthetic rows under other rules: what they have now, or what the real ones needed."""
+        floor = self.model.promise
+        assert isinstance(floor, RecallFloor)
+        y = self.model.reference.truth
+        rows = floor.rows(self.sample)
+        recalls = np.zeros(len(floor.floors))
+        for k, hits in floor.hits_needed(self.sample).items():
+            recalls[k] = max((synthetic.prediction[y == k] == k).sum() / max((y == k).sum(), 1), hits / max(rows[k], 1))
+        return recalls
+
+
+def _answers(outcome: Outcome, decision: np.ndarray) -> np.ndarray:
+    return (np.exp(outcome.log_probs.astype(float)) @ decision).argmin(1)

@@ -1,0 +1,68 @@
+"""Labelled rows that come after training, read as `fit` read its own."""
+
+from typing import Any
+
+import numpy as np
+
+from rafa_jax._src.core.types import Layout
+from rafa_jax._src.model.adapter import Adapter
+from rafa_jax._src.model.sample import Sample
+from rafa_jax._src.schemas.base import Label, Schema
+from rafa_jax._src.support.errors import InputError
+from rafa_jax._src.tables import grouping, labels, typos, unordered
+from rafa_jax._src.tables.image_labels import labelled_images, one_each
+from rafa_jax._src.tables.schema import TableSchema
+from rafa_jax._src.tables.targets import labelled_table, split_off
+
+_ENOUGH_DONORS = 50
+
+
+def layout_of(schema: Schema, columns: int) -> Layout:
+    return getattr(schema, "layout", Layout(columns))
+
+
+def as_in_use(model: Adapter, schema: Schema, x: np.ndarray, truth: np.ndarray, seed: int) -> np.ndarray:
+    """With a result drawn for each test that was not ordered. Where few rows had one, synthetic rows lend theirs."""
+    if not isinstance(schema, TableSchema) or (missing := unordered.not_ordered(model.agent.prices, x)) is None:
+        return x
+    agent = model.agent
+    y = truth if agent.bins is None else agent.bins.index(truth)
+    had = agent.prices.obtained(x)[:, missing.any(0)]
+    rows = len(x)
+    if had.sum(0).min() < _ENOUGH_DONORS:
+        x, y = np.concatenate([x, model.reference.x]), np.append(y, model.reference.truth)
+        missing = np.pad(missing, ((0, len(x) - rows), (0, 0)))
+    return unordered.filled(np.random.default_rng(seed), schema, agent.prices, x, y, missing)[:rows]
+
+
+def read_sample(
+    model: Adapter, schema: Schema, classes: list[Label], data: Any, target: Any, groups: Any
+) -> tuple[Sample, np.ndarray | None]:
+    """In random order, with their groups, and with no typo and no test left unordered; and which tests were."""
+    if isinstance(data, tuple):
+        data, target = data
+    numeric = model.agent.bins is not None
+    codes = None
+    if isinstance(schema, TableSchema):
+        data, truth = labelled_table(schema, [] if numeric else classes, data, target, "The rows")
+        if groups is not None and groups is not False:
+            codes = grouping.group_codes(split_off(data, groups, "groups")[1])
+        elif groups is None and model.calibration and (name := model.calibration.group_column) is not None:
+            members = grouping.named_members(data, name)
+            codes = None if members is None else grouping.group_codes(members)
+        x = schema.encode(data)
+    else:
+        x = schema.encode(data)
+        truth = labelled_images(target, len(x), classes)
+        if groups is not None and groups is not False:
+            codes = grouping.group_codes(one_each(groups, len(x), "groups"))[truth >= 0]
+        x, truth = x[truth >= 0], truth[truth >= 0]
+    labels.check_enough(truth, "The table of rows")
+    if x.dtype != np.uint8 and np.isinf(x).any():
+        raise InputError(schema.complaint(data, *np.argwhere(np.isinf(x))[0]))
+    if isinstance(schema, TableSchema):
+        typos.blank_typos(schema.value_columns, x, truth, numeric, data)
+    if groups is not False:
+        codes = grouping.with_copies(codes, x, layout_of(schema, x.shape[1]).categories)
+    sample = Sample.of(as_in_use(model, schema, x, truth, 0), truth, codes)
+    return sample.take(np.random.default_rng(0).permutation(len(x))), unordered.not_ordered(model.agent.prices, x)
