@@ -109,11 +109,11 @@ def test_a_branch_is_named_by_the_result_that_leads_there_despite_exceptions():
     second = np.where((table.age > 55) ^ exception, 5, 1)
     scores = types.SimpleNamespace(order=np.stack([0 * second, second], 1))
     rows, siblings = np.flatnonzero(second == 5), np.flatnonzero(second == 1)
-    words = _Tree(model, model.encode(table), scores).condition(rows, siblings, 1)
+    words = _Tree(model, model.encode(table), scores, model.classes).condition(rows, siblings, 1)
     low, high = map(float, words.removeprefix("age: mostly ").split(" to "))
     assert 53 < low < 57 and high == pytest.approx(table.age[rows].max(), abs=0.5)
     halves = np.arange(400).reshape(2, -1)
-    assert _Tree(model, model.encode(table), scores).condition(*halves, 1) == "by several results"
+    assert _Tree(model, model.encode(table), scores, model.classes).condition(*halves, 1) == "by several results"
 
 
 def test_the_page_opens_with_the_verdict_and_keeps_names_as_text(evaluation, tmp_path):

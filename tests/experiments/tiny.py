@@ -5,6 +5,7 @@ TINY = [
     for assignment in (
         "budgets=3,6",
         "held_out_classes=0",
+        "data.calibration=400",
         "mixture.steps=8",
         "flow.width=16",
         "flow.schedule.steps=150",

@@ -6,6 +6,7 @@ import scipy.stats
 
 import rafa_jax as rafa
 from rafa_jax._src.model.promises import RecallFloor, surcharged
+from rafa_jax._src.model.sample import Sample
 from tests import clinic
 from tests.helpers import Teacher
 from tests.model.test_rules import TABLE, build
@@ -17,7 +18,7 @@ def test_the_floor_fails_on_new_rows_no_more_often_than_stated():
     """The chance of class 1 is uniform among its own rows, so the true recall of a decision is known."""
     rng = np.random.default_rng(0)
     y = np.ones(150, int)
-    hits = RecallFloor(y, y, (0.0, 0.9), 0.9).hits_needed()
+    hits = RecallFloor((0.0, 0.9), 0.9).hits_needed(Sample.of(y, y))
     assert scipy.stats.binom.sf(hits[1] - 1, 150, 0.9) <= 0.1 < scipy.stats.binom.sf(hits[1] - 2, 150, 0.9)
     recalls = []
     for chances in rng.random((2000, 150)):
@@ -34,7 +35,9 @@ def test_floors_at_odds_are_reported():
 @pytest.fixture(scope="module")
 def model():
     table, y = clinic.patients(3000)
-    return rafa.fit(table, y, costs=clinic.COSTS, error_cost=5, sensitivity={"gout": 0.9}, method=Teacher())
+    return rafa.fit(
+        table, y, costs=clinic.COSTS, error_cost=5, sensitivity={"gout": 0.9}, method=Teacher(), unobtainable=True
+    )
 
 
 @pytest.mark.slow
@@ -56,7 +59,7 @@ def test_the_floor_holds_under_other_rules_prices_and_known_features(model, tmp_
 def test_the_floor_buys_tests_where_they_are_cheaper_than_false_alarms(model):
     """At this error cost the scan does not pay for itself, and answering gout for everyone would cost 4."""
     result = model.acquire(TEST, detect=False)
-    unstaked = model._with(promise=RecallFloor(**vars(model._promise) | {"stakes": 1.0}))._settled()
+    unstaked = model._with(promise=RecallFloor(**vars(model._promise) | {"stakes": 1.0})).calibrate(TEST, TRUTH)
     costs = [
         (each.spent + 5 * (each.prediction != TRUTH)).mean() for each in (result, unstaked.acquire(TEST, detect=False))
     ]
@@ -66,7 +69,9 @@ def test_the_floor_buys_tests_where_they_are_cheaper_than_false_alarms(model):
 
 @pytest.mark.slow
 def test_another_currency_changes_no_decision_under_a_floor(model):
+    rows = clinic.patients(1000, seed=6)
     cents = model.with_costs(clinic.COSTS.assign(cost=clinic.COSTS.cost * 100, fee=clinic.COSTS.fee * 100))
+    model, cents = model.calibrate(*rows, budget=2), cents.calibrate(*rows, budget=200, error_cost=500)
     ours, theirs = model.acquire(TEST, 2, detect=False), cents.acquire(TEST, 200, error_cost=500, detect=False)
     np.testing.assert_array_equal(ours.order, theirs.order)
     np.testing.assert_array_equal(ours.prediction, theirs.prediction)
@@ -81,4 +86,4 @@ def test_too_few_rows_are_reported(caplog):
     model = rafa.fit(TABLE, y, costs=clinic.COSTS, sensitivity={"gout": 0.95}, method=Ready())
     assert "Too few rows" in caplog.text and "takes 72" in caplog.text
     assert model.info["sensitivity"]["gout"] == {"floor": 0.95, "confidence": 0.975, "rows": 9, "promised": False}
-    assert (model.acquire(model._schema.decode(model._promise.x), detect=False).prediction == "gout").all()
+    assert (model.acquire(TABLE[:30], detect=False).prediction == "gout").sum() >= 9

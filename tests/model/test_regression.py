@@ -103,3 +103,14 @@ def test_a_continuous_target_is_read_like_a_column_with_a_notice(tmp_path, caplo
     values = np.sort(np.concatenate([table.train_values, table.validation_values]))
     assert values.tolist() == [i + 0.25 for i in range(58)] + [1200.5] and "regression" in caplog.text
     np.testing.assert_array_equal(table.bins.index(table.train_values), table.train.y)
+
+
+def test_a_skewed_target_is_followed_as_a_line_beyond_the_training_rows():
+    rng = np.random.default_rng(0)
+    x = np.column_stack([rng.lognormal(size=1500), rng.normal(size=1500)])
+    y = x @ [100, 5] + rng.normal(size=1500)
+    model = rafa.fit(x[:1000], y[:1000], method=Teacher())
+    line = np.linalg.lstsq(x[:1000], y[:1000])[0]
+    errors = [np.abs(each - y[1000:]).mean() for each in (model.acquire(x[1000:]).prediction, x[1000:] @ line)]
+    assert errors[0] < 1.2 * errors[1]
+    np.testing.assert_allclose(model.acquire([[15, 0], [60, 0]]).prediction, [1500, 6000], rtol=0.01)

@@ -30,6 +30,7 @@ def folder(tmp_path_factory):
     labelled(500, 1).to_csv(folder / "test.csv", index=False)
     clinic.COSTS.to_csv(folder / "costs.csv", index=False)
     options = ["--target", "Illness", "--costs", folder / "costs.csv", "--budget", "2.8", "--error_cost", "20"]
+    options.append("--unobtainable")
     assert main(list(map(str, ["fit", folder / "train.csv", *options, "--out", folder / "model"]))) == 0
     return folder
 

@@ -31,12 +31,16 @@ Move = tuple[int, Way]  # A feature index, or `PROPOSED` for whichever the polic
 
 
 class Course(NamedTuple):
-    """Each field is `(rows, steps + 1)`: after so many of the policy's proposals, and last at the end."""
+    """Each field is `(rows, steps + 1)`: after so many of the policy's proposals, and last at the end.
+
+    `seen` is `(rows, columns)` at the end.
+    """
 
     score: Any
     answer: Any
     count: Any
     is_open: Any
+    seen: Any = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,9 +69,8 @@ class _Play:
 
             state = jax.lax.fori_loop(0, (opening[:, 0] >= 0).sum(), move, episode.start(agent, units, self.purchases))
             empty = Course(*(jnp.zeros(steps + 1, kind) for kind in (jnp.float32, jnp.int32, jnp.int32, bool)))
-            return jax.lax.while_loop(lambda carried: carried[1].stop_reason == 0, turn, (jnp.int32(0), state, empty))[
-                2
-            ]
+            _, state, course = jax.lax.while_loop(lambda c: c[1].stop_reason == 0, turn, (jnp.int32(0), state, empty))
+            return course._replace(seen=state.observation.seen)
 
         return jax.vmap(one)(*chunk)
 

@@ -9,6 +9,7 @@ from rafa_jax._src.core.types import Layout
 LEAST_SUMMARY_ROWS = 5
 _LEAST_FILLED = 3
 _MOST_DIRECTIONS = 64
+_MOST_FACTORS = 48
 
 
 class Cellwise(NamedTuple):
@@ -115,6 +116,18 @@ def summarise(layout: Layout, x: np.ndarray, members: list[np.ndarray]) -> Cellw
     hidden = filled < _LEAST_FILLED
     parts = np.where(hidden, np.nan, centres), np.where(hidden, 0, spreads), 1 - filled / sizes
     return Cellwise(*(part.astype(np.float32) for part in parts))
+
+
+def shared_factors(layout: Layout, x: np.ndarray, members: list[np.ndarray], found: Cellwise) -> np.ndarray:
+    """`(factors, columns)`: how numbers vary together within a summary, in units of its spreads, over all summaries."""
+    owner = np.repeat(np.arange(len(members)), list(map(len, members)))
+    gaps = (as_numbers(x[np.concatenate(members)]) - found.centres[owner]) / (found.spreads[owner] + 1e-6)
+    gaps = np.nan_to_num(gaps) * ~is_category(layout) * (found.spreads[owner] > 1e-4)
+    gaps /= np.sqrt((gaps**2).sum(0) + 1e-6)
+    count = max(min(_MOST_FACTORS, len(members) // 2), 1)
+    sketch = gaps @ np.random.default_rng(0).normal(size=(layout.columns, 2 * count)).astype(np.float32)
+    _, sizes, directions = np.linalg.svd(np.linalg.qr(gaps @ (gaps.T @ sketch))[0].T @ gaps, full_matrices=False)
+    return (sizes[:count, None] * directions[:count]).astype(np.float32)
 
 
 def with_small_classes_blurred(layout: Layout, x: np.ndarray, y: np.ndarray, groups: np.ndarray | None) -> np.ndarray:

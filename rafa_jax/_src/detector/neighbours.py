@@ -13,13 +13,15 @@ _UNLIKE = 2.0  # The mean squared difference of two standardised values; it also
 class Neighbours(Component):
     """`rows` is `(columns, rows)` of encoded values, `categorical` `(columns,)` bool, `labels` `(rows,)`.
 
-    A distance is the mean over so many of the `nearest`.
+    A distance is the mean over so many of the `nearest`. `weights`, shaped like `rows`, make a difference count for
+    less where the rows of a summary differ.
     """
 
     rows: Array
     categorical: Array
     labels: Array | None = later(None, leaf=True)
     nearest: int = later(3)
+    weights: Array | None = later(None, leaf=True)
 
     @classmethod
     def of(cls, layout: Layout, x: np.ndarray) -> "Neighbours":
@@ -29,6 +31,8 @@ class Neighbours(Component):
         """The sum of squared differences from each row."""
         gaps = as_values(self.rows[cells.columns]) - cells.values[:, None]
         squares = jnp.where(self.categorical[cells.columns, None], _UNLIKE * (gaps != 0), gaps**2)
+        if self.weights is not None:
+            squares *= self.weights[cells.columns]
         return jnp.where(cells.present[:, None], jnp.where(jnp.isnan(gaps), _UNLIKE, squares), 0.0).sum(0)
 
     def distance(self, cells: Cells) -> Array:

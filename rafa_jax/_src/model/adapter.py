@@ -29,6 +29,7 @@ from rafa_jax._src.tables.frames import listed
 Play = Callable[[Agent, np.ndarray], Outcome]
 
 _MOST_REMEMBERED = 1024
+_OTHER_CELLS_MARGIN = 0.15
 
 
 class Plan(NamedTuple):
@@ -181,8 +182,8 @@ class Adapter:
     def promising(self, agent: Agent, anchor: Anchor | None, play: Play, along_anchors: bool = False) -> Agent:
         """`agent`, as `ruled` gave it, with its promise calibrated.
 
-        An interval takes the widest stretch of all anchors. If the cases go `along_anchors`, and only end elsewhere,
-        those on either side are enough.
+        If the cases go `along_anchors`, and only end elsewhere, an interval takes the wider stretch of those on either
+        side. If they see other cells, where less was learnt of the errors, it takes more than the widest of all.
         """
         promise = self.promise
         if promise is None:
@@ -195,17 +196,19 @@ class Adapter:
             return promises.keeping(agent, *self.kept_on(agent, rows, play(agent, rows.x), lambda a: play(a, rows.x)))
         assert self.calibration is not None
         if isinstance(promise, Coverage):
-            anchors = list(self.calibration.anchors)
-            if along_anchors:
-                outcome = play(promises.stretched(agent, anchors[0].stretch or 0.0), self.reference.x)
-                anchors = self.calibration.around(self.cells(outcome))
-            return promises.stretched(agent, max(each.stretch or 0.0 for each in anchors))
+            anchors = self.calibration.anchors
+            cells = self.seen(play(promises.stretched(agent, anchors[0].stretch or 0.0), self.reference.x)).sum()
+            alike = [each for each in anchors if each.cells > 0]
+            if along_anchors or not cells or not alike:
+                return promises.stretched(agent, max(each.stretch or 0.0 for each in self.calibration.around(cells)))
+            widest = max(each.stretch or 0.0 for each in alike)
+            return promises.stretched(agent, widest + _OTHER_CELLS_MARGIN * abs(widest))
         self.notice_once(
             "The recall floor is promised only for the budgets, prices and rules that real rows calibrated. Here the "
             "model aims at it; calibrate it on labelled rows for a promise."
         )
         outcome = play(agent, self.reference.x)
-        recalls = np.max([each.recalls for each in self.calibration.around(self.cells(outcome))], 0)  # type: ignore[arg-type]
+        recalls = np.max([each.recalls for each in self.calibration.around(self.seen(outcome).sum())], 0)  # type: ignore[arg-type]
         hits = {k: math.ceil(rows * recalls[k] - 1e-6) for k, rows in promise.rows(self.reference).items()}
         return promises.decided(agent, promise.decision(agent, self.reference, outcome, hits)[0])
 
@@ -231,8 +234,11 @@ class Adapter:
             )
         return None, decision
 
-    def cells(self, outcome: Outcome) -> float:
-        return float(np.average(outcome.count, weights=self.reference.weights))
+    def seen(self, outcome: Outcome) -> np.ndarray:
+        """The share of the synthetic rows that saw each column."""
+        columns = outcome.seen_columns(self.agent.prices)
+        weights = np.broadcast_to(self.reference.weights[:, None] / self.reference.weights.sum(), columns.shape)
+        return np.bincount(columns[columns >= 0], weights[columns >= 0], self.agent.prices.column_count).astype("f")
 
     def episodes(
         self, x: np.ndarray, rules: Sequence[Rules], detect: bool, devices: Devices, seed: int = 0, known: Known = ()
@@ -270,17 +276,11 @@ class Adapter:
         own = self.thresholds_of(agent).of_finished(
             self.reference, outcome.ood_score, outcome.prediction, outcome.count
         )
-        cells = self.cells(outcome)
-        return _with_gap_row(
-            own + self._shifts(agent, cells), self.calibration.nearest(cells) if self.calibration else None, agent
-        )
-
-    def _shifts(self, agent: Agent, cells: float) -> np.ndarray:
         if self.calibration is None:
-            return np.zeros(agent.answers)
-        shifts = self.calibration.nearest(cells).shifts
-        assert shifts is not None
-        return _for_answers(shifts, agent)[-1]
+            return np.stack([own, own])
+        seen = self.seen(outcome)
+        shifts = _for_answers(self.calibration.shifts(seen)[None], agent)[0]
+        return np.maximum(_with_gap_row(own + shifts, self.calibration.nearest(seen), agent), own + shifts)
 
     def of_case(self, rules: Rules, moves: Sequence[Move], is_open: bool) -> np.ndarray:
         """The same for a live case. Its departures from the proposals are taken to have come first."""
@@ -313,15 +313,18 @@ class Adapter:
         table, enough = thresholds.of_course(self.reference, course)
         if self.calibration is None:
             return table
-        finished = self._shifts(agent, float(np.average(course.count[:, -1], weights=self.reference.weights)))
-        stepwise = max((each.shifts for each in self.calibration.anchors if each.shifts is not None), key=len)
-        seen_first = sum(way < Way.SKIPPED for _, way in opening)
-        steps = _for_answers(stepwise, agent)[np.minimum(np.arange(len(table)) + seen_first, len(stepwise) - 1)]
-        return table + np.where(enough, steps, finished)
+        seen = np.average(course.seen, 0, self.reference.weights)
+        steps = np.arange(len(table)) + sum(way < Way.SKIPPED for _, way in opening)
+        shifts = np.where(
+            enough,
+            _for_answers(self.calibration.shifts(seen, steps), agent),
+            _for_answers(self.calibration.shifts(seen)[None], agent),
+        )
+        return table + shifts
 
 
-def _with_gap_row(thresholds: np.ndarray, anchor: Anchor | None, agent: Agent) -> np.ndarray:
-    shifts = 0 if anchor is None or anchor.gap_shifts is None else _for_answers(anchor.gap_shifts[None], agent)[0]
+def _with_gap_row(thresholds: np.ndarray, anchor: Anchor, agent: Agent) -> np.ndarray:
+    shifts = 0 if anchor.gap_shifts is None else _for_answers(anchor.gap_shifts[None], agent)[0]
     return np.stack([thresholds, thresholds + shifts])
 
 

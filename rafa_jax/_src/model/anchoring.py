@@ -45,9 +45,19 @@ def rows_for(sample: Sample, promise: Promise | None) -> Sample:
     return sample.thinned(np.minimum(MOST_ROWS / np.where(np.array(promise.floors) > 0, counts, len(sample.x)), 1))
 
 
-def ladder(model: Adapter, budgets: Sequence[float]) -> list[Rules]:
-    """The model's rules at each of `budgets`. A promise must hold with nothing bought, too."""
-    return [dataclasses.replace(model.rules, budget=each) for each in [0.0] * bool(model.promise) + list(budgets)]
+def ladder(model: Adapter, budgets: Sequence[float], first_steps: bool) -> list[Rules]:
+    """The model's rules at each of `budgets`, and with nothing bought if it has a promise.
+
+    `first_steps` adds the first few purchases at equal prices, whose scores are too lumpy to be carried over.
+    """
+    prices = model.agent.prices
+    if model.rules.error_cost is not None and not model.promise:
+        # Most cases stop before the higher of the lower budgets.
+        return [dataclasses.replace(model.rules, budget=each) for each in [*budgets[:-1][1:2], budgets[-1]]]
+    units = [0] * bool(model.promise) + [1, 2, 3] * (first_steps and prices.uniform)
+    units = [each for each in units if each < model.units(model.rules) and each not in map(prices.units, budgets)]
+    rising = sorted([*money.in_currency(np.array(units, int), prices.unit).tolist(), *budgets])
+    return [dataclasses.replace(model.rules, budget=each) for each in rising]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -171,7 +181,7 @@ class Anchoring:
         if decision is not None:
             real, synthetic = (each.replace(prediction=_answers(each, decision)) for each in (real, synthetic))
             recalls = self._recalls(synthetic)
-        anchor = Anchor(rules, self.known, True, model.cells(synthetic), choice, stretch, decision, recalls)
+        anchor = Anchor(rules, self.known, True, model.seen(synthetic), choice, stretch, decision, recalls)
         if agent.detector is None:
             return anchor
         bounds = model.thresholds_of(agent)

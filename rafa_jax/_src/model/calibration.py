@@ -27,7 +27,7 @@ class Anchor(Record):
 
     Attributes:
       exact: Whether it still describes the model, which it does until the prices or the policy change.
-      cells: How many the synthetic rows saw, on average. The nearest anchor by this serves other rules.
+      seen: `(columns,)`, the share of the synthetic rows that saw each. The nearest anchor by this serves other rules.
       choice: Of the policy, if the rows made one.
       stretch: Of a numeric target's interval.
       decision: Under a recall floor, the error cost that decides the answer.
@@ -41,7 +41,7 @@ class Anchor(Record):
     rules: Rules
     known: Known
     exact: bool
-    cells: float
+    seen: np.ndarray
     choice: Choice | None = None
     stretch: float | None = None
     decision: np.ndarray | None = None
@@ -50,12 +50,21 @@ class Anchor(Record):
     shifts: np.ndarray | None = None
     gap_shifts: np.ndarray | None = None
 
+    @property
+    def cells(self) -> float:
+        return float(self.seen.sum())
+
+    def likeness(self, seen: np.ndarray) -> float:
+        """From 0 if other rules show other cells, to 1 if they show the same."""
+        return float((np.minimum(self.seen, seen).sum() + 1e-9) / (np.maximum(self.seen, seen).sum() + 1e-9))
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Calibration(Record):
     """It holds no row.
 
     Attributes:
+      anchors: The first is that of the model's own rules.
       baselines: The anchors of the baselines that have a detector, by name.
       groups: How many independent rows, or groups of rows, set the alarm's thresholds.
       group_column: The column of a labelled table that says which rows belong together.
@@ -83,16 +92,31 @@ class Calibration(Record):
     def of_baseline(self, name: str) -> "Calibration":
         return dataclasses.replace(self, anchors=self.baselines.get(name, _inexact(self.anchors)), guarded=False)
 
-    def nearest(self, cells: float) -> Anchor:
-        """One at which nothing was seen serves only its like."""
-        return min(self.anchors, key=lambda anchor: ((anchor.cells > 0) != (cells > 0), abs(anchor.cells - cells)))
+    def nearest(self, seen: np.ndarray) -> Anchor:
+        return max(self.anchors, key=lambda anchor: anchor.likeness(seen))
+
+    def shifts(self, seen: np.ndarray, steps: np.ndarray | None = None) -> np.ndarray:
+        """What to add to the thresholds of synthetic rows: `(answers,)` for finished cases, or at each of `steps`.
+
+        How far they are from real rows depends on the cells seen. So the less alike the nearest anchor is, the more
+        the largest shift of all takes the place of its own. None is negative: many cases may tie at a threshold.
+        """
+        nearest = self.nearest(seen) if steps is None else self.anchors[0]
+        assert nearest.shifts is not None
+        own = nearest.shifts[-1 if steps is None else np.minimum(steps, len(nearest.shifts) - 1)]
+        largest = np.zeros(own.shape[-1])
+        for anchor in self.anchors:
+            if anchor.cells and anchor.shifts is not None and anchor.shifts.shape[1] == len(largest):
+                largest = np.maximum(largest, anchor.shifts.max(0))
+        own = own.clip(0)
+        return own + (1 - nearest.likeness(seen)) * (largest - own).clip(0)
 
     def around(self, cells: float) -> list[Anchor]:
         """The nearest on each side."""
         alike = [anchor for anchor in self.anchors if anchor.cells > 0 and cells > 0]
         below = sorted((anchor for anchor in alike if anchor.cells <= cells), key=lambda anchor: -anchor.cells)
         above = sorted((anchor for anchor in alike if anchor.cells >= cells), key=lambda anchor: anchor.cells)
-        return below[:1] + above[:1] or [self.nearest(cells)]
+        return below[:1] + above[:1] or [min(self.anchors, key=lambda anchor: abs(anchor.cells - cells))]
 
 
 def _inexact(anchors: Sequence[Anchor]) -> tuple[Anchor, ...]:

@@ -272,14 +272,14 @@ class Model(Runner):
         own = Anchoring(
             adapter, held, devices, gaps=gaps, contests=contests, at_once=isinstance(self._schema, ImageSchema)
         )
-        anchors = own.anchors(anchoring.ladder(adapter, budgets))
+        anchors = own.anchors(anchoring.ladder(adapter, budgets, not own.at_once))
         if also and (also[1] or not adapter.are_alike(also[0], self._rules)):
             anchors = (*anchors[:1], *dataclasses.replace(own, known=also[1]).anchors([also[0]]), *anchors[1:])
         groups = len(np.unique(own.sample.groups))
         baselines = {}
         for name in (name for name, other in self._baselines.items() if other.detector is not None):
             other = self._of(name)._adapter
-            rules = anchoring.ladder(other, budgets)
+            rules = anchoring.ladder(other, budgets, False)
             baselines[name] = dataclasses.replace(own, model=other, by_step=False).anchors(rules)
         calibration = dataclasses.replace(adapter.calibration, anchors=anchors, baselines=baselines, groups=groups)
         report = {} if self._promise is None else own.reviewed(self.classes)
@@ -318,7 +318,7 @@ class Model(Runner):
         return {
             "agent": self.agent,
             "schema": self._schema,
-            "classes": self.classes,
+            "classes": self._classes,
             "rules": self._rules,
             "calibration": self._calibration,
             "false_alarm_rate": self._false_alarm_rate,

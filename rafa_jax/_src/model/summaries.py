@@ -18,6 +18,7 @@ _MOST_ROWS = 4000
 _MOST_CELLS = 2_000_000
 _MOST_LEVELS = 12
 _NEAREST = 2
+_USUAL_VARIANCE = 0.4
 _LEAST_SHARE = 0.02
 _FAR = 1000
 USUAL_ROWS = 768
@@ -38,6 +39,7 @@ class Summaries(Record):
       categorical: `(columns,)` bool.
       in_bytes: Whether the rows were `uint8`.
       emphasis: How much each column counted for nearness.
+      factors: As `shared_factors` gives them.
     """
 
     centres: np.ndarray
@@ -50,6 +52,7 @@ class Summaries(Record):
     categorical: np.ndarray
     in_bytes: bool
     emphasis: np.ndarray | None
+    factors: np.ndarray
 
     @classmethod
     def of(
@@ -60,7 +63,7 @@ class Summaries(Record):
         x = sample.x
         y = sample.truth if bins is None else np.zeros(len(x), int)
         members = summaries.clusters(summaries.points_of(layout, x, emphasis), y, sample.groups)
-        centres, spreads, blanks = summaries.summarise(layout, x, members)
+        centres, spreads, blanks = found = summaries.summarise(layout, x, members)
         y = sample.truth if bins is None else bins.index(sample.truth)
         labels = np.array([y[rows[0]] if bins is None else np.median(y[rows]) for rows in members], np.int32)
         mass = np.array([sample.weights[rows].sum() for rows in members])
@@ -78,6 +81,7 @@ class Summaries(Record):
             summaries.is_category(layout),
             bool(x.dtype == np.uint8),
             emphasis,
+            summaries.shared_factors(layout, x, members, found),
         )
 
     def neighbours(self, labelled: bool, count: int | None = None) -> Neighbours:
@@ -86,7 +90,9 @@ class Summaries(Record):
         spare = (count or len(kept)) - len(kept)
         rows = np.pad(self.centres[kept], ((0, spare), (0, 0)), constant_values=_FAR).T
         labels = jnp.asarray(np.pad(self.labels[kept], (0, spare))) if labelled else None
-        return Neighbours(jnp.asarray(rows), jnp.asarray(self.categorical), labels, _NEAREST)
+        spreads = np.pad(self.spreads[kept], ((0, spare), (0, 0))).astype(np.float32)
+        weights = _USUAL_VARIANCE / (_USUAL_VARIANCE + np.where(self.categorical, spreads, spreads**2))
+        return Neighbours(jnp.asarray(rows), jnp.asarray(self.categorical), labels, _NEAREST, jnp.asarray(weights.T))
 
     @functools.cached_property
     def synthetic(self) -> Sample:
@@ -104,8 +110,9 @@ class Summaries(Record):
     def _drawn(self, rng: np.random.Generator, picked: np.ndarray) -> np.ndarray:
         centres, spreads = self.centres[picked].astype(np.float32), self.spreads[picked].astype(np.float32)
         chance = rng.random((2, *centres.shape), np.float32)
-        # A new row lies farther from a mean than the rows that made it.
-        noise = np.sqrt(1 + 1 / LEAST_SUMMARY_ROWS) * rng.standard_normal(centres.shape, np.float32)
+        noise = rng.standard_normal((len(picked), len(self.factors)), np.float32) @ self.factors
+        noise += np.sqrt(np.maximum(1 - (self.factors**2).sum(0), 0)) * rng.standard_normal(centres.shape, np.float32)
+        noise *= np.sqrt(1 + 1 / LEAST_SUMMARY_ROWS)  # A new row lies farther from a mean than the rows that made it.
         x = np.clip(centres + spreads * noise, *self.ends)
         for j in np.flatnonzero(np.isfinite(self.levels[:, 0])):
             x[:, j] = self.levels[j, np.nan_to_num(np.abs(x[:, j, None] - self.levels[j]), nan=np.inf).argmin(1)]

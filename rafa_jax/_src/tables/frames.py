@@ -11,7 +11,7 @@ import pyarrow
 
 from rafa_jax._src.schemas.base import Label
 from rafa_jax._src.support.errors import InputError, notice, suggestion
-from rafa_jax._src.tables.cells import name_key
+from rafa_jax._src.tables.cells import name_key, plain
 
 MOST_COLUMNS = 20_000
 MOST_CELLS = 500_000_000
@@ -93,7 +93,7 @@ def source_of(table: pd.DataFrame | pd.Series) -> str:
 def place(cells: pd.Series, row: int) -> str:
     """Where a cell is, in the user's terms."""
     start = f"{cells.attrs['source']}, row" if "source" in cells.attrs else "Row"
-    return f"{start} {cells.index[row]}, column {cells.name!r}"
+    return f"{start} {cells.index[row]}, column {plain(cells.name)!r}"
 
 
 def listed(items: Sequence[Any], most: int = 20) -> str:

@@ -147,8 +147,8 @@ def untested(schema: TableSchema, prices: Prices, x: np.ndarray, missing: np.nda
             continue
         tree = DecisionTreeClassifier(criterion="entropy", max_depth=2, random_state=0)
         tree.fit(np.column_stack([values for _, _, values in inputs]), lacks)
-        for rows, conditions in _nodes(tree.tree_, inputs, 0, np.arange(len(x)), ()):
-            if len(rows) >= _LEAST_KIND_ROWS and lacks[rows].all() and lacks.mean() ** len(rows) < _CHANCE:
+        for rows, nearby, conditions in _nodes(tree.tree_, inputs, 0, np.arange(len(x)), np.arange(len(x)), ()):
+            if len(rows) >= _LEAST_KIND_ROWS and lacks[rows].all() and lacks[nearby].mean() ** len(rows) < _CHANCE:
                 found.append(Untested(features, " and ".join(conditions), rows))
     return sorted(found, key=lambda each: -len(each.rows))[:_MOST_KINDS]
 
@@ -169,11 +169,11 @@ def _described(schema: TableSchema, x: np.ndarray, usable: np.ndarray) -> list[_
 
 
 def _nodes(
-    tree: Any, inputs: list[_Input], node: int, rows: np.ndarray, conditions: tuple[str, ...]
-) -> Iterator[tuple[np.ndarray, tuple[str, ...]]]:
-    """The rows of each leaf that have every value on its path. A missing test is no kind of patient."""
+    tree: Any, inputs: list[_Input], node: int, rows: np.ndarray, nearby: np.ndarray, conditions: tuple[str, ...]
+) -> Iterator[tuple[np.ndarray, np.ndarray, tuple[str, ...]]]:
+    """The rows of each leaf that have every value on its path, and those of its parent."""
     if tree.children_left[node] < 0:
-        yield rows, conditions
+        yield rows, nearby, conditions
         return
     column, code, values = inputs[tree.feature[node]]
     threshold = tree.threshold[node]
@@ -187,7 +187,9 @@ def _nodes(
     sides = values[rows] <= threshold, values[rows] > threshold
     for child, side, text in zip((tree.children_left[node], tree.children_right[node]), sides, words, strict=True):
         others = [each for each in conditions if each.rpartition(" ")[0] != text.rpartition(" ")[0]]
-        yield from _nodes(tree, inputs, child, rows[side], (*others, text) if np.isfinite(threshold) else conditions)
+        yield from _nodes(
+            tree, inputs, child, rows[side], rows, (*others, text) if np.isfinite(threshold) else conditions
+        )
 
 
 def in_words(schema: TableSchema, gap: Untested) -> str:

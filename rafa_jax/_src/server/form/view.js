@@ -64,7 +64,7 @@ export function drawStanding(model, standing) {
     ? `${digits(100 * model.coverage, 4)}% interval: ${standing.interval.map((end) => answer(end, standing)).join(" to ")}`
     : "";
   drawChances(model, standing);
-  drawHistory(standing);
+  drawHistory(model, standing);
 }
 
 function drawChances(model, standing) {
@@ -89,7 +89,7 @@ function result(line) {
   return (text || line.value) + (line.kind === "known" ? " (known)" : "");
 }
 
-function drawHistory(standing) {
+function drawHistory(model, standing) {
   const level = standing.interval ? (value) => answer(value, standing) : percent;
   const effect = (line) => (line.kind === "unavailable" ? "" : `${level(line.before)} → ${level(line.after)}`);
   const likeliest = model.classes[standing.probabilities.indexOf(Math.max(...standing.probabilities))];

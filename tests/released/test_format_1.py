@@ -1,0 +1,57 @@
+"""What release b27c238 stored still opens, and gives the answers that it gave."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import rafa_jax as rafa
+from tests import clinic
+from tests.model.test_privacy import nearest_stored, stored_arrays
+
+HERE = Path(__file__).parent / "format_1"
+ANSWERS = json.loads((HERE / "answers.json").read_text())
+TABLE, LABELS = clinic.patients(200)
+ROWS = clinic.patients(6, seed=1)[0].assign(age=[50, 60, 500, 40, 55, 45])
+DEARER = clinic.COSTS.assign(cost=clinic.COSTS.cost * 2)
+
+
+@pytest.mark.parametrize("name", ["floor", pytest.param("number", marks=pytest.mark.slow)])
+def test_its_answers_and_cases_hold_under_other_rules_and_prices(name):
+    model = rafa.load(HERE / name)
+    dearer = model.with_costs(DEARER)
+    results = model.acquire(ROWS), model.acquire(ROWS, 0.9, known=["salt"]), dearer.acquire(ROWS)
+    for result, expected in zip(results, ANSWERS[name]["results"], strict=True):
+        for field, values in expected.items():
+            found = getattr(result, field)
+            assert found.tolist() == values or np.allclose(found, values, rtol=1e-3, atol=1e-3), field
+    assert dearer.resume(ANSWERS[name]["case"]).spent == 0.2
+
+
+@pytest.mark.slow
+def test_it_says_that_it_holds_rows_until_it_is_calibrated(tmp_path, caplog):
+    model = rafa.load(HERE / "floor")
+    model.calibrate(*clinic.patients(400, seed=2)).save(tmp_path / "new")
+    assert "holds rows" not in caplog.text
+    model.save(tmp_path / "old")
+    assert "holds rows" in caplog.text
+    x = model.encode(TABLE.dropna())
+    old, new = (
+        nearest_stored(x, stored_arrays((tmp_path / each / "arrays.npz").read_bytes())) for each in ("old", "new")
+    )
+    assert (old == 0).mean() > 0.7 and new.min() > 0.05
+
+
+@pytest.mark.slow
+def test_a_work_folder_goes_on_with_its_settings_and_loses_no_file(tmp_path):
+    folder = shutil.copytree(HERE / "work_folder", tmp_path / "run")
+    before = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    small = rafa.methods.Greedy(rafa.methods.MixtureSettings(components=2, steps=4), rafa.methods.MixtureOnly())
+    model = rafa.fit(TABLE, LABELS, budget=2, method=small, workdir=folder)
+    assert (
+        model.info["settings"]["mixture.batch"] == json.loads(before[folder / "config.json"])["fields"]["mixture.batch"]
+    )
+    assert all(path.read_bytes().startswith(data) for path, data in before.items())
+    assert (model.acquire(TABLE).prediction == LABELS).mean() > 0.65
