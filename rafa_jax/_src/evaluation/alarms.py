@@ -8,6 +8,8 @@ import numpy as np
 import scipy.stats
 
 from rafa_jax._src.core.batch import Outcome
+from rafa_jax._src.evaluation.metrics import design_effect
+from rafa_jax._src.evaluation.trial import Trial
 from rafa_jax._src.model.model import Model
 
 _LEVEL = 0.01
@@ -21,17 +23,18 @@ def most_by_chance(rows: int, calibration_rows: int, false_alarm_rate: float) ->
     The threshold is an order statistic of the calibration rows, and so random too. That makes the count beta-binomial.
     """
     above = math.floor((calibration_rows + 1) * false_alarm_rate + 1e-9)
-    if not above:
-        return 0
+    above = max(above, 1)  # With too few rows, the threshold lies beyond the highest of them.
     chances = scipy.stats.betabinom.pmf(np.arange(rows + 1), rows, above, calibration_rows + 1 - above)
     return int((np.cumsum(chances) < 1 - _LEVEL).sum())
 
 
-def review(model: Model, x: np.ndarray, outcome: Outcome, is_ood: np.ndarray) -> dict[str, Any]:
+def review(model: Model, trial: Trial, outcome: Outcome, is_ood: np.ndarray) -> dict[str, Any]:
     """`warning` is None unless there are too many."""
     count = int(is_ood.sum())
     rate = model._false_alarm_rate
-    most = most_by_chance(len(x), model._adapter.independent_rows, rate)
+    x = trial.x
+    together = design_effect(is_ood, trial.groups)
+    most = round(together * most_by_chance(round(len(x) / together), model._adapter.independent_rows, rate))
     found = {"count": count, "stated_rate": rate, "most_by_chance": most, "too_many": count > most}
     if count <= most:
         return found | {"warning": None}

@@ -23,8 +23,8 @@ def amount(value: float) -> str:
 def saving(own: Scores, other: Scores) -> dict[str, Any]:
     """What the model saves on a row: in total cost, or in the bill if errors have no cost."""
     if own.total_cost is None or other.total_cost is None:
-        return curves.mean("saving", other.spent - own.spent)
-    return curves.mean("saving", other.total_cost - own.total_cost)
+        return curves.mean("saving", other.spent - own.spent, own.groups)
+    return curves.mean("saving", other.total_cost - own.total_cost, own.groups)
 
 
 def _against(own: Scores, rivals: Rivals, model: Model) -> dict[str, dict[str, Any]]:
@@ -33,8 +33,8 @@ def _against(own: Scores, rivals: Rivals, model: Model) -> dict[str, dict[str, A
         name: curves.quality(other)
         | ({} if other.is_numeric else curves.by_class(other, model.classes))
         | saving(own, other)
-        | curves.mean("bill_saving", other.spent - own.spent)
-        | curves.mean(gain, own.quality.astype(float) - other.quality)
+        | curves.mean("bill_saving", other.spent - own.spent, own.groups)
+        | curves.mean(gain, own.quality.astype(float) - other.quality, own.groups)
         | {"rows": len(own.spent)}
         for name, other in rivals.scores.items()
     }

@@ -19,14 +19,15 @@ from rafa_jax._src.schemas.base import Label
 Curve = dict[str, Any]
 
 
-def rate(name: str, hits: np.ndarray) -> dict[str, Any]:
+def rate(name: str, hits: np.ndarray, groups: np.ndarray | None = None) -> dict[str, Any]:
     if not len(hits):
         return {name: None, f"{name}_interval": None}
-    return {name: float(hits.mean()), f"{name}_interval": metrics.rate_interval(hits.sum(), len(hits))}
+    rows = metrics.design_effect(hits, groups)
+    return {name: float(hits.mean()), f"{name}_interval": metrics.rate_interval(hits.sum() / rows, len(hits) / rows)}
 
 
-def mean(name: str, values: np.ndarray) -> dict[str, Any]:
-    return {name: float(values.mean()), f"{name}_interval": metrics.mean_interval(values)}
+def mean(name: str, values: np.ndarray, groups: np.ndarray | None = None) -> dict[str, Any]:
+    return {name: float(values.mean()), f"{name}_interval": metrics.mean_interval(values, groups)}
 
 
 def as_curve(points: Sequence[dict[str, Any]]) -> Curve:
@@ -62,7 +63,7 @@ def _point(agent: Agent, outcome: Outcome, trial: Trial) -> dict[str, Any]:
     if scores.interval is not None and agent.bins is not None and agent.bins.stretch is not None:
         low, high = scores.interval.T
         slack = 1e-6 * np.abs(scores.truth - agent.bins.origin)  # The ends are float32, and often equal a target.
-        found |= rate("coverage", (low - slack <= scores.truth) & (scores.truth <= high + slack))
+        found |= rate("coverage", (low - slack <= scores.truth) & (scores.truth <= high + slack), scores.groups)
     return found
 
 
@@ -70,8 +71,8 @@ def quality(scores: Scores) -> dict[str, Any]:
     """The mean bill, the total cost if errors have one, and the accuracy or the mean absolute error."""
     found = {"spent": float(scores.spent.mean())}
     if scores.total_cost is not None:
-        found |= mean("total_cost", scores.total_cost)
-    return found | (mean if scores.is_numeric else rate)(scores.quality_name, scores.quality)
+        found |= mean("total_cost", scores.total_cost, scores.groups)
+    return found | (mean if scores.is_numeric else rate)(scores.quality_name, scores.quality, scores.groups)
 
 
 def by_class(scores: Scores, classes: Sequence[Label]) -> dict[str, Any]:
@@ -80,7 +81,8 @@ def by_class(scores: Scores, classes: Sequence[Label]) -> dict[str, Any]:
     y = scores.truth
     present = np.unique(y)
     for k in present:
-        found |= {f"{key}/{classes[k]}": value for key, value in rate("recall", scores.quality[y == k]).items()}
+        own = scores.take(y == k)
+        found |= {f"{key}/{classes[k]}": value for key, value in rate("recall", own.quality, own.groups).items()}
     if len(present) > 1:
         # The mean of one against the rest. Averaging the intervals' ends errs on the wide side.
         chances = np.exp(scores.log_probs)

@@ -241,6 +241,7 @@ def evaluate(
     points = _budgets(model, budgets, last.budget)
     rules = [model._rules_for(**last.options() | {"budget": point}) for point in points]
     x, truth, given = _encoded(model, data, target)
+    together = None if isinstance(data, Rows) else records.groups_of(model._adapter, model._schema, given, x, None)
     groups = subgroups.find(model._schema, given, by)
     strangers = {
         str(name): (other.x, other.x) if isinstance(other, Rows) else (model.encode(other), other)
@@ -250,7 +251,7 @@ def evaluate(
         notice("The model has no detector, so the ood sets are not scored.")
     seed = driver.seed if driver else 0
     devices = driver.devices if driver else model._devices
-    trial = Trial(x, truth, given, strangers, points, rules, range(seed, seed + repeats), devices, groups)
+    trial = Trial(x, truth, given, strangers, points, rules, range(seed, seed + repeats), devices, groups, together)
     return Evaluation(model, _in_use(model, trial, seed))
 
 

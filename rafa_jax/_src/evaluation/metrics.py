@@ -7,7 +7,18 @@ _Z = 1.959964
 Interval = tuple[float, float]
 
 
-def rate_interval(hits: float, total: int) -> Interval:
+def design_effect(values: np.ndarray, groups: np.ndarray | None) -> float:
+    """How many rows tell as much of a mean as one independent row, if rows of one of the `groups` go together."""
+    if groups is None or len(values) < 2:
+        return 1.0
+    codes = np.unique(groups, return_inverse=True)[1]
+    gaps = values - np.mean(values)
+    if not gaps.any() or not codes.any():
+        return len(values) / (codes.max() + 1.0)
+    return max(float((np.bincount(codes, gaps) ** 2).sum() / (gaps**2).sum()), 1.0)
+
+
+def rate_interval(hits: float, total: float) -> Interval:
     """Wilson's interval, which stays sensible near 0 and 1."""
     rate = hits / total
     pull = _Z**2 / total
@@ -17,8 +28,9 @@ def rate_interval(hits: float, total: int) -> Interval:
     )
 
 
-def mean_interval(values: np.ndarray) -> Interval:
+def mean_interval(values: np.ndarray, groups: np.ndarray | None = None) -> Interval:
     half = _Z * np.std(values, ddof=1) / np.sqrt(len(values)) if len(values) > 1 else 0.0
+    half *= np.sqrt(design_effect(values, groups))
     return float(np.mean(values) - half), float(np.mean(values) + half)
 
 

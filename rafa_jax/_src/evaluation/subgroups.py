@@ -63,7 +63,7 @@ def measure(
         scores = own.take(members)
         found = {"rows": int(members.sum())} | curves.quality(scores)
         found |= {} if own.is_numeric else curves.by_class(scores, classes)
-        found |= {} if is_ood is None else curves.rate("ood_rate", is_ood[members])
+        found |= {} if is_ood is None else curves.rate("ood_rate", is_ood[members], scores.groups)
         if panel is not None and members[sample].sum() > 1:
             found |= comparison.saving(own.take(sample[members[sample]]), panel.take(members[sample]))
         return found

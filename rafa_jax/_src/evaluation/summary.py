@@ -20,10 +20,12 @@ _NAMES = {name: name for name in ("accuracy", "mae", "coverage", "mse")} | {"tot
 def summarise(model: Model, trial: Trial, outcome: Outcome, result: Result, curve: Curve) -> dict[str, Any]:
     """`outcome` and `result` are those of the last budget of `curve`."""
     last = {key: values[-1] for key, values in curve.items()}
-    found = {"rows": len(trial.x), "budget": last["budget"]} | mean("mean_bill", result.spent)
+    found = {"rows": len(trial.x), "budget": last["budget"]} | mean("mean_bill", result.spent, trial.groups)
     found |= {new + end: last[old + end] for old, new in _NAMES.items() if old in last for end in ("", "_interval")}
     if result.is_ood is not None:
-        found |= rate("ood_rate", result.is_ood) | {"alarms": alarms.review(model, trial.x, outcome, result.is_ood)}
+        found |= rate("ood_rate", result.is_ood, trial.groups) | {
+            "alarms": alarms.review(model, trial, outcome, result.is_ood)
+        }
     if not model.agent.reconstructs:
         scores = trial.scores(model.agent, outcome)
         found |= _of_numbers(scores) if scores.is_numeric else _of_classes(model, trial, scores, result, last)

@@ -22,6 +22,7 @@ class Trial:
       truth: Each row's class index, or its numeric target.
       rules: Those at each of the `budgets`.
       subgroups: For each column asked for, the rows of each of its groups.
+      groups: A number for each row, if some belong together. Intervals then count groups.
       recorded: If `x` holds drawn results for tests that were not ordered, the same rows and strangers without.
     """
 
@@ -34,6 +35,7 @@ class Trial:
     seeds: range
     devices: Devices
     subgroups: dict[str, dict[str, np.ndarray]]
+    groups: np.ndarray | None = None
     recorded: "Trial | None" = None
 
     @property
@@ -46,7 +48,8 @@ class Trial:
         sample = self.sample
         x = self.x[sample]
         x = x if x.dtype == np.uint8 else np.where(np.isinf(x), np.nan, x)
-        return dataclasses.replace(self, x=x, truth=self.truth[sample], subgroups={}, recorded=None)
+        groups = None if self.groups is None else self.groups[sample]
+        return dataclasses.replace(self, x=x, truth=self.truth[sample], subgroups={}, groups=groups, recorded=None)
 
     def scores(self, agent: Agent, outcome: Outcome) -> "Scores":
         """Every policy's mistakes are priced here, by the trial's error cost."""
@@ -63,7 +66,9 @@ class Trial:
             mistakes = None if error_cost is None else np.array(error_cost) * quality
         spent = money.in_currency(outcome.spent, agent.prices.unit)
         total_cost = None if mistakes is None else spent + mistakes
-        return Scores(self.truth, answer, outcome.log_probs, interval, spent, quality, total_cost, outcome.order)
+        return Scores(
+            self.truth, answer, outcome.log_probs, interval, spent, quality, total_cost, outcome.order, self.groups
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,6 +83,7 @@ class Scores:
     quality: np.ndarray
     total_cost: np.ndarray | None
     order: np.ndarray
+    groups: np.ndarray | None = None
 
     @property
     def is_numeric(self) -> bool:

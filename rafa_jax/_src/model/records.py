@@ -35,6 +35,19 @@ def as_in_use(model: Adapter, schema: Schema, x: np.ndarray, truth: np.ndarray, 
     return unordered.filled(np.random.default_rng(seed), schema, agent.prices, x, y, missing)[:rows]
 
 
+def groups_of(model: Adapter, schema: Schema, rows: Any, x: np.ndarray, groups: Any) -> np.ndarray | None:
+    """Of the `rows` encoded as `x`: by `groups` as in `fit`, or else by the column of training; and by their copies."""
+    if groups is False:
+        return None
+    members = None
+    if groups is not None:
+        members = split_off(rows, groups, "groups")[1] if isinstance(schema, TableSchema) else groups
+    elif model.calibration and (name := model.calibration.group_column) is not None:
+        members = grouping.named_members(rows, name)
+    codes = None if members is None else grouping.group_codes(members)
+    return grouping.with_copies(codes, x, layout_of(schema, x.shape[1]).categories)
+
+
 def read_sample(
     model: Adapter, schema: Schema, classes: list[Label], data: Any, target: Any, groups: Any
 ) -> tuple[Sample, np.ndarray | None]:
@@ -42,27 +55,19 @@ def read_sample(
     if isinstance(data, tuple):
         data, target = data
     numeric = model.agent.bins is not None
-    codes = None
     if isinstance(schema, TableSchema):
         data, truth = labelled_table(schema, [] if numeric else classes, data, target, "The rows")
-        if groups is not None and groups is not False:
-            codes = grouping.group_codes(split_off(data, groups, "groups")[1])
-        elif groups is None and model.calibration and (name := model.calibration.group_column) is not None:
-            members = grouping.named_members(data, name)
-            codes = None if members is None else grouping.group_codes(members)
         x = schema.encode(data)
     else:
         x = schema.encode(data)
         truth = labelled_images(target, len(x), classes)
-        if groups is not None and groups is not False:
-            codes = grouping.group_codes(one_each(groups, len(x), "groups"))[truth >= 0]
-        x, truth = x[truth >= 0], truth[truth >= 0]
+        groups = groups if groups is None or groups is False else one_each(groups, len(x), "groups")[truth >= 0]
+        data, x, truth = np.asarray(data)[truth >= 0], x[truth >= 0], truth[truth >= 0]
     labels.check_enough(truth, "The table of rows")
     if x.dtype != np.uint8 and np.isinf(x).any():
         raise InputError(schema.complaint(data, *np.argwhere(np.isinf(x))[0]))
     if isinstance(schema, TableSchema):
         typos.blank_typos(schema.value_columns, x, truth, numeric, data)
-    if groups is not False:
-        codes = grouping.with_copies(codes, x, layout_of(schema, x.shape[1]).categories)
+    codes = groups_of(model, schema, data, x, groups)
     sample = Sample.of(as_in_use(model, schema, x, truth, 0), truth, codes)
     return sample.take(np.random.default_rng(0).permutation(len(x))), unordered.not_ordered(model.agent.prices, x)

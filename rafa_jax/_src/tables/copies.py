@@ -49,7 +49,12 @@ def _points(x: np.ndarray, categories: tuple[int, ...]) -> np.ndarray:
     points = []
     for first in range(0, len(x), 4096):
         values = as_numbers(x[first : first + 4096])
-        points.append(np.nan_to_num(np.where(is_category, 2 * np.sin(2.4 * values), values), nan=-2.5) @ directions)
+        points.append(
+            np.nan_to_num(
+                np.where(is_category, 2 * np.sin(2.4 * np.minimum(values, 1e3)), values), nan=-2.5, posinf=-2.5
+            )
+            @ directions
+        )
     return np.concatenate(points).astype(float)
 
 

@@ -41,10 +41,7 @@ def with_copies(codes: np.ndarray | None, x: np.ndarray, categories: tuple[int, 
     count, component = scipy.sparse.csgraph.connected_components(graph, directed=False)
     if codes is not None and count < (own.max() + 1) / 2 and np.bincount(component[own]).max() > len(x) / 4:
         return codes  # Chance matches between large groups would chain them all into one.
-    notice(
-        f"Some rows are copies or near copies of others, so the {len(x):,} rows count as {count:,} groups, each kept "
-        "on one side of every split."
-    )
+    notice(f"Some rows are copies or near copies of others, so the {len(x):,} rows count as {count:,} groups.")
     return component[own]
 
 
