@@ -113,7 +113,6 @@ def test_a_fit_finds_components_that_no_single_column_shows(method, blanks):
 
 def test_a_forest_counts_each_row_once_a_tree_even_with_more_leaves_than_components(monkeypatch):
     monkeypatch.setattr("rafa_jax._src.surrogates.fit_forest._CELLS_AT_ONCE", 3000)
-    monkeypatch.setattr("rafa_jax._src.surrogates.fit_mixture.LEAST_SUMMARY_ROWS", 0)
     y, *levels = np.unravel_index(RNG.choice(JOINT.size, 2000, p=JOINT.ravel()), JOINT.shape)
     x = np.transpose(levels).astype("f") / 2
     x[:, 3] = np.nan

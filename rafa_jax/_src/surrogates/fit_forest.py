@@ -15,11 +15,17 @@ _MOST_TREE_ROWS = 5000
 _CELLS_AT_ONCE = 5_000_000
 
 
-def _components(leaves: np.ndarray, y: np.ndarray, classes: int, most: int) -> np.ndarray:
-    """Each row's component within its class: the class's fullest leaves get one each, and the rest share the last."""
-    sizes = np.zeros((classes, leaves.max() + 1), int)
+def _components(leaves: np.ndarray, y: np.ndarray, least: np.ndarray, most: int) -> np.ndarray:
+    """Each row's component within its class: the class's fullest leaves get one each, and the rest share the last.
+
+    None has under the `least` rows of its class, so if the rest are too few, they join the first.
+    """
+    sizes = np.zeros((len(least), leaves.max() + 1), int)
     np.add.at(sizes, (y, leaves), 1)
-    return np.minimum(np.argsort(np.argsort(-sizes, kind="stable"))[y, leaves], most - 1)
+    ranks = np.argsort(np.argsort(-sizes, kind="stable"))
+    is_rest = (ranks >= most - 1) | (sizes < least)
+    shared = np.where((sizes * is_rest).sum(1, keepdims=True) < least, 0, most - 1)
+    return np.where(is_rest, shared, ranks)[y, leaves]
 
 
 def _indicators(index: np.ndarray, weights: np.ndarray, width: int) -> scipy.sparse.csr_array:
@@ -36,7 +42,7 @@ def fit_forest(
     seed: int,
     groups: np.ndarray | None = None,
 ) -> Mixture:
-    """Each of `settings.restarts` is a tree. A class with few rows in a leaf is described by all the rows there."""
+    """Each of `settings.restarts` is a tree."""
     trees = settings.restarts
     each = settings.components
     columns, depth = levels.centres.shape
@@ -48,23 +54,13 @@ def fit_forest(
         max_samples=min(len(y), _MOST_TREE_ROWS),
         random_state=seed,
     )
-    leaves = forest.fit(x, y).apply(x)
-    within = np.stack([_components(tree, y, classes, each) for tree in leaves.T], 1)
+    least = least_rows(y, classes, groups)
+    within = np.stack([_components(leaves, y, least, each) for leaves in forest.fit(x, y).apply(x).T], 1)
     components = (y[:, None] * trees + np.arange(trees)) * each + within
     members = _indicators(components, np.ones(components.shape), classes * trees * each)
-    mass = members.sum(0)
-    least = np.repeat(least_rows(y, classes, groups), trees * each)
-    in_leaf = _indicators(leaves * trees + np.arange(trees), np.ones(leaves.shape), (leaves.max() + 1) * trees)
-    placed = scipy.sparse.coo_array(
-        (np.ones(leaves.size, np.float32), (in_leaf.indices, components.ravel())), (in_leaf.shape[1], len(mass))
-    )
-    leaf_rows = np.maximum(in_leaf.sum(0), 1)
-    borrows = mass < least
-    members = members * ~borrows + in_leaf @ (placed * borrows / leaf_rows[:, None])
-    members = scipy.sparse.csr_array(members, dtype=np.float32)
     counts = np.zeros((members.shape[1], columns * depth), np.float32)
     for rows in gen_batches(len(x), max(1, _CELLS_AT_ONCE // columns)):
         cells = np.arange(columns) * depth + np.asarray(jax.jit(levels_of)(levels.cuts, x[rows]))
         counts += (members[rows].T @ _indicators(cells, np.isfinite(x[rows]), columns * depth)).toarray()
-    few = ((members > 0).sum(0) < least).reshape(classes, -1)
-    return mixture_of_counts(settings, levels, counts.reshape(*few.shape, columns, depth), mass.reshape(few.shape), few)
+    mass = members.sum(0).reshape(classes, -1)
+    return mixture_of_counts(settings, levels, counts.reshape(*mass.shape, columns, depth), mass, mass < least)
