@@ -149,6 +149,8 @@ class AcquisitionClassifier(ClassifierMixin, _Acquirer):
         y = self._target(X, y, None)
         check_classification_targets(y)
         self._fit(X, y, groups, regression=False)
+        if self.model_._rules.answers:
+            raise InputError("error_cost has an answer that is no class, which a classifier cannot give; use rafa.fit.")
         self.classes_ = np.unique(y)
         if len(self.classes_) != len(self.model_.classes):
             raise InputError("Some labels read as blanks, or as spellings of one class; encode them as numbers.")
@@ -218,7 +220,7 @@ class AcquisitionRegressor(RegressorMixin, _Acquirer):
         return self._acquire(X, detect=True)
 
     def predict(self, X: Any) -> np.ndarray:
-        """The median of each row's target, given what was bought."""
+        """Each row's target, estimated from what was bought."""
         return self._acquire(X, detect=False).prediction
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

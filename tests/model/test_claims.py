@@ -131,6 +131,15 @@ def test_the_rates_hold_for_new_groups():
 
 
 @pytest.mark.slow
+def test_a_table_of_flags_whose_scores_all_tie_raises_few_alarms():
+    rng = np.random.default_rng(0)
+    y = rng.random(3400) < 0.4
+    x = 1.0 * (rng.random((3400, 4)) < np.where(y, 0.8, 0.2)[:, None])
+    model = rafa.fit(x[:400], y[:400], budget=3)
+    assert max(model.acquire(x[400:], budget).is_ood.mean() for budget in (1, 2, 3)) < 0.1
+
+
+@pytest.mark.slow
 def test_80_rows_are_enough_for_an_alarm():
     model = rafa.fit(IN_USE[:80], "y")
     assert model.acquire(IN_USE).is_ood.mean() < 0.1 and model.acquire(IN_USE.assign(screen=999)).is_ood.all()

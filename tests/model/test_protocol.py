@@ -94,6 +94,8 @@ def test_explain_and_undo_retrace_a_case(model):
     assert [effect.after for effect in effects] == [step.probabilities[2] for step in steps]
     assert effects[0].before == model.start().probabilities[2]
     assert case.undo().undo().to_json() == start.to_json() and not start.can_undo
+    again = pickle.loads(pickle.dumps(case.named("bed 4")))
+    assert (again.history, again.next_feature, again.undo().name) == (case.history, case.next_feature, "bed 4")
     with pytest.raises(rafa.InputError, match="nothing to undo"):
         start.undo()
 

@@ -19,15 +19,18 @@ DEARER = clinic.COSTS.assign(cost=clinic.COSTS.cost * 2)
 
 
 @pytest.mark.parametrize("name", ["floor", pytest.param("number", marks=pytest.mark.slow)])
-def test_its_answers_and_cases_hold_under_other_rules_and_prices(name):
+def test_its_answers_hold_under_other_rules_and_prices(name):
     model = rafa.load(HERE / name)
-    dearer = model.with_costs(DEARER)
-    results = model.acquire(ROWS), model.acquire(ROWS, 0.9, known=["salt"]), dearer.acquire(ROWS)
-    for result, expected in zip(results, ANSWERS[name]["results"], strict=True):
+    results = model.acquire(ROWS), model.acquire(ROWS, 0.9, known=["salt"]), model.with_costs(DEARER).acquire(ROWS)
+    for result, expected in zip(results, ANSWERS[name], strict=True):
         for field, values in expected.items():
             found = getattr(result, field)
             assert found.tolist() == values or np.allclose(found, values, rtol=1e-3, atol=1e-3), field
-    assert dearer.resume(ANSWERS[name]["case"]).spent == 0.2
+
+
+@pytest.mark.slow
+def test_a_case_that_was_saved_at_new_prices_resumes_at_those():
+    assert rafa.load(HERE.parent / "models/table_anchored").with_costs(DEARER).resume(ANSWERS["case"]).spent == 0.2
 
 
 @pytest.mark.slow

@@ -29,9 +29,8 @@ for name, options in FITS.items():
     model = rafa.load(OUT / name)
     results = model.acquire(ROWS), model.acquire(ROWS, 0.9, known=["salt"]), model.with_costs(DEARER).acquire(ROWS)
     fields = ("order", "prediction", "ood_score", "is_ood", *["interval"] * (name == "number"))
-    answers[name] = {
-        "results": [{field: getattr(result, field).tolist() for field in fields} for result in results],
-        "case": model.with_costs(DEARER).start().observe("age", 61).to_json(),
-    }
+    answers[name] = [{field: getattr(result, field).tolist() for field in fields} for result in results]
+repriced = rafa.load(OUT.parent / "models/table_anchored").with_costs(DEARER)
+answers["case"] = repriced.start().observe("age", 61).to_json()
 (OUT / "answers.json").write_text(json.dumps(answers))
 rafa.fit(TABLE, LABELS, budget=2, method=SMALL, workdir=OUT / "work_folder")

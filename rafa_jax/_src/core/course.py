@@ -15,7 +15,7 @@ from rafa_jax._src.core.sharding import Devices
 from rafa_jax._src.core.types import Array, Batch, as_values
 
 PROPOSED = -1
-_MOST_STEPS = 128
+MOST_STEPS = 64
 
 
 class Way(enum.IntEnum):
@@ -49,7 +49,8 @@ class _Play:
 
     def __call__(self, shared: tuple[Agent, Array, Array], chunk: Batch) -> Course:
         agent, units, opening = shared
-        steps = min(agent.horizon, _MOST_STEPS)
+        steps = min(agent.horizon, MOST_STEPS)
+        is_short = self.purchases <= MOST_STEPS
 
         def one(x: Array, row: Array) -> Course:
             key = jax.random.fold_in(jax.random.key(0), row)
@@ -59,17 +60,29 @@ class _Play:
                 values = jnp.where(way >= Way.SKIPPED, jnp.nan, as_values(x[agent.prices.columns[feature]]))
                 return episode.reveal(agent, state, feature, values, way != Way.ASKED)
 
+            def scored(index: Array | int, state: State, is_open: Array | bool, course: Course) -> Course:
+                now = batch.conclude(agent, state, True)
+                found = Course(now.ood_score, now.prediction, now.count, is_open)
+                later = jnp.arange(steps + 1) >= jnp.minimum(index, steps)
+                return jax.tree.map(lambda new, old: jnp.where(later, new, old), found, course)
+
+            def stepped(state: State) -> State:
+                return episode.step(batch.step_key(key, state), agent, state, x)[0]
+
             def turn(carried: tuple[Array, State, Course]) -> tuple[Array, State, Course]:
                 index, state, course = carried
-                now = batch.conclude(agent, state, True)
-                state, _ = episode.step(batch.step_key(key, state), agent, state, x)
-                found = Course(now.ood_score, now.prediction, now.count, state.stop_reason == 0)
-                later = jnp.arange(steps + 1) >= jnp.minimum(index, steps)
-                return index + 1, state, jax.tree.map(lambda new, old: jnp.where(later, new, old), found, course)
+                after = stepped(state)
+                return index + 1, after, scored(index, state, after.stop_reason == 0, course)
+
+            def goes_on(carried: tuple[Array, State, Course]) -> Array:
+                return (carried[1].stop_reason == 0) & (is_short | (carried[0] < steps))
 
             state = jax.lax.fori_loop(0, (opening[:, 0] >= 0).sum(), move, episode.start(agent, units, self.purchases))
             empty = Course(*(jnp.zeros(steps + 1, kind) for kind in (jnp.float32, jnp.int32, jnp.int32, bool)))
-            _, state, course = jax.lax.while_loop(lambda c: c[1].stop_reason == 0, turn, (jnp.int32(0), state, empty))
+            _, state, course = jax.lax.while_loop(goes_on, turn, (jnp.int32(0), state, empty))
+            if not is_short:  # Scoring every step of a long episode would take time in the square of its length.
+                state = jax.lax.while_loop(lambda state: state.stop_reason == 0, stepped, state)
+                course = scored(steps, state, False, course)
             return course._replace(seen=state.observation.seen)
 
         return jax.vmap(one)(*chunk)

@@ -10,8 +10,9 @@ from rafa_jax._src.core.types import Array, as_values
 from rafa_jax._src.detector.neighbours import Neighbours
 from rafa_jax._src.driver.driver import Driver
 from rafa_jax._src.methods.network_based import NetworkMethod
-from rafa_jax._src.policies.oracle import NeighbourOracle
+from rafa_jax._src.policies.oracle import HOLDS_ITS_ROWS, NeighbourOracle
 from rafa_jax._src.stages.problem import Problem
+from rafa_jax._src.support.errors import notice
 from rafa_jax._src.support.settings import Count, Weight
 from rafa_jax._src.surrogates.dense import DenseClassifier
 
@@ -41,6 +42,7 @@ class Aaco(NetworkMethod):
     judge_widths: tuple[Count, ...] = (48, 32)
 
     def train(self, problem: Problem, driver: Driver) -> Agent:
+        notice(HOLDS_ITS_ROWS)
         predictor = self._classifier(problem, driver, "predictor")
         judge = dataclasses.replace(self, widths=self.judge_widths, pieces=1)._classifier(problem, driver, "judge")
         x = problem.train.x[: max(self.rows, self.neighbours)]

@@ -308,12 +308,16 @@ class Adapter:
         agent, anchor, _ = self.plan(rules, known)
         if anchor and anchor.thresholds is not None and len(anchor.thresholds) > 1 and len(opening) == len(known):
             return anchor.thresholds
-        course = play_course(self.devices, agent, self.reference.x, self.units(rules), opening)
+        rows = self.reference
+        has_values = agent.prices.obtained(rows.x)[:, [feature for feature, way in opening if way == Way.ASKED]].all(1)
+        if has_values.any() and not (agent.prices.charges_blanks or agent.prices.first_flag):
+            rows = rows.take(has_values)  # A case that got no value for a feature of its own choice has skipped it.
+        course = play_course(self.devices, agent, rows.x, self.units(rules), opening)
         thresholds = dataclasses.replace(self.thresholds_of(agent), extrapolates=True)
-        table, enough = thresholds.of_course(self.reference, course)
+        table, enough = thresholds.of_course(rows, course)
         if self.calibration is None:
             return table
-        seen = np.average(course.seen, 0, self.reference.weights)
+        seen = np.average(course.seen, 0, rows.weights)
         steps = np.arange(len(table)) + sum(way < Way.SKIPPED for _, way in opening)
         shifts = np.where(
             enough,

@@ -10,7 +10,7 @@ import numpy as np
 
 from rafa_jax._src.core import money
 from rafa_jax._src.core.batch import Outcome, run_episodes
-from rafa_jax._src.core.course import Way, play_course
+from rafa_jax._src.core.course import MOST_STEPS, Way, play_course
 from rafa_jax._src.core.episode import Agent
 from rafa_jax._src.core.prices import Prices
 from rafa_jax._src.core.sharding import Devices
@@ -21,6 +21,7 @@ from rafa_jax._src.model.calibration import Anchor, Known
 from rafa_jax._src.model.promises import Promise, RecallFloor
 from rafa_jax._src.model.rules import Rules
 from rafa_jax._src.model.sample import HeldOut, Sample
+from rafa_jax._src.model.thresholds import Thresholds
 from rafa_jax._src.schemas.base import Label
 from rafa_jax._src.support.errors import notice
 from rafa_jax._src.tables import unordered
@@ -28,6 +29,8 @@ from rafa_jax._src.tables import unordered
 Change = Callable[[Agent], Agent]
 
 MOST_ROWS = 3000
+_FLOOR_ROWS = 768
+_FLOOR_RATES = 2
 _LOWER_BUDGETS = 5
 
 
@@ -46,11 +49,12 @@ def rows_for(sample: Sample, promise: Promise | None) -> Sample:
 
 
 def ladder(model: Adapter, budgets: Sequence[float], first_steps: bool) -> list[Rules]:
-    """The model's rules at each of `budgets`, and with nothing bought if it has a promise.
+    """The model's rules at the last of `budgets`, at those with short episodes, and at 0 if it has a promise.
 
     `first_steps` adds the first few purchases at equal prices, whose scores are too lumpy to be carried over.
     """
     prices = model.agent.prices
+    budgets = [*(b for b in budgets[:-1] if prices.most_purchases(prices.units(b)) <= MOST_STEPS), budgets[-1]]
     if model.rules.error_cost is not None and not model.promise:
         # Most cases stop before the higher of the lower budgets.
         return [dataclasses.replace(model.rules, budget=each) for each in [*budgets[:-1][1:2], budgets[-1]]]
@@ -184,40 +188,63 @@ class Anchoring:
         anchor = Anchor(rules, self.known, True, model.seen(synthetic), choice, stretch, decision, recalls)
         if agent.detector is None:
             return anchor
+        return self._with_thresholds(anchor, settled, real, synthetic, by_step)
+
+    def _with_thresholds(
+        self, anchor: Anchor, change: Change, real: Outcome, synthetic: Outcome, by_step: bool
+    ) -> Anchor:
+        model = self.model
+        rules = anchor.rules
+        units = model.units(rules)
+        agent = change(model.ruled(model.trained, rules))
         bounds = model.thresholds_of(agent)
-        ours, theirs = (
-            bounds.of_finished(rows, each.ood_score, each.prediction, each.count)[None]
-            for rows, each in ((sample, real), (model.reference, synthetic))
-        )
-        shifts = ours - theirs
+
+        def play(agent: Agent, x: np.ndarray) -> Outcome:
+            return run_episodes(self.devices, agent, x, [units], known=self.known)[0]
+
+        def finished(bounds: Thresholds, rows: Sample, outcome: Outcome) -> np.ndarray:
+            return bounds.of_finished(rows, outcome.ood_score, outcome.prediction, outcome.count)
+
+        ours = np.maximum(finished(bounds, self.sample, real), self._least(agent, play, finished))[None]
+        shifts = ours - finished(bounds, model.reference, synthetic)
         if self.gaps is not None:
-            anchor = dataclasses.replace(anchor, gap_shifts=self._gap_shifts(rules, settled, ours[0]))
+            # A case that finds such a test blank goes on to others, and so has other scores.
+            def blanked(agent: Agent, x: np.ndarray) -> Outcome:
+                return play(agent, unordered.with_gaps(agent.prices, x, self.gaps))  # type: ignore[arg-type]
+
+            def after_gap(bounds: Thresholds, rows: Sample, outcome: Outcome) -> np.ndarray:
+                return finished(bounds, rows, outcome.replace(count=outcome.count * outcome.met_gap))
+
+            found = after_gap(bounds, self.sample, self._real(rules, change, blanked))
+            gap_shifts = np.maximum(found, self._least(agent, blanked, after_gap)) - ours[0]
+            anchor = dataclasses.replace(anchor, gap_shifts=gap_shifts.astype(np.float32))
         if by_step:
             opening = [(feature, Way.KNOWN) for feature in self.known]
-            courses = self._each(
-                rules, settled, lambda a, x: play_course(self.devices, a, x, model.units(rules), opening)
+            course = functools.partial(play_course, self.devices, units=units, opening=opening)
+            (steps, enough), (others, also) = map(
+                bounds.of_course, (self.sample, model.reference), self._each(rules, change, course)
             )
-            (steps, enough), (others, also) = map(bounds.of_course, (sample, model.reference), courses)
+            steps = np.maximum(steps, self._least(agent, course, lambda *given: Thresholds.of_course(*given)[0]))
             ours = np.concatenate([steps[:-1], ours])
             shifts = np.where(enough & also, steps - others, shifts)
         return dataclasses.replace(anchor, thresholds=ours.astype(np.float32), shifts=shifts.astype(np.float32))
 
-    def _gap_shifts(self, rules: Rules, change: Change, usual: np.ndarray) -> np.ndarray:
-        """A case that finds such a test blank goes on to others, and so has other scores."""
-        model = self.model
-        assert self.gaps is not None
-        blanked = functools.partial(unordered.with_gaps, model.agent.prices, gaps=self.gaps)
-        outcome = self._real(
-            rules,
-            change,
-            lambda a, x: run_episodes(self.devices, a, blanked(x), [model.units(rules)], known=self.known)[0],
-        )
-        met = np.flatnonzero(outcome.met_gap & (outcome.count > 0))
-        if not len(met):
-            return np.zeros(len(usual), np.float32)
-        found = (each[met] for each in (outcome.ood_score, outcome.prediction, outcome.count))
-        bounds = model.thresholds_of(model.ruled(model.trained, rules))
-        return (bounds.of_finished(self.sample.take(met), *found) - usual).astype(np.float32)
+    def _least(
+        self,
+        agent: Agent,
+        play: Callable[[Agent, np.ndarray], Tree],
+        measure: Callable[[Thresholds, Sample, Tree], np.ndarray],
+    ) -> np.ndarray | float:
+        """After cross-fitting, a floor from `agent` itself. Many cases may tie at a score that none of its twins gave.
+
+        It has trained on these rows, so elsewhere they look more usual than new ones, and the floor is lower.
+        """
+        if self.held[0].agent is None:
+            return -np.inf
+        rows = self.sample.at_most(_FLOOR_ROWS)
+        bounds = self.model.thresholds_of(agent)
+        lenient = dataclasses.replace(bounds, rate=min(_FLOOR_RATES * bounds.rate, 0.99))
+        return measure(lenient, rows, play(agent, rows.x))
 
     def _recalls(self, synthetic: Outcome) -> np.ndarray:
         """What to ask of synthetic rows under other rules: what they have now, or what the real ones needed."""

@@ -23,10 +23,10 @@ from rafa_jax._src.model.runner import FITTED, Runner
 from rafa_jax._src.model.sample import HeldOut
 from rafa_jax._src.model.setting import Setting
 from rafa_jax._src.model.summaries import Summaries
-from rafa_jax._src.policies.oracle import NeighbourOracle
+from rafa_jax._src.policies.oracle import HOLDS_ITS_ROWS, NeighbourOracle
 from rafa_jax._src.schemas.base import ImageSchema, Label
 from rafa_jax._src.support import files, process
-from rafa_jax._src.support.errors import InputError, notice
+from rafa_jax._src.support.errors import InputError
 from rafa_jax._src.tables.declarations import as_list
 from rafa_jax._src.tables.price_list import find_features
 from rafa_jax._src.tables.repricing import repriced
@@ -57,6 +57,7 @@ class Model(Runner):
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
+        self._notice_rows()
         return _unpickled, (storage.to_bytes(self._content, self._fingerprint),)
 
     def __repr__(self) -> str:
@@ -184,14 +185,19 @@ class Model(Runner):
             total = money.one_in_currency(prices.total, prices.unit)
             rules = dataclasses.replace(rules, budget=max(rules.budget, total))
         is_table = isinstance(schema, TableSchema)
-        changed = rules != self._rules or not substitutes.are_same(old, prices)
+        alike = substitutes.are_same(old, prices)
+        calibration = self._calibration
+        if not alike or (prices.unit != old.unit and rules.error_cost is not None):
+            calibration = self._carried(repriced=is_table)
+        elif prices.unit != old.unit:
+            calibration = self._carried()
         model = self._with(
             agent=substitutes.with_prices(self._adapter.trained, prices),
             trained=None,
             schema=schema,
             rules=rules,
             baselines={name: substitutes.with_prices(other, prices) for name, other in self._baselines.items()},
-            calibration=self._carried(repriced=is_table) if changed else self._calibration,
+            calibration=calibration,
         )
         if data is not None:
             return model.calibrate(data)
@@ -309,9 +315,9 @@ class Model(Runner):
 
     def _notice_rows(self) -> None:
         if self._adapter.calibration is None:
-            notice(format_1.HOLDS_ROWS)
+            self._adapter.notice_once(format_1.HOLDS_ROWS)
         elif isinstance(self.agent.policy, NeighbourOracle):
-            notice("The method aaco is its training rows, so this file holds them; share it as you would the table.")
+            self._adapter.notice_once(HOLDS_ITS_ROWS)
 
     @property
     def _content(self) -> dict[str, Any]:

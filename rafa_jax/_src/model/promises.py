@@ -49,8 +49,8 @@ def least_stretch(
         misses = max(_CROSS_FITTED_MISSES * misses, min(misses, 1 / len(np.unique(sample.groups))))
 
     def needed(outcome: Outcome) -> float:
-        _, low, high, width = outcome.quantiles.astype(float).T
-        values = sample.truth - bins.origin
+        _, low, high, width = outcome.quantiles.T
+        values = (sample.truth - bins.origin).astype(np.float32)
         return conformal_bound(sample.scored(np.maximum(low - values, values - high) / width), misses)
 
     stretch = needed(outcome)

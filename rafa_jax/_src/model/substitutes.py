@@ -56,6 +56,8 @@ def with_prices(agent: Agent, prices: Prices) -> Agent:
 
 
 def are_same(prices: Prices, other: Prices) -> bool:
+    """Apart from the currency."""
+    other = other.replace(unit=prices.unit)
     return all(np.array_equal(value, vars(other)[name]) for name, value in vars(prices).items())
 
 

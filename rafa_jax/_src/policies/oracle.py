@@ -12,6 +12,7 @@ from rafa_jax._src.core.types import Array, Cells, as_values
 from rafa_jax._src.detector.neighbours import Neighbours
 from rafa_jax._src.surrogates.dense import DenseClassifier
 
+HOLDS_ITS_ROWS = "The method aaco is its training rows, so its model holds them; share it as you would the table."
 _TINY = 1e-6
 
 

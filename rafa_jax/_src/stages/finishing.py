@@ -25,6 +25,7 @@ from rafa_jax._src.stages.regressor import Regressors
 from rafa_jax._src.support.errors import notice
 
 _PLAYED_ROWS = 512
+_MOST_PLAYED_STEPS = 200_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -139,8 +140,12 @@ def _folds(problem: Problem, driver: Driver, trained: Trained, summaries: Summar
                 problem, driver.scoped(f"fold_{number}"), agent.detector, summaries, fold.seen
             )
             twin = twin.replace(detector=blind)
-        held.append(HeldOut(problem.table.take(fold.held).at_most(anchoring.MOST_ROWS), twin))
+        held.append(HeldOut(problem.table.take(fold.held).at_most(_most_rows(problem)), twin))
     return held
+
+
+def _most_rows(problem: Problem) -> int:
+    return int(np.clip(_MOST_PLAYED_STEPS // problem.steps, _PLAYED_ROWS, anchoring.MOST_ROWS))
 
 
 def _spare_rows(problem: Problem) -> Sample:
@@ -149,4 +154,4 @@ def _spare_rows(problem: Problem) -> Sample:
         return problem.reserved
     if problem.calibration is not None:
         return Sample.of(problem.calibration)
-    return problem.table.take(slice(len(problem.train.y), None)).at_most(anchoring.MOST_ROWS)
+    return problem.table.take(slice(len(problem.train.y), None)).at_most(_most_rows(problem))

@@ -33,6 +33,9 @@ _FOLDS = 5
 _MOST_CUT_SHORT = 0.05
 _ENOUGH_HELD_ROWS = 1500
 _MOST_HELD_ROWS = 4096
+_VERY_RARE = 0.04  # Of an even share of the rows.
+_LEAST_RARE_ROWS = 20
+_ENOUGH_RARE_ROWS = 150
 _MOST_HELD_PROBABILITIES = 2_000_000
 _FIRST_HEAT = 768
 _LEAST_NETWORK_ROWS = 1000
@@ -147,12 +150,16 @@ class Selection:
     def _planned_heats(self, folds: int) -> list[np.ndarray]:
         """The held-out rows of each heat, all from one fold."""
         fitting = _MOST_HELD_PROBABILITIES // (self._walker.steps * len(self._problem.classes))
-        room = int(np.clip(fitting, _FIRST_HEAT, _MOST_HELD_ROWS))
+        counts = np.bincount(self._table.y)
+        rarest = counts[counts >= _LEAST_RARE_ROWS].min(initial=counts.sum()) / counts.sum()
+        # What decides about a very rare class is how many of its rows are held out.
+        needed = int(_ENOUGH_RARE_ROWS / rarest) if rarest * len(counts) < _VERY_RARE else 0
+        room = int(np.clip(fitting, _FIRST_HEAT, max(_MOST_HELD_ROWS, needed)))
         heats: list[np.ndarray] = []
         for fold in np.unique(self._fold)[:folds]:
             have = sum(map(len, heats))
             learnable = not heats or len(np.unique(self._table.y[self._fold != fold])) > 1
-            if have < min(room, _ENOUGH_HELD_ROWS) and learnable:
+            if have < min(room, max(_ENOUGH_HELD_ROWS, needed)) and learnable:
                 held = self._driver.rng("heats").permutation(np.flatnonzero(self._fold == fold))[: room - have]
                 heats += np.split(held, [_FIRST_HEAT] if not heats and len(held) > 1.5 * _FIRST_HEAT else [])
         return heats
