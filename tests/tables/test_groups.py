@@ -96,7 +96,9 @@ def test_measurements_categories_and_chance_copies_make_no_groups():
     table["pay"] = age + 10 * rng.normal(size=40)[trade] + rng.normal(size=600)
     flags = pd.DataFrame(rng.random((600, 5)) < 0.3, columns=list("abcdy"))
     line = pd.DataFrame({"a": rng.normal(size=600), "y": rng.random(600) < 0.5})
-    assert [prepared(each).groups is None for each in (table, flags, line)] == [True] * 3
+    indicators = pd.get_dummies(pd.DataFrame(rng.integers(9, size=(600, 3))).astype(str), dtype=float).assign(y=line.y)
+    patterns = pd.DataFrame(rng.integers(2, size=(30, 40))[rng.integers(30, size=600)]).assign(y=line.y)
+    assert [prepared(each).groups is None for each in (table, flags, line, indicators, patterns)] == [True] * 5
 
 
 def test_given_validation_rows_that_copy_training_rows_are_left_out():

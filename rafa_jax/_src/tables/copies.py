@@ -8,6 +8,9 @@ from rafa_jax._src.core.summaries import as_numbers
 Links = np.ndarray  # `(pairs, 2)`, the numbers of rows that belong together.
 
 _CHANCE_COPIES = 0.05
+_FEW_VALUED_CHANCE = 1e-4
+_MEASURED_VALUES = 20
+_LEAST_DISTINCT_SHARE = 0.15
 _MOST_COLUMNS = 32
 _MOST_NEAR_COPIES = 12
 _NEIGHBOURS = 40
@@ -23,7 +26,10 @@ def copies(x: np.ndarray, categories: tuple[int, ...]) -> Links:
     later = np.flatnonzero(firsts[codes] != np.arange(len(x)))
     if len(later):
         expected = _chance_copies(x[firsts])
-        improbable = expected < _CHANCE_COPIES
+        # Columns of a few values that depend on each other, like indicators, give far more copies than they seem to.
+        is_measured = any(len(pd.unique(column)) >= _MEASURED_VALUES for column in x[firsts].T)
+        is_varied = len(firsts) >= _LEAST_DISTINCT_SHARE * len(x)
+        improbable = expected < (_CHANCE_COPIES if is_measured else _FEW_VALUED_CHANCE * is_varied)
         later = later[improbable[codes[later]]]
         later = later[: None if len(later) > 2 * expected[improbable].sum() + 2 else 0]
     near = firsts[_near_copies(_points(x[firsts], categories))]
@@ -34,7 +40,7 @@ def _chance_copies(distinct: np.ndarray) -> np.ndarray:
     """How many copies of each row chance would give. In a table of a few flags it gives many."""
     expected = np.full(len(distinct), float(len(distinct)))
     for column in distinct.T:
-        if expected.sum() < _CHANCE_COPIES:
+        if expected.sum() < _FEW_VALUED_CHANCE:
             break
         codes = pd.factorize(column, use_na_sentinel=False)[0]
         expected *= (np.bincount(codes)[codes] - 0.5) / (len(distinct) - 0.5)
