@@ -311,7 +311,7 @@ class Adapter:
         rows = self.reference
         has_values = agent.prices.obtained(rows.x)[:, [feature for feature, way in opening if way == Way.ASKED]].all(1)
         if has_values.any() and not (agent.prices.charges_blanks or agent.prices.first_flag):
-            rows = rows.take(has_values)  # A case that got no value for a feature of its own choice has skipped it.
+            rows = rows.take(np.flatnonzero(has_values))  # With no value, the case would have skipped it.
         course = play_course(self.devices, agent, rows.x, self.units(rules), opening)
         thresholds = dataclasses.replace(self.thresholds_of(agent), extrapolates=True)
         table, enough = thresholds.of_course(rows, course)
