@@ -133,7 +133,7 @@ class Adapter:
             anchor = anchor if choice.kind == "trained" else None
         if choice.kind != "trained":
             self.notice_once(
-                f"{self._named(choice)} takes the place of the trained policy, which was chosen for other money."
+                f"At a budget of {rules.budget:g}, {self._named(choice)} takes the place of the trained policy."
             )
         agent = substitutes.chosen(agent, self.panel, choice)
         same_rules = self._exact(dataclasses.replace(rules, budget=self.rules.budget), known) is not None
@@ -142,9 +142,9 @@ class Adapter:
 
     def _named(self, choice: Choice) -> str:
         if choice.kind == "planner":
-            return "A policy that weighs each purchase afresh"
+            return "a policy that weighs each purchase afresh"
         names = [str(self._features[i]) for i in choice.order]
-        return f"The fixed panel ({listed(names, 6)})" if names else "Buying nothing"
+        return f"the fixed panel ({listed(names, 6)})" if names else "buying nothing"
 
     def _exact(self, rules: Rules, known: Known) -> Anchor | None:
         anchors = self.calibration.anchors if self.calibration else ()
