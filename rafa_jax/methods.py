@@ -1,34 +1,32 @@
 """The methods that `rafa.fit` takes, and the groups of settings that they hold."""
 
 from rafa_jax._src.detector.settings import DetectorSettings
-from rafa_jax._src.driver.descent import Schedule
-from rafa_jax._src.driver.sources import Augment
-from rafa_jax._src.methods.aaco import Aaco
-from rafa_jax._src.methods.auto import Auto
+from rafa_jax._src.methods.aaco.method import Aaco
+from rafa_jax._src.methods.auto.method import Auto
 from rafa_jax._src.methods.base import Method
-from rafa_jax._src.methods.compiled import Compiled
+from rafa_jax._src.methods.baselines import Greedy, Random, Static
+from rafa_jax._src.methods.compiled.compiler import CompilationSettings
+from rafa_jax._src.methods.compiled.imitation import ImitationSettings
+from rafa_jax._src.methods.compiled.method import Compiled
+from rafa_jax._src.methods.compiled.tree_growth import TreeSettings
 from rafa_jax._src.methods.dime import Dime
 from rafa_jax._src.methods.gdfs import Gdfs
-from rafa_jax._src.methods.greedy import Greedy
-from rafa_jax._src.methods.gsmrl import Gsmrl
-from rafa_jax._src.methods.lspi import Lspi
-from rafa_jax._src.methods.random import Random
-from rafa_jax._src.methods.robust import Robust
-from rafa_jax._src.methods.sefa import Sefa
-from rafa_jax._src.methods.static import Static
-from rafa_jax._src.methods.wolpertinger import Wolpertinger
-from rafa_jax._src.policies.actor import SideInformation
-from rafa_jax._src.stages.actor import ActorSettings, SecondRoundSettings, WarmStartSettings
-from rafa_jax._src.stages.compilation import CompilationSettings
-from rafa_jax._src.surrogates.fit_generative import FlowSettings, VaeSettings
-from rafa_jax._src.surrogates.fit_masked import MlpSettings, ResNetSettings
-from rafa_jax._src.surrogates.fit_mixture import MixtureSettings
-from rafa_jax._src.surrogates.settings import MixtureOnly
-from rafa_jax._src.training.ddpg import DdpgSettings
-from rafa_jax._src.training.imitation import ImitationSettings
-from rafa_jax._src.training.policy_iteration import IterationSettings
-from rafa_jax._src.training.ppo import PpoSettings
-from rafa_jax._src.training.tree_growth import TreeSettings
+from rafa_jax._src.methods.lspi.iteration import IterationSettings
+from rafa_jax._src.methods.lspi.method import Lspi
+from rafa_jax._src.methods.robust.method import Gsmrl, Robust
+from rafa_jax._src.methods.robust.settings import ActorSettings, SecondRoundSettings, WarmStartSettings
+from rafa_jax._src.methods.sefa.method import Sefa
+from rafa_jax._src.methods.wolpertinger.ddpg import DdpgSettings
+from rafa_jax._src.methods.wolpertinger.method import Wolpertinger
+from rafa_jax._src.parts.flow.fit import FlowSettings
+from rafa_jax._src.parts.mixture.fit import MixtureSettings
+from rafa_jax._src.parts.mlp.fit import MlpSettings, ResNetSettings
+from rafa_jax._src.parts.ppo.actor import SideInformation
+from rafa_jax._src.parts.ppo.update import PpoSettings
+from rafa_jax._src.parts.settings import MixtureOnly
+from rafa_jax._src.parts.vae.fit import VaeSettings
+from rafa_jax._src.train.descent import Schedule
+from rafa_jax._src.train.sources import Augment
 
 __all__ = [
     "Aaco",

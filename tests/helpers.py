@@ -3,7 +3,7 @@ import numpy as np
 
 import rafa_jax as rafa
 from rafa_jax._src.core.sharding import Devices
-from rafa_jax._src.driver.driver import Driver
+from rafa_jax._src.train.driver import Driver
 
 
 class Teacher(rafa.Method):

@@ -19,7 +19,7 @@ def imported_by(code):
 
 
 def test_help_imports_no_array_library():
-    modules = imported_by("from rafa_jax._src.cli.main import main; main(['fit', '--help'])")
+    modules = imported_by("from rafa_jax._src.apps.cli.main import main; main(['fit', '--help'])")
     assert "argparse" in modules and not modules & {"jax", "numpy", "pandas"}
 
 
@@ -27,7 +27,7 @@ def test_predicting_imports_nothing_that_only_training_needs(tmp_path):
     model = ROOT / "tests/released/models/table_tree"
     clinic.patients(3)[0].to_csv(tmp_path / "rows.csv", index=False)
     arguments = ["predict", str(model), str(tmp_path / "rows.csv")]
-    modules = imported_by(f"from rafa_jax._src.cli.main import main; assert main({arguments}) == 0")
+    modules = imported_by(f"from rafa_jax._src.apps.cli.main import main; assert main({arguments}) == 0")
     assert "jax" in modules and not modules & FOR_TRAINING
 
 

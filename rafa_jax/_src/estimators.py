@@ -12,14 +12,14 @@ from sklearn.utils import Tags, check_consistent_length, check_random_state, col
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
+from rafa_jax._src.data.tables import labels
+from rafa_jax._src.data.tables.cells import name_key
+from rafa_jax._src.data.tables.frames import as_pandas
+from rafa_jax._src.data.tables.inputs import with_plain_names
+from rafa_jax._src.data.tables.pairing import paired
 from rafa_jax._src.fit import fit
 from rafa_jax._src.model.result import Result
 from rafa_jax._src.support.errors import InputError, notice
-from rafa_jax._src.tables import labels
-from rafa_jax._src.tables.cells import name_key
-from rafa_jax._src.tables.frames import as_pandas
-from rafa_jax._src.tables.inputs import with_plain_names
-from rafa_jax._src.tables.pairing import paired
 
 
 class _Acquirer(BaseEstimator):

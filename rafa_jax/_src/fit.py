@@ -13,21 +13,21 @@ import numpy as np
 from rafa_jax._src.core import money
 from rafa_jax._src.core.precision import own_config
 from rafa_jax._src.core.sharding import Devices
-from rafa_jax._src.driver.driver import Driver
-from rafa_jax._src.driver.work_folder import WorkFolder, format_1_record
-from rafa_jax._src.methods.auto import Auto
+from rafa_jax._src.data.tables.declarations import as_list
+from rafa_jax._src.data.tables.preparation import prepare_table
+from rafa_jax._src.methods import reserving as promises
+from rafa_jax._src.methods.auto.method import Auto
 from rafa_jax._src.methods.base import Method
-from rafa_jax._src.methods.greedy import Greedy
+from rafa_jax._src.methods.baselines import Greedy
 from rafa_jax._src.methods.registry import METHODS
 from rafa_jax._src.model.anchoring import lower_budgets
 from rafa_jax._src.model.model import Model
-from rafa_jax._src.stages import promises
-from rafa_jax._src.stages.image_input import are_images, image_problem
-from rafa_jax._src.stages.problem import Problem
 from rafa_jax._src.support import files, process
 from rafa_jax._src.support.errors import InputError, notice
-from rafa_jax._src.tables.declarations import as_list
-from rafa_jax._src.tables.preparation import prepare_table
+from rafa_jax._src.train.driver import Driver
+from rafa_jax._src.train.image_input import are_images, image_problem
+from rafa_jax._src.train.problem import Problem
+from rafa_jax._src.train.work_folder import WorkFolder, format_1_record
 
 _LONG_EPISODE = 100
 _COVERAGE = 0.9

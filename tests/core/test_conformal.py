@@ -5,7 +5,7 @@ import pytest
 import scipy.stats
 
 from rafa_jax._src.core.conformal import Scores, conformal_bound, extrapolated_bound
-from rafa_jax._src.model.sample import Sample
+from rafa_jax._src.data.sample import Sample
 from rafa_jax._src.model.thresholds import Thresholds
 
 RNG = np.random.default_rng(0)

@@ -9,7 +9,7 @@ import pytest
 
 import rafa_jax as rafa
 from experiments import _scaling
-from rafa_jax._src.core import batch, episode
+from rafa_jax._src.core import episode, outcome
 from tests.model.test_rules import KINDS, ROWS, build
 
 KEY = jax.random.key(0)
@@ -25,7 +25,7 @@ def assert_full_precision(function, *arguments):
 def test_an_episode_with_its_answer_and_its_alarm(kind):
     def whole(agent, row):
         state, _ = episode.step(KEY, agent, episode.start(agent, 28, 6), row)
-        return batch.conclude(agent, state, detect=True)
+        return outcome.conclude(agent, state, detect=True)
 
     model = build(kind)
     assert_full_precision(whole, model.agent.replace(error_cost=1 - jnp.eye(3)), model.encode(ROWS)[0])

@@ -6,7 +6,7 @@ import pytest
 import rafa_jax as rafa
 from rafa_jax._src.core import money
 from rafa_jax._src.core import prices as costs
-from rafa_jax._src.core.bundles import Bundles
+from rafa_jax._src.parts.policies.bundles import Bundles
 
 PLAY = jax.jit(jax.vmap(rafa.rollout, (0, None, 0, 0)))
 

@@ -16,8 +16,8 @@ from experiments._strangers import nearest_distances, with_ink_of
 from rafa_jax._src.core.types import Layout
 from rafa_jax._src.detector.neighbours import Neighbours
 from rafa_jax._src.detector.ratio import DensityRatio
-from rafa_jax._src.policies.wary import Wary
-from rafa_jax._src.surrogates.mixture import Mixture
+from rafa_jax._src.detector.wary import WaryGreedy
+from rafa_jax._src.parts.mixture.model import Mixture
 from tests.helpers import Teacher
 
 RNG = np.random.default_rng(0)
@@ -35,7 +35,7 @@ def density(strata, values):
 
 
 def test_the_ratio_and_the_information_about_a_stranger_equal_brute_force():
-    policy = Wary(rafa.Greedy(), RATIO, MIXTURE.coarse, jnp.log(0.2 / 0.8))
+    policy = WaryGreedy(rafa.Greedy(), RATIO, MIXTURE.coarse, jnp.log(0.2 / 0.8))
     for first, second in itertools.product((0, 1), repeat=2):
         seen = {2: first, 0: second}
         belief = RATIO.update(RATIO.log_weights, rafa.Cells.of(jnp.array([second, 9.0, first]), np.array([2, -1, 0])))

@@ -5,13 +5,13 @@ import pytest
 
 import rafa_jax as rafa
 from rafa_jax._src.core.types import Layout
-from rafa_jax._src.detector.fit import fit_msma, fit_scores
+from rafa_jax._src.detector.fit import fit_msma, score_loss
 from rafa_jax._src.detector.msma import ScoreModel
-from rafa_jax._src.driver.descent import Schedule
-from rafa_jax._src.driver.sources import Recorded
+from rafa_jax._src.detector.networks import NOISE_LEVELS, NormDensity, ScoreNetwork
 from rafa_jax._src.evaluation.metrics import auroc
-from rafa_jax._src.networks.encoder import initial_params
-from rafa_jax._src.networks.score import NOISE_LEVELS, NormDensity, ScoreNetwork
+from rafa_jax._src.parts.mlp.network import initial_params
+from rafa_jax._src.train.descent import Schedule, descend
+from rafa_jax._src.train.sources import Recorded
 from tests.helpers import driver, jittered
 
 RNG = np.random.default_rng(0)
@@ -26,8 +26,14 @@ def cells(x, columns):
 @pytest.fixture(scope="module")
 def scores():
     model = ScoreModel.init(jax.random.key(0), ScoreNetwork(Layout(3), width=24))
-    return fit_scores(
-        driver(), "scores", Schedule(2000, 128, 6e-3), model, Recorded(0.0, 1.0), (X, np.zeros((len(X), 3), np.int32))
+    return descend(
+        driver(),
+        "scores",
+        Schedule(2000, 128, 6e-3),
+        score_loss,
+        model,
+        Recorded(0.0, 1.0),
+        (X, np.zeros((len(X), 3), np.int32)),
     )
 
 

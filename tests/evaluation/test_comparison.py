@@ -12,7 +12,7 @@ import scipy.stats
 from sklearn.metrics import confusion_matrix, recall_score, roc_auc_score
 
 import rafa_jax as rafa
-from rafa_jax._src.cli.main import main
+from rafa_jax._src.apps.cli.main import main
 from rafa_jax._src.core.conformal import Scores, conformal_bound
 from rafa_jax._src.evaluation import alarms
 from rafa_jax._src.evaluation.paths import _Tree

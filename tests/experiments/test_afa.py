@@ -10,9 +10,9 @@ import pytest
 
 import rafa_jax as rafa
 from experiments._afa import EXPERIMENT
-from rafa_jax._src.datasets.images import load_images
-from rafa_jax._src.driver.driver import Driver
+from rafa_jax._src.data.datasets.images import load_images
 from rafa_jax._src.evaluation.metrics import auroc
+from rafa_jax._src.train.driver import Driver
 from tests.experiments.tiny import TINY
 
 DIGITS, PATCHES = load_images("digits", None), load_images("photo_patches", None)

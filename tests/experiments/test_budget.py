@@ -5,9 +5,9 @@ import pytest
 
 import rafa_jax as rafa
 from experiments._budget import EXPERIMENT
-from rafa_jax._src.datasets import synthetic
-from rafa_jax._src.schemas.descriptors import fit_descriptors
-from rafa_jax._src.schemas.scenes import DESCRIPTORS
+from rafa_jax._src.data.datasets import synthetic
+from rafa_jax._src.data.descriptors import fit_descriptors
+from rafa_jax._src.data.scenes import DESCRIPTORS
 
 
 @pytest.fixture(scope="module")

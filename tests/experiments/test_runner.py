@@ -11,8 +11,8 @@ import pytest
 import rafa_jax as rafa
 from experiments import _hosts, _scaling
 from experiments._afa import EXPERIMENT
-from rafa_jax._src.driver.descent import Schedule
-from rafa_jax._src.driver.sources import Warp
+from rafa_jax._src.train.descent import Schedule
+from rafa_jax._src.train.sources import Warp
 
 
 @pytest.mark.parametrize(

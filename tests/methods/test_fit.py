@@ -12,7 +12,7 @@ import threadpoolctl
 
 import rafa_jax as rafa
 from rafa_jax import methods
-from rafa_jax._src.stages.image_input import image_problem
+from rafa_jax._src.train.image_input import image_problem
 from rafa_jax.training import Count, Driver
 from tests import clinic
 

@@ -12,11 +12,11 @@ import rafa_jax as rafa
 from rafa_jax import methods
 from rafa_jax._src.core.types import Layout
 from rafa_jax._src.detector.neighbours import Neighbours
-from rafa_jax._src.methods.aaco import random_sets
-from rafa_jax._src.networks.ramps import ramps_for
-from rafa_jax._src.policies.greedy import Thrifty
-from rafa_jax._src.policies.oracle import NeighbourOracle
-from rafa_jax._src.surrogates.latent import LatentClassifier
+from rafa_jax._src.methods.aaco.method import random_sets
+from rafa_jax._src.methods.aaco.policy import NeighbourOracle
+from rafa_jax._src.methods.sefa.model import LatentClassifier
+from rafa_jax._src.parts.mlp.ramps import ramps_for
+from rafa_jax._src.parts.policies.greedy import Thrifty
 from tests.helpers import jittered
 
 NO_DETECTOR = methods.DetectorSettings(methods.Schedule(0), methods.Schedule(0), weights=(0.0, 0.0, 0.0))

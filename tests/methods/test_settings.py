@@ -29,12 +29,15 @@ def test_every_number_of_every_method_is_checked_for_range(kind):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: methods.PpoSettings(discount=7), "PpoSettings.discount cannot be 7: give a number from 0 to 1"),
-        (lambda: methods.Schedule(2.5), "whole number"),
-        (lambda: methods.Robust(ppo=3), "give a PpoSettings"),
-        (lambda: methods.Robust(surrogate="flow"), "give a FlowSettings or MlpSettings"),
+        (
+            lambda: methods.PpoSettings(discount=7),
+            "PpoSettings.discount cannot be 7: it should be less than or equal to 1",
+        ),
+        (lambda: methods.Schedule(2.5), "valid integer"),
+        (lambda: methods.Robust(ppo=3), "an instance of PpoSettings"),
+        (lambda: methods.Robust(surrogate="flow"), "FlowSettings or be an instance of MlpSettings"),
         (lambda: methods.FlowSettings(shortlist=3), "product"),
-        (lambda: methods.Lspi(classifier="svm"), "choose from naive_bayes"),
+        (lambda: methods.Lspi(classifier="svm"), "should be 'naive_bayes'"),
         (lambda: methods.Gsmrl().updated({"beta": 1}), "no setting 'beta'"),
         (lambda: methods.FlowSettings().updated({"knots": 4}), "no setting 'knots'"),
     ],

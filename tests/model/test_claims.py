@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 import rafa_jax as rafa
-from rafa_jax._src.cli.main import main
+from rafa_jax._src.apps.cli.main import main
+from tests.data.tables.test_records import COSTS, records
 from tests.helpers import Teacher
-from tests.tables.test_records import COSTS, records
 
 IN_USE, RECORDED = records(3000, 1)
 
@@ -148,7 +148,7 @@ def test_80_rows_are_enough_for_an_alarm():
 @pytest.mark.slow
 def test_auto_judges_purchases_past_the_first_few(monkeypatch):
     """Every column tells a little, and all are worth their price."""
-    monkeypatch.setattr("rafa_jax._src.methods.auto._FIRST_STEPS", 3)
+    monkeypatch.setattr("rafa_jax._src.methods.auto.method._FIRST_STEPS", 3)
     rng = np.random.default_rng(0)
     y = rng.random(900) < 0.5
     model = rafa.fit(rng.normal(0.7 * y[:, None], size=(900, 10)), y, error_cost=1000, policy="static")

@@ -5,8 +5,8 @@ import pytest
 import scipy.stats
 
 import rafa_jax as rafa
+from rafa_jax._src.data.sample import Sample
 from rafa_jax._src.model.promises import RecallFloor, surcharged
-from rafa_jax._src.model.sample import Sample
 from tests import clinic
 from tests.helpers import Teacher
 from tests.model.test_rules import TABLE, build

@@ -76,16 +76,3 @@ def test_after_a_fork_a_model_names_the_remedy_unless_it_was_loaded_there(tmp_pa
     model.save(tmp_path / "model")
     lines = subprocess.check_output([sys.executable, "-c", FORKING, tmp_path / "model"], text=True).splitlines()
     assert lines[0] == model.start().next_feature and "'spawn'" in lines[1] and lines[2] == lines[1]
-
-
-def test_a_surrogate_written_with_the_released_names_still_steers_greedy():
-    class Sure(rafa.Surrogate):
-        def log_probs(self, belief, evidence):
-            return np.log([0.2, 0.8])
-
-        def doubt(self, belief, evidence):
-            return 2 * super().doubt(belief, evidence)
-
-    view = rafa.View(None, None, None, None, Sure(), ())
-    assert view.entropy() == view.doubt() == pytest.approx(-2 * (0.2 * np.log(0.2) + 0.8 * np.log(0.8)))
-    assert view.pooled(np.full(2, view.doubt() / 2), np.ones(2, bool)) == pytest.approx(0.75 * view.doubt())

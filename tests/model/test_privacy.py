@@ -10,11 +10,11 @@ import pandas as pd
 import pytest
 
 import rafa_jax as rafa
-from rafa_jax._src.core import summaries
 from rafa_jax._src.core.types import Layout
-from rafa_jax._src.surrogates.fit_forest import fit_forest
-from rafa_jax._src.surrogates.fit_mixture import MixtureSettings, fit_mixture
-from rafa_jax._src.surrogates.levels import pixel_levels
+from rafa_jax._src.data import microaggregation as summaries
+from rafa_jax._src.methods.auto.fit_forest import fit_forest
+from rafa_jax._src.parts.mixture.fit import MixtureSettings, fit_mixture
+from rafa_jax._src.parts.mixture.levels import pixel_levels
 from tests.helpers import Teacher, driver
 
 
@@ -45,9 +45,7 @@ def test_no_component_of_a_mixture_draws_one_row(kind):
     settings = MixtureSettings(12, steps=5, batch=20, temper=1.0, prior=0.05)
     levels = pixel_levels(60, 2, 2)
     fitted = (
-        fit_forest(settings, levels, x, y, 2, 0)
-        if kind == "forest"
-        else fit_mixture(driver(), settings, levels, x, y, 2)
+        fit_forest(settings, levels, x, y, 2, 0) if kind == "forest" else fit_mixture(x, y, settings, driver(), levels)
     )
     ones = np.exp(np.asarray(fitted.log_emissions))[:, 1].reshape(60, -1)
     assert np.abs(x[:, :, None] - ones).mean(1).min() > 0.25

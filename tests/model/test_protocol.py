@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import rafa_jax as rafa
+from rafa_jax._src.data.rules import Rules
 from rafa_jax._src.detector.tails import Tails
-from rafa_jax._src.model.rules import Rules
-from rafa_jax._src.surrogates.guided import Guided
+from rafa_jax._src.parts.stack.guided import Guided
 from tests import clinic
 from tests.model.test_rules import ROWS, TABLE, bought, build
 

@@ -7,15 +7,15 @@ import scipy.stats
 import rafa_jax as rafa
 from rafa_jax._src.core.batch import run_episodes
 from rafa_jax._src.core.sharding import Devices
-from rafa_jax._src.driver.descent import Schedule
-from rafa_jax._src.driver.sources import Recorded
-from rafa_jax._src.model.rules import Rules
-from rafa_jax._src.networks.flow import FlowNetwork
-from rafa_jax._src.policies.greedy import MostUncertain
-from rafa_jax._src.schemas.base import ImageSchema
-from rafa_jax._src.surrogates.fit_generative import FlowSettings, fit_flow
-from rafa_jax._src.surrogates.reconstructor import Reconstructor
-from rafa_jax._src.training import rewards
+from rafa_jax._src.data.rules import Rules
+from rafa_jax._src.data.schema import ImageSchema
+from rafa_jax._src.parts import rewards
+from rafa_jax._src.parts.flow.fit import FlowSettings, fit_flow
+from rafa_jax._src.parts.flow.network import FlowNetwork
+from rafa_jax._src.parts.flow.reconstructor import Reconstructor
+from rafa_jax._src.parts.policies.greedy import MostUncertain
+from rafa_jax._src.train.descent import Schedule
+from rafa_jax._src.train.sources import Recorded
 from tests.helpers import driver
 
 RNG = np.random.default_rng(0)

@@ -8,10 +8,10 @@ import pandas as pd
 import pytest
 
 import rafa_jax as rafa
-from rafa_jax._src.cli.main import main
+from rafa_jax._src.apps.cli.main import main
 from rafa_jax._src.core.bins import Bins
+from tests.data.tables.reading import prepared, saved, table_of
 from tests.helpers import Teacher
-from tests.tables.reading import prepared, saved, table_of
 
 
 def houses(rows, seed):

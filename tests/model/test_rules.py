@@ -10,33 +10,33 @@ import pytest
 
 import rafa_jax as rafa
 from rafa_jax._src.core.types import Rows
+from rafa_jax._src.data.rules import Rules
+from rafa_jax._src.data.tables.schema import fit_schema
 from rafa_jax._src.detector.fit import unscaled_detector
 from rafa_jax._src.detector.neighbours import Neighbours
-from rafa_jax._src.methods.aaco import random_sets
-from rafa_jax._src.model.rules import Rules
-from rafa_jax._src.networks.flow import FlowNetwork
-from rafa_jax._src.networks.heads import SetNetwork
-from rafa_jax._src.networks.ramps import ramps_for
-from rafa_jax._src.policies.actor import Actor, SideInformation
-from rafa_jax._src.policies.baselines import FixedOrder
-from rafa_jax._src.policies.compiled import OFF_TREE, CompiledPolicy, PurchaseTree
-from rafa_jax._src.policies.fit_tree import fit_tree
-from rafa_jax._src.policies.greedy import Thrifty
-from rafa_jax._src.policies.linear import LinearPolicy
-from rafa_jax._src.policies.oracle import NeighbourOracle
-from rafa_jax._src.policies.planner import Lookahead, Planner
-from rafa_jax._src.policies.residual import ResidualActor
-from rafa_jax._src.stages.table_predictors import Predictors
-from rafa_jax._src.surrogates import fit_classic as classic
-from rafa_jax._src.surrogates.dense import DenseClassifier, ScoringClassifier, fresh_layers
-from rafa_jax._src.surrogates.fit_gain_network import untrained_network
-from rafa_jax._src.surrogates.fit_linear import fit_linear
-from rafa_jax._src.surrogates.fit_stack import Stacking
-from rafa_jax._src.surrogates.latent import LatentClassifier
-from rafa_jax._src.surrogates.masked import MaskedMlp
-from rafa_jax._src.tables.schema import fit_schema
+from rafa_jax._src.methods.aaco.method import random_sets
+from rafa_jax._src.methods.aaco.policy import NeighbourOracle
+from rafa_jax._src.methods.auto.fit_gain_network import untrained_network
+from rafa_jax._src.methods.auto.fit_linear import fit_linear
+from rafa_jax._src.methods.auto.fit_tree import tree_grower
+from rafa_jax._src.methods.auto.gain_network import Lookahead
+from rafa_jax._src.methods.compiled.policy import OFF_TREE, CompiledPolicy, PurchaseTree
+from rafa_jax._src.methods.lspi import fit_classifiers as classic
+from rafa_jax._src.methods.lspi.policy import LinearPolicy
+from rafa_jax._src.methods.robust.residual import ResidualActor
+from rafa_jax._src.methods.sefa.model import LatentClassifier
+from rafa_jax._src.parts.flow.network import FlowNetwork
+from rafa_jax._src.parts.mixture.levels import table_levels
+from rafa_jax._src.parts.mlp.classifier import MaskedClassifier
+from rafa_jax._src.parts.mlp.network import Mlp, SetNetwork
+from rafa_jax._src.parts.mlp.ramps import DenseClassifier, ScoringClassifier, ramps_for
+from rafa_jax._src.parts.policies.greedy import Thrifty
+from rafa_jax._src.parts.policies.orders import FixedOrder
+from rafa_jax._src.parts.policies.planner import Planner
+from rafa_jax._src.parts.ppo.actor import Actor, SideInformation
+from rafa_jax._src.parts.stack.fit import Stacking
 from tests import clinic
-from tests.helpers import driver, jittered
+from tests.helpers import jittered
 
 TABLE, LABELS = clinic.patients(900)
 CLASSES, Y = np.unique(LABELS, return_inverse=True)
@@ -77,13 +77,15 @@ def build(kind, scale=1.0):
 
     if kind == "greedy_mixture":
         rows = Rows(x[:600], Y[:600])
-        policy, surrogate = rafa.Greedy(), Predictors(driver(), layout, 3, rows).mixture("", *rows)
+        settings = rafa.methods.MixtureSettings(7, restarts=2, steps=30, batch=256, temper=1.0, prior=3.0)
+        levels = table_levels(*rows, layout.categories, 12, 5, 0.25)
+        policy, surrogate = rafa.Greedy(), rafa.fit_mixture(*rows, settings, levels=levels)
     elif kind == "compiled_mixture":
         # The tree asks for the scan before its prerequisite, and for the ratio only after a blank.
         children = jnp.array([[1, 2, 3], [2, 4, 4], [4, 4, 3], [4, 4, 4], [4, 4, 4]])
         tree = PurchaseTree(jnp.array([2, 5, 0, 4, OFF_TREE]), children, jnp.zeros((6, 1)))
         network = SetNetwork(layout, (8, 8), 10)
-        params = {"network": MaskedMlp.init(key, network).params, "overlap": jnp.zeros((7, 6))}
+        params = {"network": MaskedClassifier.init(key, network).params, "overlap": jnp.zeros((7, 6))}
         policy = shaken(CompiledPolicy(tree, params, jnp.arange(6), network, lead=1, stride=2))
         surrogate = build("greedy_mixture").agent.surrogate
     elif kind == "residual_mixture":
@@ -105,7 +107,7 @@ def build(kind, scale=1.0):
     elif kind == "fixed_mlp":
         policy, surrogate = (
             FixedOrder.of([4, 5, 3, 2, 0], 6),
-            shaken(MaskedMlp.init(key, SetNetwork(layout, (8, 8), 3))),
+            shaken(MaskedClassifier.init(key, SetNetwork(layout, (8, 8), 3))),
         )
     elif kind == "lookahead_stack":
         network = shaken(untrained_network(rng, ramps_for(layout, x, 3), 8, np.asarray(PRIOR), ordered=False))
@@ -114,18 +116,21 @@ def build(kind, scale=1.0):
         surrogate = Stacking.equal(tuple(members), np.asarray(PRIOR), 7, ordered=False).of(members)
     elif kind == "thrifty_scoring":
         ramps = ramps_for(layout, x, 2)
-        scoring = ScoringClassifier(fresh_layers(rng, [len(ramps.column), 8, 10], 8), ramps, prices.columns[:, 0])
+        mlp = Mlp((8, 10))
+        scoring = ScoringClassifier(
+            mlp.he_normal(rng, len(ramps.column), 8), ramps, mlp, lead_columns=prices.columns[:, 0]
+        )
         policy, surrogate = Thrifty(jnp.float32(0.02)), shaken(scoring)
     elif kind == "greedy_latent":
         policy, surrogate = rafa.Greedy(), shaken(LatentClassifier.init(rng, ramps_for(layout, x, 2), 2, [8, 3], 4))
     elif kind == "oracle_dense":
         ramps = ramps_for(layout, x, 1)
-        surrogate = shaken(DenseClassifier(fresh_layers(rng, [len(ramps.column), 3], 8), ramps))
+        surrogate = shaken(DenseClassifier(Mlp((3,)).he_normal(rng, len(ramps.column), 8), ramps, Mlp((3,))))
         targets, owners = jnp.eye(3)[Y[:40].reshape(4, 10)], jnp.array([0, 1, 2, 3, 4, 5, 5])
         sets = jnp.asarray(random_sets(rng, 6, 4, 2))
         policy = NeighbourOracle(surrogate, Neighbours.of(layout, x[:40]), targets, owners, sets, jnp.float32(0.01))
     elif kind == "tree_tree":
-        policy = fit_tree(prices, 28, None, x, Y, 3)
+        policy = tree_grower(prices, 28, None, x, Y, 3)(x, Y)
         surrogate = policy.tree
     else:
         policy, surrogate = Dearest(), Tally(jnp.asarray(rng.normal(size=(7, 3)), "f"))

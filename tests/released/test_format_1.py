@@ -1,6 +1,7 @@
 """What release b27c238 stored still opens, and gives the answers that it gave."""
 
 import json
+import pickle
 import shutil
 from pathlib import Path
 
@@ -26,6 +27,16 @@ def test_its_answers_hold_under_other_rules_and_prices(name):
         for field, values in expected.items():
             found = getattr(result, field)
             assert found.tolist() == values or np.allclose(found, values, rtol=1e-3, atol=1e-3), field
+
+
+@pytest.mark.parametrize("name", ["dime", "sefa", "aaco", "lookahead"])
+def test_a_network_that_was_a_list_of_matrices_answers_as_it_did(name):
+    expected = json.loads((HERE / "networks/answers.json").read_text())[name]
+    model = rafa.load(HERE / "networks" / name)
+    result = pickle.loads(pickle.dumps(model)).acquire(clinic.patients(6, seed=1)[0])
+    assert result.order.tolist() == expected["order"]
+    np.testing.assert_allclose(result.probabilities, expected["probabilities"], atol=1e-4)
+    assert model.with_costs(DEARER).resume(expected["case"]).spent == 0.2
 
 
 @pytest.mark.slow

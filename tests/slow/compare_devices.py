@@ -8,9 +8,9 @@ import numpy as np
 from experiments import _afa, _air, _budget, _scaling
 from rafa_jax._src.core.sharding import Devices, to_host
 from rafa_jax._src.detector.whole_images import WholeImageSettings, fit_whole_image_msma
-from rafa_jax._src.driver.descent import Schedule
-from rafa_jax._src.driver.driver import Driver
-from rafa_jax._src.training.ddpg import DdpgSettings
+from rafa_jax._src.methods.wolpertinger.ddpg import DdpgSettings
+from rafa_jax._src.train.descent import Schedule
+from rafa_jax._src.train.driver import Driver
 from rafa_jax.methods import MixtureOnly, Wolpertinger
 from tests.helpers import jittered
 

@@ -11,12 +11,12 @@ import numpy as np
 import orbax.checkpoint
 
 from experiments import _hosts
-from rafa_jax._src.driver.driver import Driver, Stage
-from rafa_jax._src.driver.work_folder import WorkFolder
 from rafa_jax._src.support.errors import InputError, TrainingError
-from tests.driver.bucket import standing_in
-from tests.driver.test_bucket import Recipe
-from tests.driver.test_driver import DATA, walk
+from rafa_jax._src.train.driver import Driver, Stage
+from rafa_jax._src.train.work_folder import WorkFolder
+from tests.train.bucket import standing_in
+from tests.train.test_bucket import Recipe
+from tests.train.test_driver import DATA, walk
 
 
 def play(scene, workdir):

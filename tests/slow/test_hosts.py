@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from tests.driver.test_driver import run
+from tests.train.test_driver import run
 
 pytestmark = pytest.mark.slow
 SCENES = {

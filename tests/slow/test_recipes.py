@@ -7,7 +7,7 @@ import pytest
 
 import rafa_jax as rafa
 from experiments import _ablation, _afa, _air, _detection
-from rafa_jax._src.datasets.images import load_images
+from rafa_jax._src.data.datasets.images import load_images
 from tests.experiments.tiny import TINY
 
 pytestmark = pytest.mark.slow

@@ -3,73 +3,19 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 
 from rafa_jax._src.core import episode, quick_batch, shortcut
 from rafa_jax._src.core.episode import Agent, State
-from rafa_jax._src.core.precision import full_precision
-from rafa_jax._src.core.prices import Prices
+from rafa_jax._src.core.outcome import Outcome, conclude
 from rafa_jax._src.core.sharding import Devices
-from rafa_jax._src.core.types import Array, Batch, as_values
+from rafa_jax._src.core.surrogate import Surrogate
+from rafa_jax._src.core.types import Array, Batch, Cells, as_values
 
 _CHUNK = 256
-
-
-class Outcome(struct.PyTreeNode):
-    """How episodes ended. The fields are traced, or NumPy arrays. `spent` is in price units;
-    the OOD fields are None without detection. A numeric target has an `estimate` with its interval, made of
-    `quantiles`. `columns` lists the cells seen, padded with -1, where some can come without a purchase.
-    `met_gap` says whether a test that can usually be had gave nothing.
-    """
-
-    order: Any
-    log_probs: Any
-    prediction: Any
-    spent: Any
-    count: Any
-    stop_reason: Any
-    ood_score: Any = None
-    ood_parts: Any = None
-    unreadable: Any = None
-    reconstruction: Any = None
-    estimate: Any = None
-    columns: Any = None
-    quantiles: Any = None
-    met_gap: Any = None
-
-    def is_ood(self, thresholds: Any) -> Any:
-        """`thresholds` is `(2, answers)`; the second row is for a case that met a gap."""
-        row = 0 if self.met_gap is None else 1 * self.met_gap
-        return (self.count > 0) & (self.ood_score > thresholds[row, self.prediction])
-
-    def seen_columns(self, prices: Prices) -> np.ndarray:
-        """For each row, the columns that it was shown, in order, padded with -1."""
-        return prices.columns_of(self.order) if self.columns is None else self.columns
-
-
-@full_precision
-def conclude(agent: Agent, state: State, detect: bool) -> Outcome:
-    observation = state.observation
-    log_probs = episode.look(agent, state).log_probs
-    prediction = episode.answer(agent, log_probs)
-    outcome = Outcome(state.order, log_probs, prediction, observation.spent, observation.count, state.stop_reason)
-    if agent.reconstructs:
-        outcome = outcome.replace(reconstruction=agent.surrogate.impute(state.belief, observation)[0])
-    if agent.bins is not None:
-        quantiles = episode.quantiles(agent, log_probs, observation)
-        outcome = outcome.replace(estimate=agent.bins.interval(quantiles), quantiles=quantiles)
-    if agent.prices.orderable:
-        wanted = agent.prices.mask(agent.prices.orderable) & ~agent.prices.mask(agent.prices.withdrawn)
-        outcome = outcome.replace(met_gap=(observation.unavailable & wanted).any())
-    if not detect or agent.detector is None:
-        return outcome
-    score, parts = agent.detector.score(agent.surrogate, state.belief, observation)
-    return outcome.replace(ood_score=score, ood_parts=parts)
 
 
 def step_key(key: Array, state: State) -> Array:
@@ -164,7 +110,7 @@ def run_episodes(
     room = room_for(agent, agent.prices.most_purchases(max(budgets)) + len(known))
     counts = [int((np.cumsum(np.asarray(agent.prices.cost, np.int64)) <= units).sum()) for units in budgets]
     if not known and shortcut.applies(agent, x, max(counts)):
-        found = quick_batch.outcomes(devices, agent, x, counts, conclude, detect, chunk)
+        found = quick_batch.outcomes(devices, agent, x, counts, detect, chunk)
         return [outcome.replace(order=quick_batch.padded(outcome.order, room)) for outcome in found]
     extend = len(budgets) > 1 and agent.policy.anytime and agent.prices.uniform and list(budgets) == sorted(budgets)
     sweep = Sweep(room, detect, extend)
@@ -173,3 +119,13 @@ def run_episodes(
     shared = (agent, np.asarray(budgets, np.int32), np.uint32(seed), padded)
     outcomes = devices.map_rows(sweep, shared, (x, np.arange(len(x), dtype=np.int32)), chunk)
     return [jax.tree.map(lambda leaf, i=i: leaf[:, i], outcomes) for i in range(len(budgets))]
+
+
+def _log_probs(surrogate: Surrogate, x: Array) -> Array:
+    columns = jnp.arange(x.shape[1])
+    return jax.vmap(lambda row: surrogate.log_probs(*surrogate.absorb(Cells.of(row, columns), len(columns))))(x)
+
+
+def predict(devices: Devices, surrogate: Surrogate, x: np.ndarray) -> np.ndarray:
+    """`log p(y | x_o)` for rows with NaN in every unseen cell."""
+    return devices.map_rows(_log_probs, surrogate, x, chunk=int(np.clip(2**14 // x.shape[1], 8, 256)))

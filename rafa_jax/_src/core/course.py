@@ -3,7 +3,7 @@
 import dataclasses
 import enum
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +11,9 @@ import numpy as np
 
 from rafa_jax._src.core import batch, episode
 from rafa_jax._src.core.episode import Agent, State
+from rafa_jax._src.core.outcome import conclude
 from rafa_jax._src.core.sharding import Devices
-from rafa_jax._src.core.types import Array, Batch, as_values
+from rafa_jax._src.core.types import Array, Batch, Tree, as_values
 
 PROPOSED = -1
 MOST_STEPS = 64
@@ -36,11 +37,11 @@ class Course(NamedTuple):
     `seen` is `(rows, columns)` at the end.
     """
 
-    score: Any
-    answer: Any
-    count: Any
-    is_open: Any
-    seen: Any = None
+    score: Tree
+    answer: Tree
+    count: Tree
+    is_open: Tree
+    seen: Tree = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,7 +62,7 @@ class _Play:
                 return episode.reveal(agent, state, feature, values, way != Way.ASKED)
 
             def scored(index: Array | int, state: State, is_open: Array | bool, course: Course) -> Course:
-                now = batch.conclude(agent, state, True)
+                now = conclude(agent, state, True)
                 found = Course(now.ood_score, now.prediction, now.count, is_open)
                 later = jnp.arange(steps + 1) >= jnp.minimum(index, steps)
                 return jax.tree.map(lambda new, old: jnp.where(later, new, old), found, course)

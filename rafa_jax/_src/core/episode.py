@@ -222,7 +222,7 @@ def stop_reason(agent: Agent, state: State, view: View) -> Array:
         rules.append((jnp.exp(view.log_probs.max()) >= agent.confidence, jnp.int32(StopReason.CONFIDENT)))
     rules.append((~state.offered.any(), jnp.int32(StopReason.EXHAUSTED)))
     rules.append((~observation.legal.any(), jnp.int32(StopReason.BUDGET)))
-    if agent.error_cost is not None and not getattr(agent.policy, "exhaustive", False):
+    if agent.error_cost is not None and not agent.policy.exhaustive:
         # Not even a perfect test could pay for itself.
         rules.append(
             (~(observation.legal & (observation.price <= view.risk())).any(), jnp.int32(StopReason.NOT_WORTH_IT))
@@ -267,12 +267,7 @@ def reveal(agent: Agent, state: State, feature: Array, values: Array, free: Arra
     billed = (feature >= 0 if prices.charges_blanks else obtained) & ~jnp.asarray(free)
     if prices.given:
         billed &= ~jnp.asarray(prices.mask(prices.given))[feature]
-    where = jnp.where(cells.present, cells.columns, prices.column_count)
-    observation = seen.replace(
-        values=seen.values.at[where].set(cells.values, mode="drop"),
-        seen=seen.seen.at[where].set(True, mode="drop"),
-        trail=_appended(seen.trail, seen.count, cells),
-        count=seen.count + cells.present.sum(),
+    observation = seen.plus(cells).replace(
         known=seen.known | (asked & obtained),
         unavailable=jnp.where(asked, ~obtained, seen.unavailable),
         spent=seen.spent + jnp.where(billed, prices.cost[0] if prices.uniform else seen.price[feature], 0),
@@ -286,15 +281,6 @@ def reveal(agent: Agent, state: State, feature: Array, values: Array, free: Arra
         order=jnp.where(billed & next_slot, feature, state.order),
     )
     return _requoted(agent, state)
-
-
-def _appended(trail: Cells, count: Array, cells: Cells) -> Cells:
-    size = len(trail.present)
-    if len(cells.present) == 1:
-        here = (jnp.arange(size) == count) & cells.present
-        return jax.tree.map(lambda old, new: jnp.where(here, new, old), trail, cells)
-    where = jnp.where(cells.present, count + jnp.cumsum(cells.present) - 1, size)
-    return jax.tree.map(lambda old, new: old.at[where].set(new, mode="drop"), trail, cells)
 
 
 def step(key: Array, agent: Agent, state: State, x: Array, sample: bool = False) -> tuple[State, Step]:

@@ -1,7 +1,7 @@
 """Hedging Your Bets: answer with a node of a label tree, as specific as a guaranteed accuracy allows."""
 
 import graphlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -28,10 +28,10 @@ class LabelTree(struct.PyTreeNode):
 
     covers: Array
     specificity: Array
-    nodes: tuple[Any, ...] = static()
+    nodes: tuple[Hashable, ...] = static()
 
 
-def label_tree(parents: Mapping[Any, Any], classes: Sequence[Any]) -> LabelTree:
+def label_tree(parents: Mapping[Any, Hashable], classes: Sequence[Hashable]) -> LabelTree:
     """From each node's parent. The root has None, or no entry; the leaves must be exactly `classes`."""
     links = {node: parent for node, parent in parents.items() if parent is not None and parent == parent}
     try:
@@ -69,7 +69,7 @@ def hedge(tree: LabelTree, probabilities: Array, lam: Array | float) -> Array:
     return ((tree.specificity + jnp.asarray(lam)[..., None]) * mass).argmax(-1)
 
 
-def fit_hedge(tree: LabelTree, probabilities: Any, labels: Any, guarantee: float) -> float:
+def fit_hedge(tree: LabelTree, probabilities: np.ndarray, labels: np.ndarray, guarantee: float) -> float:
     """The least λ, by bisection, whose accuracy on these held-out rows exceeds `guarantee` with 95 % confidence."""
     if not 0 < guarantee < 1:
         raise InputError(f"guarantee is {guarantee}; give an accuracy between 0 and 1.")

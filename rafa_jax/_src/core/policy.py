@@ -1,6 +1,6 @@
 """The interface of every policy."""
 
-from typing import Protocol
+from typing import Protocol, Self
 
 import jax.numpy as jnp
 from flax import struct
@@ -17,6 +17,8 @@ from rafa_jax._src.core.types import (
     Notes,
     Observation,
 )
+
+HOLDS_ITS_ROWS = "The method aaco is its training rows, so its model holds them; share it as you would the table."
 
 
 class Distribution(Protocol):
@@ -65,14 +67,20 @@ class View(struct.PyTreeNode):
         kept = jnp.log1p(-jnp.minimum(gains / self.entropy(), 1 - 1e-6))
         return -self.entropy() * jnp.expm1(jnp.where(members, kept, 0.0).sum(-1))
 
-    doubt = entropy  # The released names.
-    pooled = joint_gain
+    def imputations(self) -> tuple[Array, Array]:
+        """Each column's mean and spread. To a surrogate that cannot impute, an unseen column is a standard normal."""
+        if self.surrogate.imputes:
+            return self.surrogate.impute(self.belief, self.observation)
+        return self.observation.filled_in(jnp.zeros(()), jnp.ones(()))
 
 
 class Policy(Component):
     """Chooses the next action. A subclass needs only `choose`; `start` and `update` let it carry a memory."""
 
     exhaustive = False  # Whether it buys on even when no test could pay for itself, as a fixed panel does.
+    learnt_money = False  # Whether it has the prices and the error cost of training built in.
+    holds_rows = False  # Whether it keeps training rows as they are.
+    longest_shortcut = 0  # The most purchases that `shortcut` can name.
 
     @property
     def samples(self) -> bool:
@@ -99,3 +107,11 @@ class Policy(Component):
     def notes(self, view: View) -> Notes:
         """What a trajectory keeps of each state, for training this policy."""
         return ()
+
+    def shortcut(self, prices: Prices, x: Array, steps: int) -> Array:
+        """The purchases from a whole image at equal prices, for a policy that is faster without the general step."""
+        raise NotImplementedError
+
+    def in_units(self, old: Prices, new: Prices) -> Self:
+        """The same policy for prices that count money in another unit."""
+        return self

@@ -56,6 +56,18 @@ class Prices(Component):
         """The price of everything, in units."""
         return int(np.asarray(self.cost).sum() + np.asarray(self.fee).sum())
 
+    @property
+    def owners(self) -> np.ndarray:
+        """`(columns,)`, the feature that reveals each."""
+        columns = np.asarray(self.columns)
+        owners = np.zeros(self.column_count, np.int32)
+        owners[columns[columns >= 0]] = np.nonzero(columns >= 0)[0]
+        return owners
+
+    def by_feature(self, values: Array) -> Array:
+        """From `(columns,)` to `(features, widest)`, padded with 0."""
+        return jnp.where(self.columns >= 0, values[self.columns], 0.0)
+
     def columns_of(self, order: np.ndarray) -> np.ndarray:
         """The columns that each row of feature indices reveals, in order, with the padding of -1 moved to the end."""
         columns = np.where(order[..., None] >= 0, np.asarray(self.columns)[order], -1).reshape(len(order), -1)

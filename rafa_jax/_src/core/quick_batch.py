@@ -1,36 +1,34 @@
 """Prediction for many rows by the `shortcut`, with the outcomes that the general step would give."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from rafa_jax._src.core import shortcut
-from rafa_jax._src.core.episode import Agent, State
+from rafa_jax._src.core.episode import Agent
+from rafa_jax._src.core.outcome import Outcome, conclude
 from rafa_jax._src.core.sharding import Devices
 from rafa_jax._src.core.types import STOP, Array, Batch, StopReason
 
 _FIRST_STAGE = 6
 _STAGE_GROWTH = 1.5
-Conclude = Callable[[Agent, State, bool], Any]
 
 
 @dataclasses.dataclass(frozen=True)
 class _ToBudgets:
     """Plays to the last of `counts`, and concludes at each."""
 
-    conclude: Conclude
     counts: tuple[int, ...]
     detect: bool
 
-    def __call__(self, agent: Agent, x: Array) -> list[Any]:
-        def one(row: Array) -> list[Any]:
-            order = shortcut.order_of(agent, row, max(self.counts))
+    def __call__(self, agent: Agent, x: Array) -> list[Outcome]:
+        def one(row: Array) -> list[Outcome]:
+            order = agent.policy.shortcut(agent.prices, row, max(self.counts))
             states = (shortcut.state_after(agent, row, order[: max(n, 1)], n, 0) for n in self.counts)
-            return [self.conclude(agent, state, self.detect) for state in states]
+            return [conclude(agent, state, self.detect) for state in states]
 
         return jax.vmap(one)(x)
 
@@ -47,7 +45,7 @@ class _ToConfidence:
 
         def one(row: Array) -> tuple[Array, Array]:
             assert agent.confidence is not None
-            order = shortcut.order_of(agent, row, self.last)
+            order = agent.policy.shortcut(agent.prices, row, self.last)
             sure = jnp.exp(shortcut.log_probs_after(agent, row, order, counts).max(-1)) >= agent.confidence
             return order, jnp.where(sure, counts, self.last + 1).min()
 
@@ -56,16 +54,15 @@ class _ToConfidence:
 
 @dataclasses.dataclass(frozen=True)
 class _AtStop:
-    conclude: Conclude
     detect: bool
 
-    def __call__(self, shared: tuple[Agent, Array], chunk: Batch) -> Any:
+    def __call__(self, shared: tuple[Agent, Array], chunk: Batch) -> Outcome:
         agent, most = shared
 
-        def one(row: Array, order: Array, sure_at: Array) -> Any:
+        def one(row: Array, order: Array, sure_at: Array) -> Outcome:
             state = shortcut.state_after(agent, row, order, jnp.minimum(sure_at, most), 0)
             reason = jnp.where(sure_at <= most, StopReason.CONFIDENT, state.stop_reason)
-            return self.conclude(agent, state.replace(stop_reason=reason), self.detect)
+            return conclude(agent, state.replace(stop_reason=reason), self.detect)
 
         return jax.vmap(one)(*chunk)
 
@@ -85,14 +82,14 @@ def _until_confident(devices: Devices, agent: Agent, x: np.ndarray, steps: int, 
 
 
 def outcomes(
-    devices: Devices, agent: Agent, x: np.ndarray, counts: Sequence[int], conclude: Conclude, detect: bool, chunk: int
-) -> list[Any]:
-    """What `conclude` makes of every row, for a budget of each of `counts` purchases."""
+    devices: Devices, agent: Agent, x: np.ndarray, counts: Sequence[int], detect: bool, chunk: int
+) -> list[Outcome]:
+    """The outcome of every row, for a budget of each of `counts` purchases."""
     agent = devices.replicate(agent)
     if agent.confidence is None:
-        return devices.map_rows(_ToBudgets(conclude, tuple(counts), detect), agent, x, chunk)
+        return devices.map_rows(_ToBudgets(tuple(counts), detect), agent, x, chunk)
     stops = _until_confident(devices, agent, x, max(counts), chunk)
-    return [devices.map_rows(_AtStop(conclude, detect), (agent, np.int32(n)), (x, *stops), chunk) for n in counts]
+    return [devices.map_rows(_AtStop(detect), (agent, np.int32(n)), (x, *stops), chunk) for n in counts]
 
 
 def padded(order: np.ndarray, size: int) -> np.ndarray:

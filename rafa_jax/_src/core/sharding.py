@@ -3,7 +3,6 @@
 import concurrent.futures
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import numpy as np
@@ -17,7 +16,7 @@ from rafa_jax._src.support.process import cores
 class Devices:
     """A one-axis mesh. One device takes the same path as a pod."""
 
-    def __init__(self, devices: Sequence[Any] | None = None) -> None:
+    def __init__(self, devices: Sequence[jax.Device] | None = None) -> None:
         self.mesh = Mesh(np.array(devices or jax.devices()), ("rows",), axis_types=(AxisType.Auto,))
         self.by_row = NamedSharding(self.mesh, PartitionSpec("rows"))
         self.everywhere = NamedSharding(self.mesh, PartitionSpec())
@@ -33,7 +32,7 @@ class Devices:
     def replicate(self, tree: Tree) -> Tree:
         """Every host holds the same values, so each fills its own devices."""
 
-        def place(leaf: Any) -> jax.Array:
+        def place(leaf: jax.typing.ArrayLike) -> jax.Array:
             if isinstance(leaf, jax.Array) and leaf.sharding == self.everywhere:
                 return leaf
             value = np.asarray(leaf)
@@ -53,26 +52,36 @@ class Devices:
         return jax.tree.map(place, data)
 
     def map_rows(self, function: Callable[..., Tree], shared: Tree, data: Tree, chunk: int = 256) -> Tree:
-        """Calls `function(shared, chunk of data)` under `jit`, and joins the results as NumPy arrays.
-
-        The last chunk is padded with copies of the last row, so there is one compilation.
-        """
-        rows = len(jax.tree.leaves(data)[0])
-        chunk = self.round_up(chunk)
+        """Calls `function(shared, chunk of data)` under `jit`, and joins the results as NumPy arrays."""
+        rows = row_count(data)
         compiled = _jitted(function, self.everywhere)
         shared = self.replicate(shared)
 
         @own_config  # A new thread starts from the program's settings.
-        def run(first: int) -> Tree:
-            indices = np.minimum(np.arange(first, first + chunk), rows - 1)
+        def run(indices: np.ndarray) -> Tree:
             return to_host(compiled(shared, self.take(data, indices)))
 
-        results = [run(0)]
+        first, *others = batches(rows, self.round_up(chunk))
+        results = [run(first)]
         # A scanned program keeps about one CPU core busy. Collectives must start in one order, so need one thread.
         threads = min(8, cores()) if self.count == 1 and jax.default_backend() == "cpu" else 1
         with concurrent.futures.ThreadPoolExecutor(threads) as pool:
-            results += pool.map(run, range(chunk, rows, chunk))
-        return jax.tree.map(lambda *parts: np.concatenate(parts)[:rows], *results)
+            results += pool.map(run, others)
+        return unbatched(results, rows)
+
+
+def row_count(data: Tree) -> int:
+    return len(jax.tree.leaves(data)[0])
+
+
+def batches(rows: int, size: int) -> list[np.ndarray]:
+    """The row numbers of each batch. The last repeats the last row, so that all have one shape and compile once."""
+    return [np.minimum(np.arange(first, first + size), rows - 1) for first in range(0, max(rows, 1), size)]
+
+
+def unbatched(results: Sequence[Tree], rows: int) -> Tree:
+    """The results for `batches` as one, without the padding."""
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:rows], *results)
 
 
 def to_host(tree: Tree) -> Tree:

@@ -4,26 +4,21 @@ The general step keeps a price and several flags for every feature, which for a 
 equal prices and with no blanks, the order of the purchases determines all of that.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from rafa_jax._src.core import episode
 from rafa_jax._src.core.episode import Agent, State, Trajectory
 from rafa_jax._src.core.types import STOP, Array, Cells, Evidence, StopReason, as_values
 
 
-def applies(agent: Agent, x: Any, steps: int) -> bool:
+def applies(agent: Agent, x: Array | np.ndarray, steps: int) -> bool:
     """Whether `steps` purchases from the rows `x` can take the shortcut. Bytes cannot be blank."""
     prices = agent.prices
     plain = prices.uniform and not prices.given and not prices.withdrawn
     plain &= agent.error_cost is None and agent.tolerance is None
-    return plain and x.dtype == jnp.uint8 and 0 < steps <= getattr(agent.policy, "longest_shortcut", 0)
-
-
-def order_of(agent: Agent, x: Array, steps: int) -> Array:
-    return agent.policy.shortcut(agent.prices, x, steps)  # type: ignore[attr-defined]
+    return plain and x.dtype == jnp.uint8 and 0 < steps <= agent.policy.longest_shortcut
 
 
 def _cells(agent: Agent, x: Array, order: Array, count: Array | int) -> Cells:
@@ -66,7 +61,7 @@ def log_probs_after(agent: Agent, x: Array, order: Array, counts: Array) -> Arra
 
 def play(agent: Agent, x: Array, units: Array, steps: int) -> Trajectory:
     """What `episode.play` gives for a budget of `steps` purchases."""
-    order = order_of(agent, x, steps)
+    order = agent.policy.shortcut(agent.prices, x, steps)
     last = state_after(agent, x, order, steps, units)
     counts = jnp.arange(steps + 1)
     log_probs = log_probs_after(agent, x, order, counts)

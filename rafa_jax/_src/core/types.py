@@ -3,12 +3,13 @@
 import dataclasses
 import enum
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
+from flax import serialization, struct
 
 Array = jax.Array
 Tree = Any  # Any pytree, in plumbing that never looks inside it.
@@ -39,7 +40,40 @@ class Rows(NamedTuple):
 
 
 class Component(struct.PyTreeNode):
-    """A pytree that a model folder can hold."""
+    """A pytree that a model folder can hold. In a user's subclass, a field that holds a Flax module is static."""
+
+    def __init_subclass__(cls, **options: bool) -> None:
+        if cls.__module__.startswith("rafa_jax."):
+            super().__init_subclass__(**options)
+        else:
+            _register_by_value(dataclasses.dataclass(**({"frozen": True} | options))(cls))
+
+
+def _register_by_value(cls: type) -> None:
+    """As `flax.struct` does, but it looks at what each field holds."""
+
+    def parted(node: Component) -> tuple[dict[str, Tree], dict[str, object]]:
+        data: dict[str, Tree] = {}
+        fixed: dict[str, object] = {}
+        for field in dataclasses.fields(node):
+            value = getattr(node, field.name)
+            is_network = any(isinstance(leaf, nn.Module) for leaf in jax.tree.leaves(value))
+            if field.init:
+                (fixed if is_network or not field.metadata.get("pytree_node", True) else data)[field.name] = value
+        return data, fixed
+
+    def flatten(node: Component) -> tuple[list[Tree], Tree]:
+        data, fixed = parted(node)
+        return [(jax.tree_util.GetAttrKey(name), data[name]) for name in data], (tuple(data), tuple(fixed.items()))
+
+    jax.tree_util.register_pytree_with_keys(
+        cls, flatten, lambda form, values: cls(**dict(zip(form[0], values, strict=True)), **dict(form[1]))
+    )
+    serialization.register_serialization_state(
+        cls,
+        lambda node: serialization.to_state_dict(parted(node)[0]),
+        lambda node, state: node.replace(**serialization.from_state_dict(parted(node)[0], state)),
+    )
 
 
 class StopReason(enum.IntEnum):
@@ -65,6 +99,11 @@ class Layout:
     columns: int
     categories: tuple[int, ...] = ()
     pixels: bool = False
+
+    @property
+    def codes(self) -> np.ndarray:
+        """`categories`, with an entry for every column."""
+        return np.array(self.categories or (0,) * self.columns)
 
 
 class Cells(struct.PyTreeNode):
@@ -118,6 +157,27 @@ class Evidence(struct.PyTreeNode):
         seen = jnp.zeros(columns, bool).at[where].set(True, mode="drop")
         return Evidence(values, seen, cells, cells.present.sum())
 
+    def plus(self, cells: Cells) -> Self:
+        """With these cells seen too."""
+        where = jnp.where(cells.present, cells.columns, len(self.seen))
+        size = len(self.trail.present)
+        if len(cells.present) == 1:
+            here = (jnp.arange(size) == self.count) & cells.present
+            trail = jax.tree.map(lambda old, new: jnp.where(here, new, old), self.trail, cells)
+        else:
+            slots = jnp.where(cells.present, self.count + jnp.cumsum(cells.present) - 1, size)
+            trail = jax.tree.map(lambda old, new: old.at[slots].set(new, mode="drop"), self.trail, cells)
+        return self.replace(
+            values=self.values.at[where].set(cells.values, mode="drop"),
+            seen=self.seen.at[where].set(True, mode="drop"),
+            trail=trail,
+            count=self.count + cells.present.sum(),
+        )
+
+    def filled_in(self, mean: Array, spread: Array) -> tuple[Array, Array]:
+        """An imputation, made exact where the value was seen."""
+        return jnp.where(self.seen, self.values, mean), jnp.where(self.seen, 0.0, spread)
+
 
 class Observation(Evidence):
     """The evidence and the state of the account. Money is in the integer units of `Prices`.
@@ -139,6 +199,6 @@ class Observation(Evidence):
     budget: Array
 
 
-def as_values(x: Any) -> Array:
+def as_values(x: Array | np.ndarray) -> Array:
     """Encoded rows as float32. Images stay `uint8` until here, to save memory."""
-    return x / jnp.float32(255) if x.dtype == jnp.uint8 else x.astype(jnp.float32)
+    return x / jnp.float32(255) if x.dtype == jnp.uint8 else x.astype(jnp.float32)  # type: ignore[return-value]

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 
+from rafa_jax._src.core.precision import full_precision
 from rafa_jax._src.core.surrogate import Surrogate
 from rafa_jax._src.core.types import Array, Belief, Component, Evidence, later
 from rafa_jax._src.detector.msma import Msma
@@ -26,7 +27,9 @@ class Bounds(Component):
 
 
 class Detector(Component):
-    """A weighted sum of `PARTS`, each standardised for the number of cells seen. Higher is more unusual.
+    """The OOD score `Σ_i w_i (part_i - centre_i) / scale_i`, standardised for the number of cells seen.
+
+    Higher is more unusual. A model's own is `model.agent.detector`.
 
     Values that are extreme for their own column add to that sum.
 
@@ -35,6 +38,15 @@ class Detector(Component):
       centre: `(counts, parts)`, the usual value of each part; the last row serves all larger counts.
       scale: `(counts, parts)`.
       ratio: If there is one, it also stands in for the surrogate, which may have trained on the calibration rows.
+
+    >>> agent = model.agent
+    >>> @jax.jit
+    ... def score(row):
+    ...     seen = agent.surrogate.absorb(rafa.Cells.of(row, np.array([2, 3])), 4)
+    ...     return agent.detector.score(agent.surrogate, *seen)[0]
+    >>> usual, strange = model.encode([x[0], [5.0, 3.5, 1.4, 2.5]])
+    >>> bool(score(strange) > score(usual))
+    True
     """
 
     weights: Array
@@ -78,8 +90,9 @@ class Detector(Component):
         row = jnp.minimum(count, len(self.centre) - 1)
         return jnp.where(count > 0, (parts - self.centre[row]) / self.scale[row], 0.0)
 
+    @full_precision
     def score(self, surrogate: Surrogate, belief: Belief, evidence: Evidence) -> tuple[Array, Array]:
-        """The score, and each of `PARTS` standardised."""
+        """The score, and each of `parts` standardised, `(5,)`."""
         parts = self.standardise(self.parts(surrogate, belief, evidence), evidence.count)
         score = parts @ self.weights
         if self.bounds is not None:

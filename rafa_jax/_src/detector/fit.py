@@ -7,31 +7,24 @@ import numpy as np
 from rafa_jax._src.core.episode import Agent
 from rafa_jax._src.core.masks import masked_mean
 from rafa_jax._src.core.sharding import Devices
-from rafa_jax._src.core.types import Array, Batch, Cells, Data
+from rafa_jax._src.core.surrogate import at_prefixes
+from rafa_jax._src.core.types import Array, Batch, Cells
 from rafa_jax._src.detector.combined import Detector
 from rafa_jax._src.detector.msma import Msma, ScoreModel, score_matching_loss, score_norms
-from rafa_jax._src.driver.descent import Schedule, descend
-from rafa_jax._src.driver.driver import Driver, Metrics
-from rafa_jax._src.driver.sources import Episodes, Source, draw_counts
-from rafa_jax._src.networks.encoder import initial_params
-from rafa_jax._src.networks.score import NormDensity
+from rafa_jax._src.train.descent import Schedule, descend
+from rafa_jax._src.train.driver import Driver, Metrics
+from rafa_jax._src.train.sources import Episodes, Source, draw_counts
 
 _PREFIXES = 6
 _SMALL_MASK_BIAS = 1.3
 
 
-def _score_loss(key: Array, model: ScoreModel, source: Source, batch: Batch) -> tuple[Array, Metrics]:
+def score_loss(key: Array, model: ScoreModel, source: Source, batch: Batch) -> tuple[Array, Metrics]:
     play, lengths, noise = jax.random.split(key, 3)
     _, trails = source.trails(play, batch)
     cells = jax.vmap(Cells.first)(trails, draw_counts(lengths, trails, 1)[:, 0])
     keys = jax.random.split(noise, len(cells.values))
     return jax.vmap(score_matching_loss, (0, None, 0))(keys, model, cells).mean(), {}
-
-
-def fit_scores(
-    driver: Driver, name: str, schedule: Schedule, model: ScoreModel, source: Source, data: Data
-) -> ScoreModel:
-    return descend(driver, name, schedule, _score_loss, model, source, data)
 
 
 def _trails(episodes: Episodes, chunk: Batch) -> Cells:
@@ -69,26 +62,20 @@ def fit_msma(
     else:
         counts = np.asarray(draw_counts(driver.key(name), trails, _PREFIXES, _SMALL_MASK_BIAS))
     norms = driver.devices.map_rows(_prefix_norms, scores, (trails, counts), chunk=8 if whole else 64)
-    density = NormDensity(scores.network.layout.columns)
-    params = initial_params(density, driver.key(f"{name} init"), norms[0, 0], Cells.empty(1))
     # A mask that shows nothing has no norm to speak of.
-    values = np.log(norms[trails.present.any(1)]) if logarithmic else norms
-    msma = Msma(
-        scores, params, jnp.asarray(values.mean((0, 1))), jnp.asarray(values.std((0, 1)) + 1e-6), density, logarithmic
-    )
+    usual = norms[trails.present.any(1)] if logarithmic else norms
+    msma = Msma.create(driver.key(f"{name} init"), scores, usual.reshape(-1, norms.shape[-1]), logarithmic)
     return descend(driver, name, schedule, _density_loss, msma, None, (trails, counts, norms))
 
 
 def _prefix_parts(shared: tuple[Agent, Array], trails: Cells) -> Array:
     agent, counts = shared
 
-    def one(trail: Cells, count: Array) -> Array:
+    def parts(cells: Cells) -> Array:
         assert agent.detector is not None
-        return agent.detector.parts(
-            agent.surrogate, *agent.surrogate.absorb(trail.first(count), agent.prices.column_count)
-        )
+        return agent.detector.parts(agent.surrogate, *agent.surrogate.absorb(cells, agent.prices.column_count))
 
-    return jax.lax.map(lambda count: jax.vmap(one, (0, None))(trails, count), counts).swapaxes(0, 1)
+    return at_prefixes(parts, trails, counts)
 
 
 def scale_detector(devices: Devices, agent: Agent, detector: Detector, trails: Cells) -> Detector:

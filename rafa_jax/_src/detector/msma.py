@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from rafa_jax._src.core.precision import full_precision
 from rafa_jax._src.core.types import (
@@ -14,8 +15,8 @@ from rafa_jax._src.core.types import (
     later,
     static,
 )
-from rafa_jax._src.networks.encoder import initial_params
-from rafa_jax._src.networks.score import NOISE_LEVELS, ConvScoreNetwork, NormDensity, ScoreNetwork
+from rafa_jax._src.detector.networks import NOISE_LEVELS, ConvScoreNetwork, NormDensity, ScoreNetwork
+from rafa_jax._src.parts.mlp.network import initial_params
 
 
 class ScoreModel(Component):
@@ -74,9 +75,18 @@ def score_norms(model: ScoreModel, cells: Cells) -> Array:
 
 
 class Msma(Component):
-    """The score model, and the density of its norms after standardising them by `centre` and `scale`.
+    """PO-MSMA: the score model, and eq. A.2, the density `p(s_1, ..., s_10 | m)` of its norms under the mask `m`.
+
+    The norms are standardised by `centre` and `scale`, each `(10,)`. Train `params` on minus `log_density`.
 
     If `logarithmic`, it is the density of their logarithms, in which a norm that is too small stands out too.
+
+    >>> scores = rafa.ScoreModel.create(jax.random.key(0), 4, width=8)
+    >>> cells = jax.vmap(rafa.Cells.of, (0, None))(model.encode(x), np.array([0, 2]))
+    >>> norms = jax.jit(jax.vmap(rafa.score_norms, (None, 0)))(scores, cells)
+    >>> msma = rafa.Msma.create(jax.random.key(1), scores, norms)
+    >>> jax.jit(jax.vmap(msma.log_density))(cells).shape
+    (150,)
     """
 
     scores: ScoreModel
@@ -85,6 +95,14 @@ class Msma(Component):
     scale: Array
     density: NormDensity = static()
     logarithmic: bool = later(False)
+
+    @classmethod
+    def create(cls, key: Array, scores: ScoreModel, norms: Array | np.ndarray, logarithmic: bool = False) -> "Msma":
+        """With an untrained density, for `norms` like these, `(rows, 10)`."""
+        density = NormDensity(scores.network.layout.columns)
+        values = np.log(norms) if logarithmic else np.asarray(norms)
+        params = initial_params(density, key, values[0], Cells.empty(1))
+        return cls(scores, params, jnp.asarray(values.mean(0)), jnp.asarray(values.std(0) + 1e-6), density, logarithmic)
 
     def norm_log_density(self, norms: Array, cells: Cells) -> Tree:
         norms = jnp.log(norms) if self.logarithmic else norms

@@ -25,7 +25,7 @@ class Neighbours(Component):
 
     @classmethod
     def of(cls, layout: Layout, x: np.ndarray) -> "Neighbours":
-        return cls(jnp.asarray(x.T), jnp.asarray(np.array(layout.categories or (0,) * layout.columns) > 0))
+        return cls(jnp.asarray(x.T), jnp.asarray(layout.codes > 0))
 
     def squares(self, cells: Cells) -> Array:
         """The sum of squared differences from each row."""

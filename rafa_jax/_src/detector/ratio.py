@@ -6,7 +6,7 @@ import numpy as np
 
 from rafa_jax._src.core.masks import sum_over_cells
 from rafa_jax._src.core.types import Array, Cells, Component, static
-from rafa_jax._src.surrogates.mixture import Mixture, levels_of
+from rafa_jax._src.parts.mixture.model import Mixture, levels_of
 
 _NATS = 0.05  # One step of a stored surprisal. Bytes take a quarter of the room, and add up exactly.
 

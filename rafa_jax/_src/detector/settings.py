@@ -1,12 +1,11 @@
 """The settings of the detector."""
 
 import dataclasses
-from typing import Self
 
-from rafa_jax._src.driver.descent import Schedule
+from rafa_jax._src.parts.settings import Dtype
 from rafa_jax._src.support.errors import InputError
 from rafa_jax._src.support.settings import Count, Settings, Weight
-from rafa_jax._src.surrogates.settings import Dtype
+from rafa_jax._src.train.descent import Schedule
 
 
 @dataclasses.dataclass(frozen=True)
@@ -14,7 +13,7 @@ class DetectorSettings(Settings):
     """The detector of unfamiliar cases.
 
     Attributes:
-      scores: Of PO-MSMA's score network. With no steps, PO-MSMA is left out.
+      scores: Of PO-MSMA's score network. With None, PO-MSMA is left out.
       density: Of the density of that network's norms.
       width: Of the score network.
       rollouts: The episodes on which the density is fitted.
@@ -27,7 +26,7 @@ class DetectorSettings(Settings):
       distance_weight: Of the distance to the nearest training rows.
     """
 
-    scores: Schedule = Schedule(steps=3000, batch=64, learning_rate=3e-3)
+    scores: Schedule | None = Schedule(steps=3000, batch=64, learning_rate=3e-3)
     density: Schedule = Schedule(steps=1500, batch=64, learning_rate=5e-3)
     width: Count = 128
     rollouts: Count = 10_000
@@ -37,14 +36,11 @@ class DetectorSettings(Settings):
     ratio_weight: Weight = 1.0
     distance_weight: Weight = 0.0
 
+    _for_images = ("convolutional",)
+
     def check(self) -> None:
         if len(self.weights) != 3:
             raise InputError(f"The detector takes three weights, not {self.weights}.")
-
-    def _left_to(self, default: Self) -> frozenset[str]:
-        """Scores need a density, and a default that leaves PO-MSMA out trains none."""
-        needs_density = "scores" not in self._open and self.scores.steps and not default.density.steps
-        return self._open - {"density"} if needs_density else self._open
 
     @property
     def _all_weights(self) -> tuple[float, ...]:

@@ -91,6 +91,6 @@ def spoilt_images(shape: tuple[int, ...], seed: Array, chunk: Batch) -> Array:
 def spoilt_table(rng: np.random.Generator, layout: Layout, x: np.ndarray) -> np.ndarray:
     """Each column shuffled between the rows; in half of the rows, the numbers are also rescaled and shifted."""
     x = rng.permuted(x, axis=0)
-    numeric = np.array(layout.categories or (0,) * layout.columns) == 0
+    numeric = layout.codes == 0
     moved = np.exp(rng.normal(0, 0.3, (len(x), 1))) * x + rng.normal(0, 0.5, (len(x), 1))
     return np.where(numeric & (rng.random((len(x), 1)) < 0.5), moved, x).astype(np.float32)

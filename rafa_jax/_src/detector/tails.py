@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rafa_jax._src.core.summaries import LEAST_SUMMARY_ROWS
 from rafa_jax._src.core.types import Array, Cells, Component
-from rafa_jax._src.tables.columns import NumberColumn
+from rafa_jax._src.data.microaggregation import LEAST_SUMMARY_ROWS
+from rafa_jax._src.data.tables.columns import NumberColumn
 
 _TAIL_SHARES = np.array([0.1, 0.03, 0.01, 0.003, 0.001, 0.0])
 _SCALES_BEYOND = np.array([0.1, 1, 2, 4, 8, 16, 32])

@@ -11,10 +11,10 @@ import numpy as np
 from rafa_jax._src.core.types import Array, Cells, Layout, as_values
 from rafa_jax._src.detector.fit import fit_msma
 from rafa_jax._src.detector.msma import Msma, ScoreModel, score_matching_loss
-from rafa_jax._src.driver.descent import Schedule, descend
-from rafa_jax._src.driver.driver import Driver, Metrics
-from rafa_jax._src.networks.score import NOISE_LEVELS, ConvScoreNetwork
+from rafa_jax._src.detector.networks import NOISE_LEVELS, ConvScoreNetwork
 from rafa_jax._src.support.settings import Count, Settings
+from rafa_jax._src.train.descent import Schedule, descend
+from rafa_jax._src.train.driver import Driver, Metrics
 
 
 @dataclasses.dataclass(frozen=True)

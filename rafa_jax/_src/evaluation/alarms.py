@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.stats
 
-from rafa_jax._src.core.batch import Outcome
+from rafa_jax._src.core.outcome import Outcome
 from rafa_jax._src.evaluation.metrics import design_effect
 from rafa_jax._src.evaluation.trial import Trial
 from rafa_jax._src.model.model import Model

@@ -8,19 +8,19 @@ import jax.numpy as jnp
 import numpy as np
 
 from rafa_jax._src.core import episode
-from rafa_jax._src.core.batch import Outcome
+from rafa_jax._src.core.batch import predict
 from rafa_jax._src.core.episode import Agent
+from rafa_jax._src.core.outcome import Outcome
 from rafa_jax._src.core.sharding import Devices
 from rafa_jax._src.core.types import Array, Batch, Cells, Evidence, as_values
+from rafa_jax._src.data.rules import Rules
+from rafa_jax._src.data.tables.schema import TableSchema
 from rafa_jax._src.evaluation import metrics
 from rafa_jax._src.evaluation.trial import Scores, Trial
 from rafa_jax._src.model.model import Model
 from rafa_jax._src.model.promises import RecallFloor
-from rafa_jax._src.model.rules import Rules
 from rafa_jax._src.model.substitutes import most_bought
-from rafa_jax._src.policies.baselines import FixedOrder, RandomOrder
-from rafa_jax._src.surrogates.fit_weights import predict
-from rafa_jax._src.tables.schema import TableSchema
+from rafa_jax._src.parts.policies.orders import FixedOrder, RandomOrder
 
 _LENGTHS = 12
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from rafa_jax._src.data.tables.frames import listed
 from rafa_jax._src.evaluation import curves
 from rafa_jax._src.evaluation.baselines import Rivals
 from rafa_jax._src.evaluation.not_ordered import widened
 from rafa_jax._src.evaluation.trial import Scores
 from rafa_jax._src.model.model import Model
-from rafa_jax._src.tables.frames import listed
 
 _NAMED_FEATURES = 12
 

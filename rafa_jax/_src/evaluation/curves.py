@@ -7,14 +7,14 @@ import jax
 import numpy as np
 
 from rafa_jax._src.core import episode
-from rafa_jax._src.core.batch import Outcome
 from rafa_jax._src.core.episode import Agent
+from rafa_jax._src.core.outcome import Outcome
 from rafa_jax._src.core.sharding import Devices
 from rafa_jax._src.core.types import Array, Batch, Rows, as_values
+from rafa_jax._src.data.schema import Label
 from rafa_jax._src.detector.combined import PARTS
 from rafa_jax._src.evaluation import metrics
 from rafa_jax._src.evaluation.trial import Scores, Trial
-from rafa_jax._src.schemas.base import Label
 
 Curve = dict[str, Any]
 

@@ -10,10 +10,13 @@ import numpy as np
 import pandas as pd
 
 from rafa_jax._src.core import money
-from rafa_jax._src.core.batch import Outcome
+from rafa_jax._src.core.outcome import Outcome
 from rafa_jax._src.core.precision import methods_in_own_config, own_config
 from rafa_jax._src.core.types import Rows
-from rafa_jax._src.driver.driver import Driver
+from rafa_jax._src.data.schema import Label
+from rafa_jax._src.data.tables.image_labels import labelled_images
+from rafa_jax._src.data.tables.schema import TableSchema
+from rafa_jax._src.data.tables.targets import labelled_table, measured_table
 from rafa_jax._src.evaluation import baselines, comparison, curves, not_ordered, report, subgroups, summary
 from rafa_jax._src.evaluation.curves import Curve
 from rafa_jax._src.evaluation.page import REPORT
@@ -21,12 +24,9 @@ from rafa_jax._src.evaluation.trial import Scores, Trial
 from rafa_jax._src.model import records
 from rafa_jax._src.model.model import Model, Result
 from rafa_jax._src.model.runner import FITTED
-from rafa_jax._src.schemas.base import Label
 from rafa_jax._src.support import files, outputs
 from rafa_jax._src.support.errors import InputError, notice, silenced
-from rafa_jax._src.tables.image_labels import labelled_images
-from rafa_jax._src.tables.schema import TableSchema
-from rafa_jax._src.tables.targets import labelled_table, measured_table
+from rafa_jax._src.train.driver import Driver
 
 _DEFAULT_POINTS = 8
 _REDRAWS = 3

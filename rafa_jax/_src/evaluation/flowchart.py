@@ -2,9 +2,9 @@
 
 import html
 
+from rafa_jax._src.data.tables.frames import listed
 from rafa_jax._src.evaluation.comparison import amount
 from rafa_jax._src.evaluation.paths import Node
-from rafa_jax._src.tables.frames import listed
 
 _STYLE = """
 .flow{font-size:.88rem;line-height:1.3;break-inside:avoid}.flow ul{list-style:none;margin:0 0 0 .9rem;padding:0}

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from rafa_jax._src.data.tables import unordered
+from rafa_jax._src.data.tables.frames import listed
+from rafa_jax._src.data.tables.schema import TableSchema
 from rafa_jax._src.evaluation.curves import Curve
 from rafa_jax._src.model.model import Model
-from rafa_jax._src.tables import unordered
-from rafa_jax._src.tables.frames import listed
-from rafa_jax._src.tables.schema import TableSchema
 
 _MEASURES = ("total_cost", "spent", "accuracy", "mae", "mse", "coverage", "false_alarms")
 _NAMED_FEATURES = 8

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from rafa_jax._src.core.types import STOP
+from rafa_jax._src.data.schema import Label
+from rafa_jax._src.data.tables.columns import CategoryColumn, Column
+from rafa_jax._src.data.tables.frames import listed
+from rafa_jax._src.data.tables.schema import TableSchema
 from rafa_jax._src.evaluation.comparison import amount
 from rafa_jax._src.evaluation.trial import Scores
 from rafa_jax._src.model.model import Model
-from rafa_jax._src.schemas.base import Label
-from rafa_jax._src.tables.columns import CategoryColumn, Column
-from rafa_jax._src.tables.frames import listed
-from rafa_jax._src.tables.schema import TableSchema
 
 _MOST_NODES = 18
 _MOST_FORKS = 6  # Along one path, so that the chart fits a page's width.

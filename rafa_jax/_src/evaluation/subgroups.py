@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rafa_jax._src.data.schema import Label, Schema
+from rafa_jax._src.data.tables.columns import CategoryColumn
+from rafa_jax._src.data.tables.declarations import as_list
+from rafa_jax._src.data.tables.frames import check_formulas, find_columns, split_names
+from rafa_jax._src.data.tables.numerals import read_columns
+from rafa_jax._src.data.tables.schema import TableSchema
+from rafa_jax._src.data.tables.spellings import Vocabulary, case_matters, filled_values, merged
 from rafa_jax._src.evaluation import comparison, curves
 from rafa_jax._src.evaluation.trial import Scores, Trial
-from rafa_jax._src.schemas.base import Label, Schema
 from rafa_jax._src.support.errors import InputError
-from rafa_jax._src.tables.columns import CategoryColumn
-from rafa_jax._src.tables.declarations import as_list
-from rafa_jax._src.tables.frames import check_formulas, find_columns, split_names
-from rafa_jax._src.tables.numerals import read_columns
-from rafa_jax._src.tables.schema import TableSchema
-from rafa_jax._src.tables.spellings import Vocabulary, case_matters, filled_values, merged
 
 _MOST_GROUPS = 12
 _QUARTILES = (0.25, 0.5, 0.75)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from rafa_jax._src.core.batch import Outcome
+from rafa_jax._src.core.outcome import Outcome
 from rafa_jax._src.evaluation import alarms, metrics, paths
 from rafa_jax._src.evaluation.curves import Curve, mean, rate
 from rafa_jax._src.evaluation.trial import Scores, Trial

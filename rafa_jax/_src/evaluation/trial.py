@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from rafa_jax._src.core import money
-from rafa_jax._src.core.batch import Outcome
 from rafa_jax._src.core.episode import Agent
+from rafa_jax._src.core.outcome import Outcome
 from rafa_jax._src.core.sharding import Devices
-from rafa_jax._src.model.rules import Rules
+from rafa_jax._src.data.rules import Rules
 
 _MOST_BASELINE_ROWS = 10_000
 

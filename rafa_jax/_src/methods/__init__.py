@@ -1,1 +1,1 @@
-"""One file for each method: its settings, and its stages in order."""
+"""Each method, with all that it alone uses. Start at its `method.py`."""

@@ -7,18 +7,16 @@ import threadpoolctl
 
 from rafa_jax._src.core.episode import Agent
 from rafa_jax._src.core.precision import own_config
+from rafa_jax._src.detector.assembly import default_detector
 from rafa_jax._src.detector.settings import DetectorSettings
-from rafa_jax._src.driver.driver import Driver
+from rafa_jax._src.methods.pipeline import Trained, finished
+from rafa_jax._src.methods.reserving import reserve_for_coverage
 from rafa_jax._src.model.model import Model
-from rafa_jax._src.stages.detector import default_detector
-from rafa_jax._src.stages.finishing import Trained, finished
-from rafa_jax._src.stages.problem import Problem
-from rafa_jax._src.stages.promises import reserve_for_coverage
 from rafa_jax._src.support.errors import InputError
 from rafa_jax._src.support.process import make_room_to_compile
 from rafa_jax._src.support.settings import FROM_DATA, Settings
-
-_IMAGES_ONLY = ("convolutional", "knots")
+from rafa_jax._src.train.driver import Driver
+from rafa_jax._src.train.problem import Problem
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,11 +56,8 @@ class Method(Settings):
     def sized_for(self, problem: Problem) -> Self:
         """These settings with none left open. It raises `InputError` if they cannot solve `problem`."""
         sized = self.completed(Method.defaults(self, problem) | self.defaults(problem))
-        for path, value in sized.fields().items():
-            if value and (path.endswith(_IMAGES_ONLY) or value == "resnet") and not problem.layout.pixels:
-                raise InputError(f"{path}={value} needs images, and the data are a table; leave it out.")
-            if path == "surrogate" and problem.reconstructs and value in ("mlp", "resnet", "partial_vae"):
-                raise InputError(f"Reconstruction needs surrogate=flow or mixture, not {value}.")
+        for setting in sized._needing_images() if not problem.layout.pixels else ():
+            raise InputError(f"{setting} needs images, and the data are a table; leave it out.")
         return sized
 
     @own_config

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 from rafa_jax._src.core.episode import Agent
 from rafa_jax._src.core.masks import entropy, masked_mean
 from rafa_jax._src.core.types import Array, Batch
-from rafa_jax._src.driver.driver import Driver, Metrics
 from rafa_jax._src.methods.network_based import ScoringMethod
-from rafa_jax._src.policies.greedy import Greedy, Thrifty
-from rafa_jax._src.stages.problem import Problem
+from rafa_jax._src.parts.mlp.masking import OwnEpisodes, cross_entropy
+from rafa_jax._src.parts.mlp.ramps import ScoringClassifier
+from rafa_jax._src.parts.policies.greedy import Greedy, Thrifty
 from rafa_jax._src.support.settings import Count, Share, Weight
-from rafa_jax._src.surrogates.dense import ScoringClassifier
-from rafa_jax._src.training.masking import OwnEpisodes, cross_entropy
+from rafa_jax._src.train.driver import Driver, Metrics
+from rafa_jax._src.train.problem import Problem
 
 
 @dataclasses.dataclass(frozen=True)

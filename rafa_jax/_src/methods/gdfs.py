@@ -9,13 +9,13 @@ import numpy as np
 from rafa_jax._src.core.episode import Agent
 from rafa_jax._src.core.masks import entropy, mask_logits, masked_mean
 from rafa_jax._src.core.types import Array, Batch
-from rafa_jax._src.driver.driver import Driver, Metrics
 from rafa_jax._src.methods.network_based import ScoringMethod
-from rafa_jax._src.policies.greedy import Greedy
-from rafa_jax._src.stages.problem import Problem
+from rafa_jax._src.parts.mlp.masking import OwnEpisodes, cross_entropy
+from rafa_jax._src.parts.mlp.ramps import ScoringClassifier
+from rafa_jax._src.parts.policies.greedy import Greedy
 from rafa_jax._src.support.settings import Count, Positive
-from rafa_jax._src.surrogates.dense import ScoringClassifier
-from rafa_jax._src.training.masking import OwnEpisodes, cross_entropy
+from rafa_jax._src.train.driver import Driver, Metrics
+from rafa_jax._src.train.problem import Problem
 
 _SHARPNESS = 5.0  # The authors divide the logits by 0.2.
 _LEAST_PRICE = 0.02  # Of the mean, so that a free feature has a finite logarithm.

@@ -1,18 +1,20 @@
 """The settings and stages of the methods that start from a mixture."""
 
 import dataclasses
-from typing import Any
+from typing import Self
 
 from rafa_jax._src.core.episode import Agent
-from rafa_jax._src.core.policy import Policy
-from rafa_jax._src.driver.driver import Driver
-from rafa_jax._src.driver.sources import Augment
-from rafa_jax._src.methods.base import Method, Trained
-from rafa_jax._src.stages.problem import Problem
-from rafa_jax._src.stages.surrogate import SurrogateSettings, SurrogateStage, default_flow, default_mlp
-from rafa_jax._src.stages.teacher import default_augment, default_mixture, fit_teacher
+from rafa_jax._src.methods.base import Method
+from rafa_jax._src.parts.flow.fit import FlowSettings
+from rafa_jax._src.parts.mixture.fit import MixtureSettings
+from rafa_jax._src.parts.mixture.teacher import default_augment, default_mixture, fit_teacher
+from rafa_jax._src.parts.predictor import SurrogateSettings, SurrogateStage, default_flow, default_mlp
+from rafa_jax._src.parts.settings import MixtureOnly
+from rafa_jax._src.support.errors import InputError
 from rafa_jax._src.support.settings import FROM_DATA
-from rafa_jax._src.surrogates.fit_mixture import MixtureSettings
+from rafa_jax._src.train.driver import Driver
+from rafa_jax._src.train.problem import Problem
+from rafa_jax._src.train.sources import Augment
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,21 +31,24 @@ class MixtureMethod(Method):
     surrogate: SurrogateSettings = FROM_DATA
     augment: Augment = FROM_DATA
 
-    def defaults(self, problem: Problem) -> dict[str, Any]:
+    def defaults(self, problem: Problem) -> dict[str, object]:
         return {
             "mixture": default_mixture(problem),
             "surrogate": default_flow(problem) if problem.reconstructs else default_mlp(problem),
             "augment": default_augment(problem),
         }
 
-    def _policy(self, problem: Problem, driver: Driver, teacher: Agent) -> Policy:
-        raise NotImplementedError
+    def sized_for(self, problem: Problem) -> Self:
+        sized = super().sized_for(problem)
+        if problem.reconstructs and not isinstance(sized.surrogate, FlowSettings | MixtureOnly):
+            raise InputError(f"Reconstruction needs surrogate=flow or mixture, not {sized.surrogate.kind}.")
+        return sized
 
-    def train(self, problem: Problem, driver: Driver) -> Agent | Trained:
-        teacher = fit_teacher(problem, driver, self.mixture, self.augment)
-        return self._with_network(problem, driver, teacher.replace(policy=self._policy(problem, driver, teacher)))
+    def _teacher(self, problem: Problem, driver: Driver) -> Agent:
+        return fit_teacher(problem, driver, self.mixture, self.augment)
+
+    def _stage(self, problem: Problem, driver: Driver) -> SurrogateStage:
+        return SurrogateStage(problem, driver, self.surrogate, self.mixture, self.augment)
 
     def _with_network(self, problem: Problem, driver: Driver, explorer: Agent) -> Agent:
-        with driver.timed("surrogate"):
-            stage = SurrogateStage(problem, driver, self.surrogate, self.mixture, self.augment)
-            return explorer.replace(surrogate=stage.fit([explorer]))
+        return explorer.replace(surrogate=self._stage(problem, driver).fit([explorer]))

@@ -2,29 +2,23 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from rafa_jax._src.core.types import Array
-from rafa_jax._src.driver.descent import Schedule, descend
-from rafa_jax._src.driver.driver import Driver
+from rafa_jax._src.core.types import Array, Tree
 from rafa_jax._src.methods.base import Method
-from rafa_jax._src.networks.ramps import Ramps, ramps_for
-from rafa_jax._src.policies.greedy import Greedy
-from rafa_jax._src.stages.problem import Problem
+from rafa_jax._src.parts.mlp.masking import Masking, OwnEpisodes, masked_loss
+from rafa_jax._src.parts.mlp.network import Mlp
+from rafa_jax._src.parts.mlp.ramps import DenseClassifier, Ramps, ScoringClassifier, ramps_for
+from rafa_jax._src.parts.policies.greedy import Greedy
 from rafa_jax._src.support.errors import InputError
 from rafa_jax._src.support.settings import FROM_DATA, Count, Weight
-from rafa_jax._src.surrogates.dense import DenseClassifier, ScoringClassifier, fresh_layers
-from rafa_jax._src.training.masking import Masking, OwnEpisodes, masked_loss
+from rafa_jax._src.train.descent import Loss, Schedule, descend
+from rafa_jax._src.train.driver import Driver
+from rafa_jax._src.train.problem import Problem
 
 _ROWS_FOR_EACH_PIECE = 300
-
-
-def by_rows(problem: Problem, few: float, many: float) -> float:
-    """A setting between its value for 1,000 training rows and that for 30,000."""
-    size = np.interp(np.log(len(problem.train.y)), np.log([1000, 30_000]), [0, 1])
-    return float(f"{few * (many / few) ** size:.2g}")
+_FEW_AND_MANY_ROWS = 1000, 30_000
 
 
 def pieces_for(problem: Problem, most: int, most_in_all: int) -> int:
@@ -34,8 +28,8 @@ def pieces_for(problem: Problem, most: int, most_in_all: int) -> int:
 
 def schedule_for(problem: Problem, few: int, many: int, batch: int, learning_rate: float) -> Schedule:
     """Below 1,000 rows it takes fewer steps still, so that they are not learnt by heart."""
-    steps = by_rows(problem, few, many) * min(1.0, len(problem.train.y) / 1000) ** 0.5
-    return Schedule(round(steps), batch, learning_rate, by_rows(problem, 0.3, 0.03))
+    steps = problem.scaled(few, many, _FEW_AND_MANY_ROWS) * min(1.0, len(problem.train.y) / 1000) ** 0.5
+    return Schedule(round(steps), batch, learning_rate, problem.scaled(0.3, 0.03, _FEW_AND_MANY_ROWS))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,13 +48,13 @@ class NetworkMethod(Method):
     noise: Weight = FROM_DATA
     schedule: Schedule = FROM_DATA
 
-    def defaults(self, problem: Problem) -> dict[str, Any]:
+    def defaults(self, problem: Problem) -> dict[str, object]:
         if problem.reconstructs:
             raise InputError(f"The method {self.name} needs a target; give one, or reconstruct with greedy or robust.")
         return {
             "widths": (round(problem.scaled(96, 256) / 32) * 32,) * 2,
             "pieces": pieces_for(problem, 16, 192),
-            "noise": by_rows(problem, 0.2, 0.005),
+            "noise": problem.scaled(0.2, 0.005, _FEW_AND_MANY_ROWS),
             "schedule": schedule_for(problem, 600, 2000, 256, 5e-3),
         }
 
@@ -68,7 +62,7 @@ class NetworkMethod(Method):
         return ramps_for(problem.layout, problem.sample, self.pieces)
 
     def _masking(self, problem: Problem) -> Masking:
-        numeric = np.array(problem.layout.categories or (0,) * problem.layout.columns) == 0
+        numeric = problem.layout.codes == 0
         spread = np.ma.masked_invalid(problem.sample).std(0).filled(0.0)
         return Masking.of(problem.prices, problem.steps, (self.noise * spread * numeric).astype(np.float32))
 
@@ -76,11 +70,10 @@ class NetworkMethod(Method):
         """The stage `name`. A `scoring` network's scores are left untrained."""
         ramps = self._ramps(problem)
         outputs = len(problem.classes) + scoring * (1 + problem.prices.features)
-        layers = fresh_layers(driver.rng(name), [len(ramps.column), *self.widths, outputs], 4 * problem.steps)
+        mlp = Mlp((*self.widths, outputs))
+        parts = mlp.he_normal(driver.rng(name), len(ramps.column), 4 * problem.steps), ramps, mlp
         network = (
-            ScoringClassifier(layers, ramps, problem.prices.columns[:, 0])
-            if scoring
-            else DenseClassifier(layers, ramps)
+            ScoringClassifier(*parts, lead_columns=problem.prices.columns[:, 0]) if scoring else DenseClassifier(*parts)
         )
         with driver.timed(name):
             return descend(driver, name, self.schedule, masked_loss, network, self._masking(problem), problem.train)
@@ -98,7 +91,7 @@ class ScoringMethod(NetworkMethod):
     joint: Schedule = FROM_DATA
     states: Count = FROM_DATA
 
-    def defaults(self, problem: Problem) -> dict[str, Any]:
+    def defaults(self, problem: Problem) -> dict[str, object]:
         joint = schedule_for(problem, 500, 800, 128, 3e-3)
         return super().defaults(problem) | {"joint": joint, "states": min(problem.steps, 4)}
 
@@ -108,7 +101,7 @@ class ScoringMethod(NetworkMethod):
         return OwnEpisodes(problem.episodes(agent).replace(sample=True), self._masking(problem), self.states)
 
     def _train_in_rounds(
-        self, problem: Problem, driver: Driver, loss: Any, rounds: Sequence[Any], first_scores: Array | float = 0.0
+        self, problem: Problem, driver: Driver, loss: Loss, rounds: Sequence[Tree], first_scores: Array | float = 0.0
     ) -> DenseClassifier:
         """`rounds` holds what `loss` reads in each."""
         network = self._classifier(problem, driver, "predictor", scoring=True)

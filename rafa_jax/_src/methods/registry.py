@@ -1,18 +1,15 @@
 """The names that `rafa.fit` takes as `method`."""
 
-from rafa_jax._src.methods.aaco import Aaco
-from rafa_jax._src.methods.auto import Auto
+from rafa_jax._src.methods.aaco.method import Aaco
+from rafa_jax._src.methods.auto.method import Auto
 from rafa_jax._src.methods.base import Method
-from rafa_jax._src.methods.compiled import Compiled
+from rafa_jax._src.methods.baselines import Greedy, Random, Static
+from rafa_jax._src.methods.compiled.method import Compiled
 from rafa_jax._src.methods.dime import Dime
 from rafa_jax._src.methods.gdfs import Gdfs
-from rafa_jax._src.methods.greedy import Greedy
-from rafa_jax._src.methods.gsmrl import Gsmrl
-from rafa_jax._src.methods.lspi import Lspi
-from rafa_jax._src.methods.random import Random
-from rafa_jax._src.methods.robust import Robust
-from rafa_jax._src.methods.sefa import Sefa
-from rafa_jax._src.methods.static import Static
+from rafa_jax._src.methods.lspi.method import Lspi
+from rafa_jax._src.methods.robust.method import Gsmrl, Robust
+from rafa_jax._src.methods.sefa.method import Sefa
 
 METHODS: dict[str, type[Method]] = {
     "auto": Auto,

@@ -12,19 +12,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rafa_jax._src.core.batch import Outcome, run_episodes
+from rafa_jax._src.core.batch import run_episodes
 from rafa_jax._src.core.course import PROPOSED, Move, Way, play_course
 from rafa_jax._src.core.episode import Agent
+from rafa_jax._src.core.outcome import Outcome
 from rafa_jax._src.core.sharding import Devices
+from rafa_jax._src.data.rules import Rules
+from rafa_jax._src.data.sample import Sample
+from rafa_jax._src.data.tables.frames import listed
+from rafa_jax._src.detector.summaries import USUAL_ROWS
 from rafa_jax._src.model import promises, substitutes
 from rafa_jax._src.model.calibration import Anchor, Calibration, Choice, Known
 from rafa_jax._src.model.promises import Coverage, Promise, RecallFloor
-from rafa_jax._src.model.rules import Rules
-from rafa_jax._src.model.sample import Sample
-from rafa_jax._src.model.summaries import USUAL_ROWS
 from rafa_jax._src.model.thresholds import Thresholds
 from rafa_jax._src.support.errors import notice
-from rafa_jax._src.tables.frames import listed
 
 Play = Callable[[Agent, np.ndarray], Outcome]
 

@@ -9,22 +9,23 @@ import jax
 import numpy as np
 
 from rafa_jax._src.core import money
-from rafa_jax._src.core.batch import Outcome, run_episodes
+from rafa_jax._src.core.batch import run_episodes
 from rafa_jax._src.core.course import MOST_STEPS, Way, play_course
 from rafa_jax._src.core.episode import Agent
+from rafa_jax._src.core.outcome import Outcome
 from rafa_jax._src.core.prices import Prices
 from rafa_jax._src.core.sharding import Devices
 from rafa_jax._src.core.types import Tree
+from rafa_jax._src.data.rules import Rules
+from rafa_jax._src.data.sample import HeldOut, Sample
+from rafa_jax._src.data.schema import Label
+from rafa_jax._src.data.tables import unordered
 from rafa_jax._src.model import promises, substitutes
 from rafa_jax._src.model.adapter import Adapter
 from rafa_jax._src.model.calibration import Anchor, Known
 from rafa_jax._src.model.promises import Promise, RecallFloor
-from rafa_jax._src.model.rules import Rules
-from rafa_jax._src.model.sample import HeldOut, Sample
 from rafa_jax._src.model.thresholds import Thresholds
-from rafa_jax._src.schemas.base import Label
 from rafa_jax._src.support.errors import notice
-from rafa_jax._src.tables import unordered
 
 Change = Callable[[Agent], Agent]
 

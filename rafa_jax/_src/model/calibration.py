@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rafa_jax._src.model.rules import Rules
-from rafa_jax._src.model.summaries import Summaries
-from rafa_jax._src.schemas.base import Label, Record
+from rafa_jax._src.data.rules import Rules
+from rafa_jax._src.data.schema import Label, Record
+from rafa_jax._src.detector.summaries import Summaries
 
 Known = tuple[int, ...]  # Rising indices of features that are at hand, beyond those of training.
 

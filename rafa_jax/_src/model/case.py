@@ -8,20 +8,20 @@ from typing import Any
 import jax
 import numpy as np
 
-from rafa_jax._src.core import batch
 from rafa_jax._src.core.course import PROPOSED, Move, Way
 from rafa_jax._src.core.episode import State
+from rafa_jax._src.core.outcome import Outcome
 from rafa_jax._src.core.precision import methods_in_own_config
 from rafa_jax._src.core.types import STOP, StopReason
+from rafa_jax._src.data.schema import Label
+from rafa_jax._src.data.tables.cells import plain
+from rafa_jax._src.data.tables.schema import TableSchema
 from rafa_jax._src.model import alarm, outlook, stepping
 from rafa_jax._src.model.history import Effect, Entry, SavedCase, damaged
 from rafa_jax._src.model.outlook import Candidate, Outlook
 from rafa_jax._src.model.setting import Setting
-from rafa_jax._src.schemas.base import Label
 from rafa_jax._src.support.errors import InputError
 from rafa_jax._src.support.process import require_unforked
-from rafa_jax._src.tables.cells import plain
-from rafa_jax._src.tables.schema import TableSchema
 
 
 @methods_in_own_config
@@ -123,7 +123,7 @@ class Case:
         return sum(way == Way.KNOWN for _, way in self._moves)
 
     @functools.cached_property
-    def _outcome(self) -> batch.Outcome:
+    def _outcome(self) -> Outcome:
         require_unforked()
         return stepping.conclude(self._setting.agent, self._state, True)
 

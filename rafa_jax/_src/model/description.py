@@ -6,9 +6,9 @@ import numpy as np
 
 from rafa_jax._src.core import money
 from rafa_jax._src.core.prices import Prices
-from rafa_jax._src.schemas.base import ImageSchema, Label, Schema
-from rafa_jax._src.tables.columns import CategoryColumn, Column
-from rafa_jax._src.tables.schema import TableSchema
+from rafa_jax._src.data.schema import ImageSchema, Label, Schema
+from rafa_jax._src.data.tables.columns import CategoryColumn, Column
+from rafa_jax._src.data.tables.schema import TableSchema
 
 
 def described(schema: Schema, prices: Prices) -> dict[Label, dict[str, Any]]:

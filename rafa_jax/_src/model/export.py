@@ -8,14 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from rafa_jax._src.core import batch
-from rafa_jax._src.core.batch import Outcome
 from rafa_jax._src.core.episode import Agent
+from rafa_jax._src.core.outcome import Outcome
 from rafa_jax._src.core.precision import full_precision
 from rafa_jax._src.core.types import Array, StopReason
+from rafa_jax._src.data.rules import Rules
+from rafa_jax._src.data.schema import Label, Schema
 from rafa_jax._src.model import export_files
 from rafa_jax._src.model.export_inputs import inputs_of
-from rafa_jax._src.model.rules import Rules
-from rafa_jax._src.schemas.base import Label, Schema
 from rafa_jax._src.support import files
 
 _CHUNK = 32

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from rafa_jax._src.core.types import Array
-from rafa_jax._src.schemas.base import ImageSchema, Schema
+from rafa_jax._src.data.schema import ImageSchema, Schema
+from rafa_jax._src.data.tables.columns import CategoryColumn, Column, NumberColumn
+from rafa_jax._src.data.tables.numerals import read_number
+from rafa_jax._src.data.tables.schema import TableSchema
 from rafa_jax._src.support.errors import notice
-from rafa_jax._src.tables.columns import CategoryColumn, Column, NumberColumn
-from rafa_jax._src.tables.numerals import read_number
-from rafa_jax._src.tables.schema import TableSchema
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from types import UnionType
 from typing import Any, NamedTuple
 
-from rafa_jax._src.schemas.base import Label
+from rafa_jax._src.data.schema import Label
 from rafa_jax._src.support.errors import InputError
 
 FORMAT_VERSION = 1

@@ -9,28 +9,27 @@ import numpy as np
 import pandas as pd
 
 from rafa_jax._src.core import money
-from rafa_jax._src.core.policy import Policy
+from rafa_jax._src.core.policy import HOLDS_ITS_ROWS, Policy
 from rafa_jax._src.core.precision import methods_in_own_config, own_config
 from rafa_jax._src.core.sharding import Devices
+from rafa_jax._src.data.rules import Rules
+from rafa_jax._src.data.sample import HeldOut
+from rafa_jax._src.data.schema import ImageSchema, Label
+from rafa_jax._src.data.tables.declarations import as_list
+from rafa_jax._src.data.tables.price_list import find_features
+from rafa_jax._src.data.tables.repricing import repriced
+from rafa_jax._src.data.tables.schema import TableSchema
+from rafa_jax._src.detector.summaries import Summaries
 from rafa_jax._src.model import anchoring, export, format_1, records, storage, substitutes
 from rafa_jax._src.model.anchoring import Anchoring
 from rafa_jax._src.model.calibration import Calibration, Known
 from rafa_jax._src.model.case import Case
 from rafa_jax._src.model.description import described
 from rafa_jax._src.model.result import Result
-from rafa_jax._src.model.rules import Rules
 from rafa_jax._src.model.runner import FITTED, Runner
-from rafa_jax._src.model.sample import HeldOut
 from rafa_jax._src.model.setting import Setting
-from rafa_jax._src.model.summaries import Summaries
-from rafa_jax._src.policies.oracle import HOLDS_ITS_ROWS, NeighbourOracle
-from rafa_jax._src.schemas.base import ImageSchema, Label
 from rafa_jax._src.support import files, process
 from rafa_jax._src.support.errors import InputError
-from rafa_jax._src.tables.declarations import as_list
-from rafa_jax._src.tables.price_list import find_features
-from rafa_jax._src.tables.repricing import repriced
-from rafa_jax._src.tables.schema import TableSchema
 
 
 @methods_in_own_config
@@ -316,7 +315,7 @@ class Model(Runner):
     def _notice_rows(self) -> None:
         if self._adapter.calibration is None:
             self._adapter.notice_once(format_1.HOLDS_ROWS)
-        elif isinstance(self.agent.policy, NeighbourOracle):
+        elif self.agent.policy.holds_rows:
             self._adapter.notice_once(HOLDS_ITS_ROWS)
 
     @property

@@ -12,8 +12,8 @@ from rafa_jax._src.core import episode
 from rafa_jax._src.core.episode import Agent, State
 from rafa_jax._src.core.precision import full_precision
 from rafa_jax._src.core.types import Array, Cells, as_values
-from rafa_jax._src.schemas.base import Label
-from rafa_jax._src.tables.columns import CategoryColumn, Column
+from rafa_jax._src.data.schema import Label
+from rafa_jax._src.data.tables.columns import CategoryColumn, Column
 
 _RESULTS = 256
 _LEAST_CHANCE = 1e-3

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from rafa_jax._src.core.batch import Outcome
 from rafa_jax._src.core.conformal import conformal_bound
 from rafa_jax._src.core.episode import Agent
-from rafa_jax._src.model.sample import Sample
-from rafa_jax._src.schemas.base import Record
+from rafa_jax._src.core.outcome import Outcome
+from rafa_jax._src.data.sample import Sample
+from rafa_jax._src.data.schema import Record
 
 _STRETCH_ROUNDS = 8
 _CROSS_FITTED_MISSES = 0.8

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 
 from rafa_jax._src.core.types import Layout
+from rafa_jax._src.data.sample import Sample
+from rafa_jax._src.data.schema import Label, Schema
+from rafa_jax._src.data.tables import grouping, labels, typos, unordered
+from rafa_jax._src.data.tables.image_labels import labelled_images, one_each
+from rafa_jax._src.data.tables.schema import TableSchema
+from rafa_jax._src.data.tables.targets import labelled_table, split_off
 from rafa_jax._src.model.adapter import Adapter
-from rafa_jax._src.model.sample import Sample
-from rafa_jax._src.schemas.base import Label, Schema
 from rafa_jax._src.support.errors import InputError
-from rafa_jax._src.tables import grouping, labels, typos, unordered
-from rafa_jax._src.tables.image_labels import labelled_images, one_each
-from rafa_jax._src.tables.schema import TableSchema
-from rafa_jax._src.tables.targets import labelled_table, split_off
 
 _ENOUGH_DONORS = 50
 

@@ -1,167 +1,96 @@
-"""The types that a model folder can hold, under the names that it stores. A stored name never changes."""
+"""The classes and functions that a model folder can name. A stored name never changes."""
 
-import dataclasses
 import enum
-from typing import Any
+import importlib
+from collections.abc import Callable
 
-from rafa_jax._src.core.bins import Bins
-from rafa_jax._src.core.episode import Agent
-from rafa_jax._src.core.policy import Policy
-from rafa_jax._src.core.prices import Prices
-from rafa_jax._src.core.regressor import LeastSquares, Regressor, TreeSum
-from rafa_jax._src.core.surrogate import Surrogate
-from rafa_jax._src.core.types import Component, Layout
-from rafa_jax._src.detector import combined, msma, neighbours, ratio, tails
-from rafa_jax._src.model.calibration import Anchor, Calibration, Choice
-from rafa_jax._src.model.promises import Coverage, RecallFloor
-from rafa_jax._src.model.rules import Rules
-from rafa_jax._src.model.summaries import Summaries
-from rafa_jax._src.networks import convolutional, flow, heads, partial_vae, score
-from rafa_jax._src.networks.encoder import Network
-from rafa_jax._src.networks.ramps import Ramps
-from rafa_jax._src.policies import (
-    actor,
-    baselines,
-    compiled,
-    greedy,
-    linear,
-    planner,
-    residual,
-    tree,
-    wary,
-    wolpertinger,
-)
-from rafa_jax._src.policies.oracle import NeighbourOracle
-from rafa_jax._src.schemas.base import ImageSchema, Record, Schema
-from rafa_jax._src.schemas.descriptors import DescriptorSchema
-from rafa_jax._src.surrogates import classic, ensemble, guided, masked, mixture, probed, product, reconstructor, trees
-from rafa_jax._src.surrogates.dense import DenseClassifier, ScoringClassifier
-from rafa_jax._src.surrogates.flow import Flow
-from rafa_jax._src.surrogates.gain_network import GainNetwork
-from rafa_jax._src.surrogates.latent import LatentClassifier
-from rafa_jax._src.surrogates.linear import LinearGaussian
-from rafa_jax._src.surrogates.partial_vae import PartialVae
-from rafa_jax._src.surrogates.stack import Stack
-from rafa_jax._src.tables.columns import CategoryColumn, NumberColumn
-from rafa_jax._src.tables.schema import TableSchema
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
 
-STORED_BASES = (Component, Network, Record, Layout, actor.SideInformation)
-_OWN_TYPES: dict[str, type] = {
-    "Actor": actor.Actor,
-    "Agent": Agent,
-    "Anchor": Anchor,
-    "Anchored": greedy.Anchored,
-    "Bins": Bins,
-    "BoostedTrees": trees.BoostedTrees,
-    "Bounds": combined.Bounds,
-    "Calibration": Calibration,
-    "CategoryColumn": CategoryColumn,
-    "Choice": Choice,
-    "CompiledPolicy": compiled.CompiledPolicy,
-    "Component": Component,
-    "ConvFlowNetwork": flow.ConvFlowNetwork,
-    "ConvNetwork": convolutional.ConvNetwork,
-    "ConvScoreNetwork": score.ConvScoreNetwork,
-    "Coverage": Coverage,
-    "DecisionTree": trees.DecisionTree,
-    "DenseClassifier": DenseClassifier,
-    "DensityRatio": ratio.DensityRatio,
-    "DescriptorSchema": DescriptorSchema,
-    "Detector": combined.Detector,
-    "Ensemble": ensemble.Ensemble,
-    "FixedOrder": baselines.FixedOrder,
-    "Flow": Flow,
-    "FlowNetwork": flow.FlowNetwork,
-    "FollowTree": tree.FollowTree,
-    "GainNetwork": GainNetwork,
-    "Greedy": greedy.Greedy,
-    "Guided": guided.Guided,
-    "ImageSchema": ImageSchema,
-    "ImputedProbabilities": classic.ImputedProbabilities,
-    "Imputer": classic.Imputer,
-    "LatentClassifier": LatentClassifier,
-    "Layout": Layout,
-    "LeastSquares": LeastSquares,
-    "LinearGaussian": LinearGaussian,
-    "LinearPolicy": linear.LinearPolicy,
-    "Logistic": classic.Logistic,
-    "Lookahead": planner.Lookahead,
-    "MaskedClassifier": masked.MaskedClassifier,
-    "MaskedMlp": masked.MaskedMlp,
-    "Mixture": mixture.Mixture,
-    "MostUncertain": greedy.MostUncertain,
-    "Msma": msma.Msma,
-    "NaiveBayes": classic.NaiveBayes,
-    "NeighbourOracle": NeighbourOracle,
-    "Neighbours": neighbours.Neighbours,
-    "Network": Network,
-    "NormDensity": score.NormDensity,
-    "NumberColumn": NumberColumn,
-    "PartialVae": PartialVae,
-    "PartialVaeNetwork": partial_vae.PartialVaeNetwork,
-    "Planner": planner.Planner,
-    "Policy": Policy,
-    "Pooled": product.ProductOfExperts,
-    "Prices": Prices,
-    "Probed": probed.Probed,
-    "PurchaseTree": compiled.PurchaseTree,
-    "Ramps": Ramps,
-    "RandomOrder": baselines.RandomOrder,
-    "RecallFloor": RecallFloor,
-    "Reconstructor": reconstructor.Reconstructor,
-    "Record": Record,
-    "Regressor": Regressor,
-    "ResNet": convolutional.ResNet,
-    "ResidualActor": residual.ResidualActor,
-    "Rules": Rules,
-    "Schema": Schema,
-    "ScoreModel": msma.ScoreModel,
-    "ScoreNetwork": score.ScoreNetwork,
-    "ScoringClassifier": ScoringClassifier,
-    "Senses": actor.SideInformation,
-    "SetNetwork": heads.SetNetwork,
-    "Stack": Stack,
-    "Summaries": Summaries,
-    "Surrogate": Surrogate,
-    "TableSchema": TableSchema,
-    "Tails": tails.Tails,
-    "Thrifty": greedy.Thrifty,
-    "TreeSum": TreeSum,
-    "Wary": greedy.EntropyPenalised,
-    "WaryGreedy": wary.Wary,
-    "Wolpertinger": wolpertinger.Wolpertinger,
+from rafa_jax._src.core.types import Component
+from rafa_jax._src.data.schema import Record
+from rafa_jax._src.support.errors import InputError
+
+# A module is imported only for a model that holds one of its classes.
+_OWN_CLASSES = {
+    "core.bins": "Bins",
+    "core.episode": "Agent",
+    "core.policy": "Policy",
+    "core.prices": "Prices",
+    "core.regressor": "LeastSquares Regressor TreeSum",
+    "core.surrogate": "Surrogate",
+    "core.types": "Component Layout",
+    "data.descriptors": "DescriptorSchema",
+    "data.rules": "Rules",
+    "data.schema": "ImageSchema Record Schema",
+    "data.tables.columns": "CategoryColumn NumberColumn",
+    "data.tables.schema": "TableSchema",
+    "detector.combined": "Bounds Detector",
+    "detector.msma": "Msma ScoreModel",
+    "detector.neighbours": "Neighbours",
+    "detector.networks": "ConvScoreNetwork NormDensity ScoreNetwork",
+    "detector.ratio": "DensityRatio",
+    "detector.summaries": "Summaries",
+    "detector.tails": "Tails",
+    "detector.wary": "WaryGreedy",
+    "methods.aaco.policy": "NeighbourOracle",
+    "methods.auto.gain_network": "GainNetwork Lookahead",
+    "methods.auto.linear": "LinearGaussian",
+    "methods.compiled.policy": "CompiledPolicy PurchaseTree",
+    "methods.lspi.classifiers": "ImputedProbabilities Imputer Logistic NaiveBayes",
+    "methods.lspi.policy": "LinearPolicy",
+    "methods.robust.residual": "ResidualActor",
+    "methods.sefa.model": "LatentClassifier",
+    "methods.wolpertinger.policy": "Wolpertinger",
+    "model.calibration": "Anchor Calibration Choice",
+    "model.format_1": "Anchored Ensemble",
+    "model.promises": "Coverage RecallFloor",
+    "parts.convolutional": "ConvNetwork ResNet",
+    "parts.flow.model": "Flow",
+    "parts.flow.network": "ConvFlowNetwork FlowNetwork",
+    "parts.flow.reconstructor": "Reconstructor",
+    "parts.mixture.model": "Mixture",
+    "parts.mlp.classifier": "MaskedClassifier",
+    "parts.mlp.network": "Mlp SetNetwork",
+    "parts.mlp.ramps": "DenseClassifier Ramps ScoringClassifier",
+    "parts.policies.greedy": "EntropyPenalised Greedy MostUncertain Thrifty",
+    "parts.policies.orders": "FixedOrder RandomOrder",
+    "parts.policies.planner": "Planner",
+    "parts.ppo.actor": "Actor SideInformation",
+    "parts.stack.guided": "Guided",
+    "parts.stack.model": "Stack",
+    "parts.stack.product": "Probed ProductOfExperts",
+    "parts.trees.model": "BoostedTrees DecisionTree FollowTree",
+    "parts.vae.model": "PartialVae PartialVaeNetwork",
 }
-_OWN_NAMES = {cls: name for name, cls in _OWN_TYPES.items()}
-_STORED_FIELD_NAMES: dict[type, dict[str, str]] = {actor.Actor: {"side_information": "senses", "adds_best": "pooled"}}
+HOMES = {name: f"rafa_jax._src.{module}" for module, names in _OWN_CLASSES.items() for name in names.split()}
+BASES = (Component, nn.Module, Record)
+
+# What the field of a Flax module may hold besides data. None of them does more than compute.
+_NUMERIC = {name: getattr(jnp, name) for name in ("bfloat16", "float16", "float32", "float64", "tanh", "sin")}
+FUNCTIONS: dict[str, Callable[..., object]] = _NUMERIC | {
+    name: function for name, function in vars(jax.nn).items() if callable(function) and not name.startswith("_")
+}
+
+
+def is_own(cls: type) -> bool:
+    return HOMES.get(cls.__name__) == cls.__module__
 
 
 def type_name(cls: type) -> str:
-    """A user's own class goes by its module and name."""
-    return _OWN_NAMES.get(cls, f"{cls.__module__}.{cls.__qualname__}")
+    """A user's class goes by its module and name."""
+    return cls.__name__ if is_own(cls) else f"{cls.__module__}.{cls.__qualname__}"
 
 
-def storable_types() -> dict[str, type]:
-    """The package's types, and every subclass, named tuple and enumeration that the user has imported."""
-    named_tuples = [cls for cls in tuple.__subclasses__() if hasattr(cls, "_fields")]
-    found: list[type] = [*named_tuples, enum.Enum, *STORED_BASES]
+def named_type(name: str) -> type:
+    """A user's class is looked for among those that the program has defined, so a file can cause no import of it."""
+    if name in HOMES:
+        return getattr(importlib.import_module(HOMES[name]), name)
+    found: list[type] = [*(cls for cls in tuple.__subclasses__() if hasattr(cls, "_fields")), enum.Enum, *BASES]
     for cls in found:
         found += type.__subclasses__(cls)
-    return {type_name(cls): cls for cls in found}
-
-
-def stored_fields(value: Any) -> dict[str, Any]:
-    """A `later` field is left out while unset, so that an older model keeps its fingerprint and its saved cases."""
-    names = _STORED_FIELD_NAMES.get(type(value), {})
-    return {
-        names.get(field.name, field.name): getattr(value, field.name)
-        for field in dataclasses.fields(value)
-        if field.init
-        and not (field.metadata.get("later") and getattr(value, field.name) is field.default)
-        and not (isinstance(value, Network) and field.name in ("parent", "name"))
-    }
-
-
-def built(cls: type, fields: dict[str, Any]) -> Any:
-    """The inverse of `stored_fields`."""
-    names = {stored: own for own, stored in _STORED_FIELD_NAMES.get(cls, {}).items()}
-    return cls(**{names.get(name, name): value for name, value in fields.items()})
+    for cls in reversed(found):  # A notebook may have defined it several times.
+        if type_name(cls) == name:
+            return cls
+    raise InputError(f"The model holds a {name}; import the module that defines it before loading.")

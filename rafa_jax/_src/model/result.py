@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rafa_jax._src.core.precision import methods_in_own_config
-from rafa_jax._src.schemas.base import Label
+from rafa_jax._src.data.schema import Label
 
 STOP_REASONS = {
     "confident": "the answer is sure enough",

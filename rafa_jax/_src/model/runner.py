@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 
 from rafa_jax._src.core import money
-from rafa_jax._src.core.batch import Outcome
 from rafa_jax._src.core.episode import Agent
+from rafa_jax._src.core.outcome import Outcome
 from rafa_jax._src.core.sharding import Devices
 from rafa_jax._src.core.types import StopReason
+from rafa_jax._src.data.rules import Rules
+from rafa_jax._src.data.schema import Label, Schema
+from rafa_jax._src.data.tables.schema import TableSchema
 from rafa_jax._src.model import alarm
 from rafa_jax._src.model.adapter import Adapter
 from rafa_jax._src.model.calibration import Calibration, Known
 from rafa_jax._src.model.promises import Promise
 from rafa_jax._src.model.result import Result
-from rafa_jax._src.model.rules import Rules
-from rafa_jax._src.schemas.base import Label, Schema
 from rafa_jax._src.support import process
 from rafa_jax._src.support.errors import InputError
-from rafa_jax._src.tables.schema import TableSchema
 
 
 class _Default(enum.Enum):

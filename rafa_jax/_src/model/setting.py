@@ -11,10 +11,10 @@ from rafa_jax._src.core.course import Move
 from rafa_jax._src.core.episode import Agent
 from rafa_jax._src.core.sharding import Devices
 from rafa_jax._src.core.types import Observation
-from rafa_jax._src.model.rules import Rules
-from rafa_jax._src.schemas.base import Label, Schema
+from rafa_jax._src.data.rules import Rules
+from rafa_jax._src.data.schema import Label, Schema
+from rafa_jax._src.data.tables.cells import name_key, plain
 from rafa_jax._src.support.errors import InputError, suggestion
-from rafa_jax._src.tables.cells import name_key, plain
 
 
 @dataclasses.dataclass(frozen=True)

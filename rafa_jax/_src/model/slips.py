@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 
-from rafa_jax._src.tables.cells import name_key
-from rafa_jax._src.tables.columns import Column, NumberColumn, doubt
+from rafa_jax._src.data.tables.cells import name_key
+from rafa_jax._src.data.tables.columns import Column, NumberColumn, doubt
 
 # A table's column of T and F explains itself, but a lone F may as well mean female. Nor is "<1" a 1.
 _UNCLEAR = re.compile(r"[ftny]|[<>≤≥].*")

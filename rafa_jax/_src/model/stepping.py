@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rafa_jax._src.core import batch, episode
+from rafa_jax._src.core import batch, episode, outcome
 from rafa_jax._src.core.episode import Agent, State
 from rafa_jax._src.core.types import STOP, Array
 
@@ -36,7 +36,7 @@ def _advance(agent: Agent, state: State, feature: Array, values: Array, free: Ar
 
 
 _start = jax.jit(episode.start, static_argnums=2)
-conclude = jax.jit(batch.conclude, static_argnums=2)
+conclude = jax.jit(outcome.conclude, static_argnums=2)
 gains = jax.jit(lambda agent, state: episode.look(agent, state).gains())
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from rafa_jax._src.model import encoding, registry
+from rafa_jax._src.model import encoding
 from rafa_jax._src.support import files
 from rafa_jax._src.support.errors import InputError
 
@@ -35,7 +35,7 @@ def fingerprint(content: dict[str, Any]) -> str:
 
 def format_1_fingerprint(content: dict[str, Any]) -> str:
     """That of a model of format 1 at new prices, which its saved cases name."""
-    return _checksum(encoding.describe(content, {}))
+    return _checksum(encoding.describe(content, {}, as_read=True))
 
 
 def _described(content: dict[str, Any], arrays: encoding.Arrays) -> Any:
@@ -43,7 +43,7 @@ def _described(content: dict[str, Any], arrays: encoding.Arrays) -> Any:
     remedy = "each class in it must take its own fields as arguments, and keep them as they are"
     try:
         description = encoding.describe(content, arrays)
-        reopened = encoding.build(json.loads(json.dumps(description)), arrays, registry.storable_types())
+        reopened = encoding.build(json.loads(json.dumps(description)), arrays)
         same = _checksum(encoding.describe(reopened, {})) == _checksum(description)
     except InputError:
         raise
@@ -93,7 +93,7 @@ def _opened(manifest: bytes, packed: bytes, where: object) -> tuple[dict[str, An
             )
         if not _is_whole(parsed):
             raise ValueError(f"{_MANIFEST} fails its checksum")
-        return encoding.build(parsed["content"], _unpacked(packed), registry.storable_types()), parsed["fingerprint"]
+        return encoding.build(parsed["content"], _unpacked(packed)), parsed["fingerprint"]
     except InputError:
         raise
     except _DAMAGE as error:

@@ -9,25 +9,22 @@ import jax.numpy as jnp
 import numpy as np
 
 from rafa_jax._src.core import episode
-from rafa_jax._src.core.batch import Outcome, run_episodes
+from rafa_jax._src.core.batch import predict, run_episodes
 from rafa_jax._src.core.episode import Agent
+from rafa_jax._src.core.outcome import Outcome
 from rafa_jax._src.core.prices import Prices
 from rafa_jax._src.core.sharding import Devices
-from rafa_jax._src.core.summaries import as_numbers
 from rafa_jax._src.core.types import Array
+from rafa_jax._src.data.microaggregation import as_numbers
+from rafa_jax._src.data.sample import Sample
 from rafa_jax._src.model.calibration import Choice, Known
-from rafa_jax._src.model.sample import Sample
-from rafa_jax._src.policies.actor import Actor
-from rafa_jax._src.policies.baselines import FixedOrder
-from rafa_jax._src.policies.compiled import CompiledPolicy
-from rafa_jax._src.policies.greedy import Greedy
-from rafa_jax._src.policies.linear import LinearPolicy
-from rafa_jax._src.policies.planner import USUAL_OPTIMISM, Planner
-from rafa_jax._src.policies.tree import FollowTree
-from rafa_jax._src.surrogates.fit_weights import predict
-from rafa_jax._src.surrogates.guided import Guided
-from rafa_jax._src.surrogates.product import ProductOfExperts
-from rafa_jax._src.surrogates.stack import Stack
+from rafa_jax._src.parts.policies.greedy import Greedy
+from rafa_jax._src.parts.policies.orders import FixedOrder
+from rafa_jax._src.parts.policies.planner import USUAL_OPTIMISM, Planner
+from rafa_jax._src.parts.stack.guided import Guided
+from rafa_jax._src.parts.stack.model import Stack
+from rafa_jax._src.parts.stack.product import ProductOfExperts
+from rafa_jax._src.parts.trees.model import FollowTree
 
 _OPTIMISMS = (USUAL_OPTIMISM, 1.0)
 _PANEL_LENGTHS = 8
@@ -36,23 +33,20 @@ _TRUST_IN_LABELS = 0.5
 
 def is_tied(agent: Agent) -> bool:
     """Whether its policy has the money of training built in."""
-    return isinstance(agent.policy, Actor | CompiledPolicy | FollowTree | FixedOrder) and not agent.policy.exhaustive
+    return agent.policy.learnt_money and not agent.policy.exhaustive
 
 
 def following(agent: Agent) -> Agent:
     """The agent with a policy that weighs prices and error cost as they are now, if its surrogate allows one."""
     if not is_tied(agent) or not isinstance(agent.surrogate, Guided | ProductOfExperts):
         return agent
-    if isinstance(agent.surrogate, Guided) and isinstance(agent.surrogate.predictor, Stack):
+    if isinstance(agent.surrogate, Guided) and type(agent.surrogate.predictor) is Stack:
         return agent.replace(policy=Planner.of(np.zeros(agent.prices.features), ordered=agent.bins is not None))
     return agent.replace(policy=Greedy())
 
 
 def with_prices(agent: Agent, prices: Prices) -> Agent:
-    policy = agent.policy
-    if isinstance(policy, LinearPolicy):
-        policy = policy.replace(budget=jnp.asarray(prices.units(int(policy.budget) * agent.prices.unit)))
-    return agent.replace(prices=prices, policy=policy)
+    return agent.replace(prices=prices, policy=agent.policy.in_units(agent.prices, prices))
 
 
 def are_same(prices: Prices, other: Prices) -> bool:

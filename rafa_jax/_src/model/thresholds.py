@@ -7,7 +7,7 @@ import numpy as np
 from rafa_jax._src.core.conformal import Scores, conformal_bound, extrapolated_bound, tail_scale
 from rafa_jax._src.core.course import Course
 from rafa_jax._src.core.episode import Agent
-from rafa_jax._src.model.sample import Sample
+from rafa_jax._src.data.sample import Sample
 
 _EXTREME_SHARE = 0.1
 

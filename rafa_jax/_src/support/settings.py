@@ -1,32 +1,31 @@
-"""Frozen dataclasses of settings: checked for range when made, and addressed by dotted paths."""
+"""Frozen dataclasses of settings: checked by pydantic when made, and addressed by dotted paths."""
 
+import builtins
+import collections
 import copy
 import dataclasses
+import functools
 import inspect
-import math
 import numbers
+import sys
 import types
 import typing
-from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Self
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Annotated, Any, ClassVar, Self
+
+import pydantic
 
 from rafa_jax._src.support.errors import InputError, suggestion
 
-
-class _Range(typing.NamedTuple):
-    low: float
-    high: float
-    words: str
-
-
-Count = Annotated[int, _Range(1, math.inf, "1 or more")]
-Whole = Annotated[int, _Range(0, math.inf, "0 or more")]
-Weight = Annotated[float, _Range(0, math.inf, "0 or more")]
-Positive = Annotated[float, _Range(math.ulp(0), math.inf, "a number above 0")]
-Share = Annotated[float, _Range(0, 1, "a number from 0 to 1")]
-Rate = Annotated[float, _Range(math.ulp(0), 1 - math.ulp(1), "a number between 0 and 1")]
+Count = Annotated[int, pydantic.Field(ge=1)]
+Whole = Annotated[int, pydantic.Field(ge=0)]
+Weight = Annotated[float, pydantic.Field(ge=0)]
+Positive = Annotated[float, pydantic.Field(gt=0)]
+Share = Annotated[float, pydantic.Field(ge=0, le=1)]
+Rate = Annotated[float, pydantic.Field(gt=0, lt=1)]
 
 FROM_DATA: Any = None  # The default of a setting that `Method.sized_for` fills in.
+
 _PLAIN = (bool, numbers.Real, str, types.NoneType)
 
 
@@ -46,21 +45,26 @@ class Settings:
     """
 
     _open = frozenset[str]()  # The fields that were not given, which a method may size from the data.
+    _for_images: ClassVar[tuple[str, ...]] = ()  # The fields that must be off for a table.
 
-    def __new__(cls, *arguments: Any, **options: Any) -> Self:
+    def __init_subclass__(cls) -> None:
+        for name in inspect.get_annotations(cls):
+            if inspect.isfunction(getattr(super(cls, cls), name, None)):
+                raise InputError(f"{cls.__name__}.{name} hides the method of that name; rename the setting.")
+
+    def __new__(cls, *arguments: object, **options: object) -> Self:
         fields = [field for field in dataclasses.fields(cls) if field.init]
         given = [field.name for field in fields if not field.kw_only][: len(arguments)] + list(options)
         return super().__new__(cls)._leaving(field.name for field in fields if field.name not in given)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"_open": frozenset()} | state)  # An earlier release's pickle gives every field.
-
     def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
-            value = getattr(self, field.name)
-            if value is not None or field.default is not None:
-                object.__setattr__(self, field.name, _checked(f"{type(self).__name__}.{field.name}", field.type, value))
+        for name, value in _items(self):
+            object.__setattr__(self, name, _checked(type(self), name, value, f"{type(self).__name__}."))
         self.check()
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, *_: object) -> dict[str, object]:
+        return {"type": "is-instance", "cls": cls}
 
     def check(self) -> None:
         """Raises `InputError` if fields that are each in range do not go together."""
@@ -68,66 +72,48 @@ class Settings:
     def fields(self) -> dict[str, Any]:
         """Every plain value by its dotted path. A group that comes in several kinds also gives its kind."""
         found: dict[str, Any] = {}
-        for field in dataclasses.fields(self):
-            value = getattr(self, field.name)
-            if not field.metadata.get("listed", True):
-                continue
+        for name, value in _items(self):
             if isinstance(value, Settings):
-                found |= {field.name: value.kind} if hasattr(value, "kind") else {}
-                found |= {f"{field.name}.{path}": inner for path, inner in value.fields().items()}
+                found |= {name: kind} if (kind := _kind(type(value))) else {}
+                found |= {f"{name}.{path}": inner for path, inner in value.fields().items()}
             elif all(isinstance(item, _PLAIN) for item in (value if isinstance(value, tuple) else [value])):
-                found[field.name] = value
+                found[name] = value
         return found
 
-    def updated(self, values: Mapping[str, Any], _prefix: str = "") -> Self:
+    def updated(self, values: Mapping[str, object], _prefix: str = "") -> Self:
         """A copy with these paths set, all at once. A value may be text, as on a command line."""
-        kinds = {field.name: field.type for field in dataclasses.fields(self)}
-        changes = {}
-        for name in dict.fromkeys(path.partition(".")[0] for path in values):
-            inner = {path.partition(".")[2]: value for path, value in values.items() if path.startswith(f"{name}.")}
-            value = getattr(self, name, None)
-            if name in self._open and isinstance(value, Settings):  # A default, of which nothing was given.
-                value = copy.copy(value)._leaving(field.name for field in dataclasses.fields(value))
-            if name not in kinds or (inner and not isinstance(value, Settings)):
-                path = next(path for path in values if path.partition(".")[0] == name)
-                nearest = suggestion(_prefix + path, [_prefix + known for known in self.fields()])
-                raise InputError(f"There is no setting {_prefix + path!r}. {nearest}")
-            if name in values and values[name] is None and getattr(type(self), name, ...) is None:
-                value = None
-            elif name in values and hasattr(value, "kind"):
-                value = _of_kind(_prefix + name, kinds[name], value, values[name])
-            elif name in values and (values[name] is not None or value is not None):
-                value = _checked(_prefix + name, kinds[name], values[name], parse=True)
-            changes[name] = value.updated(inner, f"{_prefix}{name}.") if inner and value is not None else value
+        changes = _changes(type(self), self, values, _prefix)
         return dataclasses.replace(self, **changes)._leaving(self._open - changes.keys())
 
-    def completed(self, defaults: Mapping[str, Any]) -> Self:
+    def completed(self, defaults: Mapping[str, object]) -> Self:
         """A copy that takes from `defaults` each field that is None, and whatever a group in it was not given."""
-        values = {}
-        for field in dataclasses.fields(self):
-            value = getattr(self, field.name)
-            value = defaults.get(field.name) if value is None else value
-            if field.init:
-                values[field.name] = _filled(value, defaults.get(field.name, field.default))
-        return dataclasses.replace(self, **values)
+        return _filled(self, defaults, [name for name, value in _items(self) if value is None])
 
     def pinned(self) -> Self:
         """A copy in which every value counts as given, so that a method sizes only those that are None."""
-        groups = {name: value.pinned() for name, value in vars(self).items() if isinstance(value, Settings)}
+        groups = {name: value.pinned() for name, value in _items(self) if isinstance(value, Settings)}
         return dataclasses.replace(self, **groups)
 
     def given(self) -> list[str]:
         """The paths of the values and groups that were given, and not left to a default."""
         paths = []
-        for field in dataclasses.fields(self):
-            value = getattr(self, field.name)
-            if field.name not in self._open and value is not None:
+        for name, value in _items(self):
+            if name not in self._open and value is not None:
                 inner = value.given() if isinstance(value, Settings) else []
-                paths += [field.name, *(f"{field.name}.{path}" for path in inner)]
+                paths += [name, *(f"{name}.{path}" for path in inner)]
         return paths
 
-    def _left_to(self, default: Self) -> frozenset[str]:
-        """The fields that take their values from `default`. A subclass keeps back any that could not work."""
+    def _needing_images(self) -> Iterator[str]:
+        """Each `path=value` that a table cannot have."""
+        for name, value in _items(self):
+            if isinstance(value, Settings):
+                yield from [f"{name}={_kind(type(value))}"] * ("kind" in value._for_images)
+                yield from (f"{name}.{inner}" for inner in value._needing_images())
+            elif value and name in self._for_images:
+                yield f"{name}={value}"
+
+    def _left_to_default(self) -> frozenset[str]:
+        """The fields that take the method's values. A subclass keeps back any that could not work."""
         return self._open
 
     def _leaving(self, names: Iterable[str]) -> Self:
@@ -135,78 +121,136 @@ class Settings:
         return self
 
 
-def _filled(value: Any, default: Any) -> Any:
-    """A group with the values of `default` where it was given none. One of another kind keeps its class's own."""
-    if not isinstance(value, Settings) or default is None:
-        return value
-    defaults = vars(default) if isinstance(default, Settings) and isinstance(value, type(default)) else {}
-    taken = value._left_to(default) & defaults.keys() if defaults else set()
-    values = {}
-    for field in dataclasses.fields(value):
-        own = defaults[field.name] if field.name in taken else getattr(value, field.name)
-        if field.init:
-            values[field.name] = _filled(own, defaults.get(field.name, field.default))
-    return dataclasses.replace(value, **values)
+Group = typing.TypeVar("Group", bound=Settings)
 
 
-def _of_kind(path: str, union: Any, old: Any, kind: str) -> Settings:
+def _items(settings: Settings) -> list[tuple[str, Any]]:
+    return [(field.name, getattr(settings, field.name)) for field in dataclasses.fields(settings) if field.init]
+
+
+def _kind(cls: type) -> str | None:
+    """What tells a group from the others that could stand in its place. A setting named `kind` is no such thing."""
+    return None if "kind" in _annotations(cls) else getattr(cls, "kind", None)
+
+
+def _filled(settings: Group, defaults: Mapping[str, object], taken: Iterable[str]) -> Group:
+    """With the `taken` fields from `defaults`. A group of another kind than its default keeps its class's values."""
+    values = dict(_items(settings)) | {name: defaults[name] for name in taken if name in defaults}
+    for name, value in values.items():
+        default = defaults.get(name, getattr(type(settings), name, ...))
+        if isinstance(value, Settings) and default is not None:
+            alike = isinstance(default, Settings) and isinstance(value, type(default))
+            values[name] = _filled(value, vars(default) if alike else {}, value._left_to_default())
+    return dataclasses.replace(settings, **values)
+
+
+def _changes(cls: type, old: Settings | None, values: Mapping[str, object], prefix: str) -> dict[str, Any]:
+    """The fields of `cls` that these paths change. A path into a group that is absent makes the group."""
+    changes = {}
+    for name in dict.fromkeys(path.partition(".")[0] for path in values):
+        inner = {path.partition(".")[2]: value for path, value in values.items() if path.startswith(f"{name}.")}
+        annotation = _annotations(cls).get(name)
+        groups = [each for each in typing.get_args(annotation) or [annotation] if _is_group(each)]
+        value = getattr(old, name, None)
+        if annotation is None or (inner and not groups and not isinstance(value, Settings)):
+            path = prefix + next(path for path in values if path.partition(".")[0] == name)
+            known = old.fields() if old is not None else _annotations(cls)
+            raise InputError(f"There is no setting {path!r}. {suggestion(path, [prefix + each for each in known])}")
+        if old is not None and name in old._open and isinstance(value, Settings):  # Nothing of a default was given.
+            value = copy.copy(value)._leaving(dict(_items(value)))
+        if isinstance(kind := values.get(name), str) and any(map(_kind, groups)):
+            value = _of_kind(prefix + name, groups, value, kind)
+        elif name in values:
+            value = _checked(cls, name, _parsed(annotation, values[name]), prefix)
+        if inner and value is not None:
+            value = value.updated(inner, f"{prefix}{name}.")
+        elif inner and name not in values:
+            value = _made(groups, inner, f"{prefix}{name}.")
+        changes[name] = value
+    return changes
+
+
+def _made(groups: list[type[Settings]], values: Mapping[str, object], prefix: str) -> Settings:
+    if len(groups) > 1:
+        raise InputError(f"Set {prefix[:-1]} too, to one of {', '.join(str(_kind(each)) for each in groups)}.")
+    changes = _changes(groups[0], None, values, prefix)
+    for name, parameter in inspect.signature(groups[0].__init__).parameters.items():
+        if parameter.default is parameter.empty and name not in ("self", *changes):
+            raise InputError(f"{prefix[:-1]} is absent, so set {prefix}{name} too.")
+    return groups[0](**changes)
+
+
+def _of_kind(path: str, groups: list[type[Settings]], old: Settings | None, kind: str) -> Settings:
     """Settings of another kind, which keep the values that the two kinds inherit."""
-    if kind == old.kind:
-        return old
-    choices = {choice.kind: choice for choice in typing.get_args(union)}
+    choices = {_kind(group): group for group in groups}
     if kind not in choices:
-        raise InputError(f"{path} cannot be {kind!r}: choose from {', '.join(choices)}.")
+        raise InputError(f"{path} cannot be {kind!r}: choose from {', '.join(map(str, choices))}.")
+    if old is None or _kind(type(old)) == kind:
+        return old or choices[kind]()
     common = next(base for base in type(old).__mro__ if issubclass(choices[kind], base))
     return choices[kind](**{field.name: getattr(old, field.name) for field in dataclasses.fields(common)})
 
 
-def _checked(path: str, kind: Any, value: Any, parse: bool = False) -> Any:
+def _parsed(annotation: object, value: object) -> object:
+    """What pydantic does not read from text: None, and tuples."""
+    if not isinstance(value, str):
+        return value
+    text = value.strip().strip("'\"")
+    options = [annotation, *typing.get_args(annotation)]
+    if text.lower() in ("none", "null") and types.NoneType in options:
+        return None
+    if tuple in map(typing.get_origin, options):
+        return [item.strip(" '\"") for item in text.strip("()[]").split(",") if item.strip()]
+    return text
+
+
+def _checked(cls: type, name: str, value: object, prefix: str) -> Any:
+    validator = _validator(cls, name)
+    if validator is None or (value is None and getattr(cls, name, ...) is None):
+        return value
     try:
-        return _converted(kind, value, parse)
-    except ValueError as error:
-        raise InputError(f"{path} cannot be {value!r}: {error}.") from None
+        return validator.validate_python(value)
+    except pydantic.ValidationError as error:
+        wishes = dict.fromkeys(each["msg"].removeprefix("Input should ") for each in error.errors())
+        raise InputError(f"{prefix}{name} cannot be {value!r}: it should {' or '.join(wishes)}.") from None
 
 
-def _converted(kind: Any, value: Any, parse: bool) -> Any:
-    origin = typing.get_origin(kind)
-    arguments = typing.get_args(kind)
-    text = value.strip().strip("'\"") if parse and isinstance(value, str) else None
-    value = value if text is None else text
-    if origin in (types.UnionType, typing.Union) and types.NoneType in arguments:
-        if value is None or (text or "").lower() in ("none", "null"):
-            return None
-        return _converted(arguments[0], value, parse) if len(arguments) == 2 else value
-    if origin is Annotated and isinstance(limits := arguments[1], _Range):
-        if not limits.low <= (value := _converted(arguments[0], value, parse)) <= limits.high:
-            raise ValueError(f"give {limits.words}")
-    elif origin is tuple and arguments[-1] is ...:
-        items = value if text is None else [item for item in text.strip("()[]").split(",") if item.strip()]
-        if not isinstance(items, tuple | list):
-            raise ValueError("give a tuple")
-        return tuple(_converted(arguments[0], item, parse) for item in items)
-    elif origin is typing.Literal and value not in arguments:
-        raise ValueError(f"choose from {', '.join(map(str, arguments))}")
-    elif kind is bool:
-        if (text.lower() if text else value) not in (True, False, *(("true", "false", "1", "0") if parse else ())):
-            raise ValueError("give true or false")
-        return text.lower() in ("true", "1") if text else bool(value)
-    elif kind in (int, float):
-        return _number(kind, value, text is not None)
-    elif all(inspect.isclass(k) and issubclass(k, Settings) for k in arguments or [kind]) and not isinstance(
-        value, kind
-    ):
-        raise ValueError(f"give a {' or '.join(one.__name__ for one in arguments or [kind])}")
-    return value
+@functools.cache
+def _validator(cls: type, name: str) -> pydantic.TypeAdapter | None:
+    annotation = _annotations(cls)[name]
+    return _adapter(annotation) if _is_checked(annotation) else None
 
 
-def _number(kind: type, value: Any, is_text: bool) -> Any:
-    complaint = ValueError("give a whole number" if kind is int else "give a number")
-    if not is_text and not isinstance(value, numbers.Integral if kind is int else numbers.Real):
-        raise complaint
-    try:
-        number = kind(value)
-    except ValueError:
-        raise complaint from None
-    if not math.isfinite(number):
-        raise ValueError("give a finite number")
-    return number
+@functools.cache
+def _adapter(annotation: Any) -> pydantic.TypeAdapter:
+    return pydantic.TypeAdapter(annotation, config=None if _is_group(annotation) else {"allow_inf_nan": False})
+
+
+def _is_group(annotation: object) -> typing.TypeGuard[type[Settings]]:
+    return isinstance(annotation, type) and issubclass(annotation, Settings)
+
+
+def _is_checked(annotation: object) -> bool:
+    """Plain values, groups, and collections of those. A function, an array or a module is taken as it comes."""
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin in (tuple, list, dict, typing.Union, types.UnionType, Annotated):
+        return all(map(_is_checked, arguments[:1] if origin is Annotated else arguments))
+    return (
+        origin is typing.Literal or annotation in (bool, int, float, str, types.NoneType, ...) or _is_group(annotation)
+    )
+
+
+@functools.cache
+def _annotations(cls: type) -> dict[str, object]:
+    """Those written as text are resolved one by one, so that a name that is out of reach spoils no other field."""
+    found: dict[str, object] = {}
+    for field in dataclasses.fields(cls):
+        owner = next(base for base in cls.__mro__ if field.name in inspect.get_annotations(base))
+        module = getattr(sys.modules.get(owner.__module__), "__dict__", {})
+        holder = types.SimpleNamespace(__annotations__={field.name: field.type})
+        try:
+            names = collections.ChainMap(module, vars(builtins), globals())
+            found |= typing.get_type_hints(holder, {}, names, include_extras=True)
+        except (NameError, AttributeError):
+            found[field.name] = object
+    return found

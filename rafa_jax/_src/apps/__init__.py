@@ -1,0 +1,1 @@
+"""The `rafa` command and its server."""

@@ -1,0 +1,1 @@
+"""From files, frames and images to encoded rows and prices."""

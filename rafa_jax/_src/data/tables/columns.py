@@ -1,0 +1,182 @@
+"""How one column of a table is encoded."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import scipy
+
+from rafa_jax._src.core.types import later
+from rafa_jax._src.data.microaggregation import LEAST_SUMMARY_ROWS
+from rafa_jax._src.data.schema import Label, Record
+from rafa_jax._src.data.tables.cells import as_text
+from rafa_jax._src.data.tables.spellings import Vocabulary
+
+MOST_CATEGORIES = 63
+OUTLYING_WIDTHS = 5
+_OUTLYING_LOG_SHARE = 0.3
+_MOST_OUTLIERS = 0.02
+_KNOTS = 128
+_FAR_WIDTHS = 0.5
+_FAR_BELOW_LEAST = 1.5
+_FAR_FROM_USUAL = 3
+
+
+def most_outliers(rows: int) -> int:
+    """At each end of a column."""
+    return max(3, int(_MOST_OUTLIERS * rows))
+
+
+def _without_outliers(ordered: np.ndarray) -> np.ndarray:
+    """Drops the few values at either end that lie several times the range of the others beyond them."""
+    few = most_outliers(len(ordered))
+    if len(np.unique(ordered[few:-few])) < 10:
+        return ordered
+    gaps = np.diff(ordered / 2)
+    highest = np.arange(len(ordered) - 1 - few, len(ordered) - 1)
+    ends = highest[gaps[highest] / OUTLYING_WIDTHS > ordered[highest] / 2 - ordered[few] / 2]
+    if len(positive := ordered[ordered > 0]) > 2 * few:  # A skewed column spans many factors, and so do its gaps.
+        steps = np.log(ordered[ends + 1]) - np.log(ordered[ends])
+        ends = ends[steps > _OUTLYING_LOG_SHARE * (np.log(ordered[ends]) - np.log(positive[few]))]
+    ordered = ordered[: ends.min(initial=len(ordered)) + 1]
+    starts = np.flatnonzero(gaps[:few] / OUTLYING_WIDTHS > ordered[-1] / 2 - ordered[1 : few + 1] / 2)
+    return ordered[starts.max(initial=-1) + 1 :]
+
+
+def _knots(ordered: np.ndarray) -> np.ndarray:
+    """Means of runs of five values, or a value that five rows share, so that no knot is one row's own."""
+    if np.isin(ordered, (0, 1)).all():
+        return np.unique(ordered)
+    runs = max(len(ordered) // LEAST_SUMMARY_ROWS, 1)
+    bounds = np.linspace(0, len(ordered), runs + 1).round().astype(int)
+    chosen = np.unique(np.linspace(0, runs - 1, _KNOTS).round().astype(int))
+    starts, stops = bounds[chosen], bounds[chosen + 1]
+    means = np.add.reduceat(ordered / np.repeat(np.diff(bounds), np.diff(bounds)), bounds[:-1])[chosen]
+    middles = np.where(
+        chosen == 0, ordered[0], np.where(chosen == runs - 1, ordered[-1], ordered[(starts + stops) // 2])
+    )
+    sharing = np.searchsorted(ordered, middles, "right") - np.searchsorted(ordered, middles, "left")
+    return np.unique(
+        np.where(sharing >= LEAST_SUMMARY_ROWS, middles, np.clip(means, ordered[starts], ordered[stops - 1]))
+    )
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class NumberColumn(Record):
+    """A rising map through `knots` to `scores`, half rank and half standard score, which tames skew but keeps gaps.
+
+    Attributes:
+      usual: The 1st and 99th percentiles.
+    """
+
+    name: Label
+    knots: np.ndarray
+    scores: np.ndarray
+    usual: tuple[float, float]
+
+    @classmethod
+    def fit(cls, name: Label, values: np.ndarray) -> "NumberColumn":
+        values = np.sort(values[np.isfinite(values)]) if np.isfinite(values).any() else np.zeros(1)
+        values = _without_outliers(values)
+        knots = _knots(values)
+        rank = (np.searchsorted(values, knots, "left") + np.searchsorted(values, knots, "right")) / (2 * len(values))
+        scale = np.abs(values).max() or 1.0
+        standard = np.clip((knots / scale - np.mean(values / scale)) / (np.std(values / scale) or 1.0), -4, 4)
+        usual = values[np.round(np.array([0.01, 0.99]) * (len(values) - 1)).astype(int)]
+        low, high = np.clip(usual, knots[0], knots[-1]).tolist()
+        return cls(name, knots, (scipy.special.ndtri(rank) + standard) / 2, (low, high))
+
+    @property
+    def is_flag(self) -> bool:
+        return len(self.knots) == 2 and self.knots.tolist() == [0, 1]
+
+    @property
+    def _width(self) -> float:
+        return self.knots[-1] - self.knots[0] or abs(self.knots[-1]) or 1.0
+
+    def beyond(self, numbers: Any) -> Any:
+        """How far outside the training range, in widths of that range; negative below it."""
+        return (numbers - np.clip(numbers, self.knots[0], self.knots[-1])) / self._width
+
+    def is_plausible(self, numbers: np.ndarray) -> np.ndarray:
+        """Whether numbers have the order of magnitude of those in training."""
+        sizes = np.abs(self.knots[self.knots != 0])
+        return (np.abs(numbers) * 3 >= sizes.min(initial=np.inf)) & (np.abs(numbers) / 3 <= sizes.max(initial=0))
+
+    def is_far(self, number: float) -> bool:
+        """A skewed column is wide, so a value in other units can lie close to its range; its ratio gives it away."""
+        low, high = self.usual
+        too_small = low > 0 and number < max(self.knots[0] / _FAR_BELOW_LEAST, low / _FAR_FROM_USUAL)
+        too_large = 0 <= low < high and number > high * _FAR_FROM_USUAL
+        return bool(too_small or too_large or abs(self.beyond(number)) > _FAR_WIDTHS)
+
+    def encode(self, numbers: np.ndarray) -> np.ndarray:
+        encoded = np.interp(numbers, self.knots, self.scores)
+        outside = (numbers < self.knots[0]) | (numbers > self.knots[-1])
+        if outside.any():
+            with np.errstate(over="ignore"):
+                encoded[outside] += np.clip(2 * self.beyond(numbers[outside]), -50, 50)
+            encoded[np.isinf(numbers)] = np.inf
+        # With a single knot, `interp` gives its score even for NaN.
+        return encoded if len(self.knots) > 1 else np.where(np.isnan(numbers), np.nan, encoded)
+
+    def decode(self, encoded: np.ndarray) -> np.ndarray:
+        outside = encoded - np.clip(encoded, self.scores[0], self.scores[-1])
+        return np.interp(encoded, self.scores, self.knots) + outside / 2 * self._width
+
+    def describe(self) -> str:
+        return "0 or 1" if self.is_flag else f"usually {self.rounded(self.usual[0])} to {self.rounded(self.usual[1])}"
+
+    def rounded(self, number: float) -> str:
+        """To three digits, or as many as a column needs whose values lie close together."""
+        width = self.usual[1] - self.usual[0] or self._width
+        if abs(number) < 1e-6 * width:
+            return "0"
+        digits = 3 + max(0, math.floor(math.log10(abs(number))) - math.floor(math.log10(width)))
+        return f"{float(f'{number:.{digits}g}'):.15g}"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class CategoryColumn(Record):
+    """Codes in the order of `categories`, the commonest first; one more stands for everything else.
+
+    Attributes:
+      open_ended: Whether other categories were common in training, so that a new one is no surprise.
+      exact: Whether text must be written as in training, letter case included.
+    """
+
+    name: Label
+    categories: tuple[str, ...]
+    open_ended: bool
+    exact: bool = later(False)
+
+    @classmethod
+    def fit(cls, name: Label, counts: Sequence[tuple[Any, int]], rows: int, exact: bool) -> "CategoryColumn":
+        # A category seen once is treated as unseen, which teaches the model what to do with new ones.
+        kept = [(text, count) for text, count in counts if count > 1][:MOST_CATEGORIES]
+        others = sum(count for _, count in counts) - sum(count for _, count in kept)
+        return cls(name, tuple(as_text(text) for text, _ in kept), others > max(2, 0.02 * rows), exact)
+
+    @functools.cached_property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.categories, self.exact, yes_no=True)
+
+    def decode(self, encoded: np.ndarray) -> np.ndarray:
+        codes = np.clip(np.round(encoded), 0, max(len(self.categories) - 1, 0))
+        return np.array([*self.categories, None], object)[np.nan_to_num(codes, nan=-1).astype(int)]
+
+    def describe(self) -> str:
+        return ", ".join(self.categories)
+
+
+Column = NumberColumn | CategoryColumn
+
+
+def doubt(column: Column, encoded: float) -> str | None:
+    """Why an answer that can be read deserves a second look."""
+    if isinstance(column, CategoryColumn):
+        return "was not seen in training" if encoded == len(column.categories) else None
+    return "is far outside the usual range" if column.is_far(column.decode(np.array([encoded])).item()) else None

@@ -1,0 +1,207 @@
+"""Decides once, at `fit`, whether each column holds numbers, categories or identifiers."""
+
+import collections
+import re
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from rafa_jax._src.data.schema import Label
+from rafa_jax._src.data.tables import identifiers
+from rafa_jax._src.data.tables.cells import PADDED, is_blank, plain
+from rafa_jax._src.data.tables.columns import CategoryColumn, Column, NumberColumn
+from rafa_jax._src.data.tables.declarations import Declarations
+from rafa_jax._src.data.tables.frames import check_formulas, counted, is_numeric, listed, place
+from rafa_jax._src.data.tables.numerals import (
+    Reading,
+    bound_taken,
+    decimal_mark,
+    is_infinity,
+    read_columns,
+    read_number,
+    unreadable,
+)
+from rafa_jax._src.data.tables.spellings import (
+    are_versions,
+    case_matters,
+    exact_key,
+    filled_values,
+    merged,
+    notice_codes,
+)
+from rafa_jax._src.support.errors import InputError, notice
+
+_MARKED_NUMBER = re.compile(r"[-+−(<>=≤≥~$€£¥\s]*[0-9][0-9.,]*[-)%*$€£¥\s]*|-?[0-9]+[.,][0-9]+ ?[^\W\d][\w/%]*")
+_CODE = re.compile(r"[A-Z][^a-z]*[0-9]|[a-z][0-9]")
+_SCREENED = 200
+_FEW = 21
+
+
+class FittedColumn(NamedTuple):
+    """`encoded` holds the table's own rows, and `decimal` is the mark with which they were read, if they have one."""
+
+    column: Column
+    encoded: np.ndarray
+    decimal: str | None = None
+
+
+def fit_columns(
+    table: pd.DataFrame, names: Sequence[Label], wanted: Collection[Label], declared: Declarations
+) -> dict[Label, FittedColumn]:
+    """Leaves out the columns that look like identifiers, unless they are `wanted`."""
+    check_formulas(table, names)
+    fitted = {}
+    taken_for_blank = []
+    for name in names:
+        if name in declared.categorical:
+            fitted[name] = _category(table[name], declared, keep=True)
+    columns = [table[name] for name in names if name not in fitted]
+    for position, reading, shown in read_columns(columns, declared.blanks):
+        cells = columns[position]
+        keep = cells.name in wanted or cells.name in declared.numeric
+        if cells.name not in declared.numeric and _holds_categories(cells, reading, declared):
+            fitted[cells.name] = _category(cells, declared, keep)
+        elif keep or cells.dtype.kind == "m" or not identifiers.numbers_identify(cells.name, reading.values):
+            fitted[cells.name] = _number(cells, reading, shown, declared)
+        if (found := fitted.get(cells.name)) and (words := blank_words(cells, np.isnan(found.encoded))):
+            taken_for_blank.append(f"{words} in {cells.name!r}")
+    if taken_for_blank:
+        notice(f"Taken for blanks: {listed(taken_for_blank)}. A column declared categorical keeps such text.")
+    for name in names:
+        if not fitted.get(name):
+            notice(
+                f"Left out the column {name!r}: it looks like an identifier. "
+                "To keep it, give it a price, or declare it numeric or categorical."
+            )
+    return {name: found for name in names if (found := fitted.get(name))}
+
+
+def blank_words(cells: pd.Series, blank: np.ndarray) -> str:
+    """The usual spellings of a blank that occur among the `blank` cells, for a notice."""
+    if is_numeric(cells) or not blank.any():
+        return ""
+    words = {exact_key(value) for value, _ in counted(cells[blank]) if is_blank(value)} - {""}
+    return " and ".join(map(repr, sorted(words)))
+
+
+def _holds_categories(cells: pd.Series, reading: Reading, declared: Declarations) -> bool:
+    if is_numeric(cells) or cells.dtype.kind == "m":
+        return False
+    if isinstance(cells.dtype, pd.CategoricalDtype) or cells.dtype.kind == "b":
+        return True
+    if cells.dtype == object and pd.api.types.infer_dtype(cells) == "boolean":
+        return True
+    # Among a few whole numbers, `>3` is a grade of its own.
+    graded = reading.bounded.any() and not ((reading.point | reading.comma) > reading.bounded).any()
+    if not np.isinf(reading.values).any() and not graded:
+        few = reading.point.any() and len(np.unique(reading.values[:_SCREENED])) <= _FEW
+        return (bool(reading.padded.any()) and not _are_measured(reading)) or bool(few and _are_versions(cells))
+    values = filled_values(cells, declared.blanks)
+    if all(np.isfinite(read_number(value)) or is_infinity(value) for value, _ in values):
+        return False
+    return not _meant_as_numbers(values) or (_are_codes(values) and not _are_measured(reading))
+
+
+def _are_measured(reading: Reading) -> bool:
+    """Fractions that hardly repeat are no codes, even if they are padded with zeros."""
+    numbers = reading.values[np.isfinite(reading.values)]
+    return bool((reading.point | reading.comma).any()) and len(np.unique(numbers)) > len(numbers) / 2
+
+
+def _are_versions(cells: pd.Series) -> bool:
+    """Each must repeat, since a measurement that was typed by hand has a last zero now and then."""
+    values = filled_values(cells, ())
+    return are_versions(values) and values[-1][1] > 1
+
+
+def _are_codes(values: Sequence[tuple[Any, int]]) -> bool:
+    """Whether the likes of `V58.61` or `0389` are too common to be slips of the hand."""
+    codes = sum(count for value, count in values if _CODE.match(text := exact_key(value)) or PADDED.match(text))
+    return codes >= max(2, 0.01 * sum(count for _, count in values))
+
+
+def _is_numeral(value: Any) -> bool:
+    return bool(np.isfinite(read_number(value)) or _MARKED_NUMBER.fullmatch(exact_key(value)))
+
+
+def _meant_as_numbers(values: Sequence[tuple[Any, int]]) -> bool:
+    """Whether numbers, counting `(1.5)`, `<0.1` and `12%`, are too varied to be grades, however common `ND` is."""
+    numbers = [count for value, count in values if _is_numeral(value)]
+    varied = len(numbers) > 10 or len(numbers) > max(3, sum(numbers) / 2)
+    return varied and (len(numbers) >= len(values) / 2 or sum(numbers) >= 0.8 * sum(count for _, count in values))
+
+
+def _category(cells: pd.Series, declared: Declarations, keep: bool) -> FittedColumn | None:
+    is_declared = cells.name in declared.categorical
+    values = filled_values(cells, declared.blanks, is_declared)
+    if not keep and identifiers.text_identifies(len(values), sum(count for _, count in values)):
+        return None
+    written = any(isinstance(value, str) for value, _ in values)
+    # Among codes, `250.0` is not `250.00`.
+    numeric_codes = _are_codes(values) and any(_is_numeral(value) for value, _ in values)
+    exact = written and (is_declared or numeric_codes or case_matters(values) or are_versions(values))
+    if not is_declared:
+        notice_codes(values, f"The column {cells.name!r}")
+    counts = merged(values, f"The column {cells.name!r}", exact, yes_no=True)
+    column = CategoryColumn.fit(plain(cells.name), counts, len(cells), exact)
+    encoded = column.vocabulary.codes(cells, declared.blanks, len(column.categories))
+    return FittedColumn(column, encoded.astype(np.float32))
+
+
+def _number(
+    cells: pd.Series, reading: Reading, shown: collections.Counter[str], declared: Declarations
+) -> FittedColumn:
+    numbers, mark = settled_numbers(cells, reading, shown, declared)
+    column = NumberColumn.fit(plain(cells.name), numbers)
+    return FittedColumn(column, column.encode(numbers).astype(np.float32), mark)
+
+
+def settled_numbers(
+    cells: pd.Series, reading: Reading, shown: collections.Counter[str], declared: Declarations
+) -> tuple[np.ndarray, str | None]:
+    """A column's numbers, with NaN for a blank, and the decimal mark that they were read with."""
+    numbers = reading.values
+    mark = None
+    if reading.point.any() or reading.comma.any():
+        mark = declared.decimal or decimal_mark(reading, shown, cells.attrs.get("delimiter"))
+        numbers = reading.read(mark)
+    if declared.decimal and reading.marks.strip(declared.decimal):
+        row = int((reading.needing(reading.marks.strip(declared.decimal)) > reading.two_way).argmax())
+        raise InputError(
+            f"{place(cells, row)} holds {cells.iloc[row]!r}, but decimal is {declared.decimal!r}; correct one of them."
+        )
+    if np.isinf(numbers).any():
+        row = int(np.isinf(numbers).argmax())
+        options = "decimal" if reading.two_way[row] else "it in blanks, or the column categorical"
+        raise InputError(f"{place(cells, row)} holds {unreadable(cells.iloc[row])}. Or declare {options}.")
+    if not declared.decimal and mark != "." and not reading.marks and reading.two_way.any():
+        row = int(reading.two_way.argmax())
+        notice(f"{place(cells, row)}: took {cells.iloc[row]!r} for {numbers[row]:g}; declare decimal if that is wrong.")
+    if reading.bounded.any():
+        row = int(reading.bounded.argmax())
+        notice(f"{place(cells, row)}: {bound_taken(cells.iloc[row], numbers[row])}, and any others like it.")
+    if cells.dtype.kind == "m":
+        notice(f"The column {cells.name!r} holds durations, which are read in seconds.")
+    return numbers, mark
+
+
+def notice_kinds(columns: Sequence[Column], x: np.ndarray, decimal: str | None) -> None:
+    """Tells what was decided for each column of the encoded rows `x`, and which columns can tell nothing."""
+    numbers = [repr(column.name) for column in columns if isinstance(column, NumberColumn)]
+    categories = [
+        f"{column.name!r} ({len(column.categories)}{' and others' * (len(column.categories) in codes)})"
+        for column, codes in zip(columns, x.T, strict=True)
+        if isinstance(column, CategoryColumn)
+    ]
+    low = np.fmin.reduce(x)
+    high = np.fmax.reduce(x)
+    for heading, names in (
+        ("Read as numbers" + " with decimal commas" * (decimal == ","), numbers),
+        ("Read as categories", categories),
+        ("Empty, so of no use", [repr(columns[i].name) for i in np.flatnonzero(np.isnan(low)).tolist()]),
+        ("Constant, so of no use", [repr(columns[i].name) for i in np.flatnonzero(low == high).tolist()]),
+    ):
+        if names:
+            notice(f"{heading}: {listed(names, 40)}.")

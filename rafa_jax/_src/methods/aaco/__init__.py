@@ -1,0 +1,1 @@
+"""AACO (Valancius et al., 2024)."""

@@ -1,0 +1,66 @@
+"""The default method: tries panels and adaptive policies on a table, and keeps what does best on held-out rows."""
+
+import dataclasses
+
+from rafa_jax._src.methods.auto.ppo import fit_table_actor
+from rafa_jax._src.methods.auto.selection import Selection
+from rafa_jax._src.methods.base import Method, Trained
+from rafa_jax._src.methods.names import PolicyName, SurrogateName
+from rafa_jax._src.support.errors import notice
+from rafa_jax._src.train.driver import Driver
+from rafa_jax._src.train.problem import Problem
+
+_FIRST_STEPS = 32
+_GROWTH = 4
+
+
+@dataclasses.dataclass(frozen=True)
+class Auto(Method):
+    """Tries fixed panels and adaptive policies, predicts with a stack of several models, and keeps what does best.
+
+    Attributes:
+      policy: One policy in place of that choice.
+      surrogate: One model in place of that stack.
+    """
+
+    policy: PolicyName = "auto"
+    surrogate: SurrogateName = "auto"
+
+    _cross_fits = True
+
+    def train(self, problem: Problem, driver: Driver) -> Trained:
+        selection = self._selection(problem, driver)
+        chosen = selection.chosen
+        agent = selection.agent(chosen)
+        folds = selection.folds()
+        if self.policy == "ppo":
+            agent = agent.replace(policy=fit_table_actor(problem, driver, agent))
+            folds = [folds[0]._replace(agent=folds[0].agent.replace(policy=agent.policy))]  # It trained on the others.
+        shares = {name: round(share, 3) for name, share in chosen.stacking.shares.items()}
+        info = {
+            "policy": chosen.candidate.policy if self.policy == "auto" else self.policy,
+            "gains": chosen.candidate.source,
+            "surrogate": shares,
+            "validation_loss": selection.losses,
+        }
+        weights = ", ".join(f"{member} {share:.2f}" for member, share in shares.items())
+        notice(
+            f"Using the {info['policy']} policy, predicting with {weights}; "
+            f"checked on {selection.held_rows:,} held-out rows."
+        )
+        return Trained(agent, selection.baselines(), info, folds=folds)
+
+    def _selection(self, problem: Problem, driver: Driver) -> Selection:
+        """Walks are as long as it takes to judge where cases end.
+
+        With an error cost, most end early, so they grow only while many are cut short. With none, a case ends at
+        the budget; but if that pays for everything, all policies end alike, and differ only at first.
+        """
+        policy = "auto" if self.policy == "ppo" else self.policy
+        stops = problem.error_cost is not None
+        steps = _FIRST_STEPS if stops or problem.units >= problem.prices.total else problem.steps
+        selection = Selection(problem, driver, policy, self.surrogate, steps)
+        while stops and selection.is_cut_short:
+            steps *= _GROWTH
+            selection = Selection(problem, driver.scoped(f"steps_{steps}"), policy, self.surrogate, steps)
+        return selection

@@ -1,0 +1,1 @@
+"""A slow teacher compiled into a fast policy."""

@@ -1,0 +1,1 @@
+"""Dynamic Feature Selection for Classification on a Budget."""

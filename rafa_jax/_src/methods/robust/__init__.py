@@ -1,0 +1,1 @@
+"""Towards Robust Active Feature Acquisition."""

@@ -1,0 +1,249 @@
+"""Towards Robust Active Feature Acquisition, Algorithm 1."""
+
+import dataclasses
+import re
+from typing import Literal, Self
+
+import numpy as np
+
+from rafa_jax._src.core.episode import Agent
+from rafa_jax._src.detector.assembly import default_msma, fit_score_model
+from rafa_jax._src.detector.background import default_stranger_prior, fit_background
+from rafa_jax._src.detector.combined import Detector
+from rafa_jax._src.detector.fit import fit_msma, sampled_trails, unscaled_detector
+from rafa_jax._src.detector.msma import ScoreModel
+from rafa_jax._src.methods.base import Trained
+from rafa_jax._src.methods.mixture_based import MixtureMethod
+from rafa_jax._src.methods.robust.grouping import feature_groups
+from rafa_jax._src.methods.robust.residual import ResidualActor
+from rafa_jax._src.methods.robust.settings import (
+    ActorSettings,
+    SecondRoundSettings,
+    WarmStartSettings,
+    default_actor,
+    default_warm_start,
+)
+from rafa_jax._src.methods.robust.warm_start import (
+    Aim,
+    Start,
+    Tutor,
+    as_teacher,
+    by_imitation,
+    from_scratch,
+    in_two_rounds,
+)
+from rafa_jax._src.parts.mlp.fit import MlpSettings
+from rafa_jax._src.parts.policies.forward_selection import best_order
+from rafa_jax._src.parts.policies.orders import RandomOrder
+from rafa_jax._src.parts.ppo.update import PpoSettings, fit_ppo, validation_return
+from rafa_jax._src.parts.predictor import default_flow
+from rafa_jax._src.parts.rewards import Reward
+from rafa_jax._src.support.errors import InputError, notice
+from rafa_jax._src.support.settings import FROM_DATA, Count, Share, Weight
+from rafa_jax._src.train.descent import Schedule
+from rafa_jax._src.train.driver import Driver
+from rafa_jax._src.train.problem import Problem
+
+_IMITATION = r"warm_start\.(?!enabled|residual)\w+|teacher_beta"
+
+
+@dataclasses.dataclass(frozen=True)
+class ActorCritic(MixtureMethod):
+    """An actor that PPO trains on rewards from a generative surrogate.
+
+    Attributes:
+      actor: The network that chooses.
+      warm_start: How it imitates the greedy policy before PPO.
+      second_round: A second teacher and actor, if any.
+      ppo: The reinforcement learning.
+      information: The weight of each step's information gain in the reward.
+      alpha: The penalty for a purchase of average price.
+      answer_steps: The steps after which the answer is scored; by default, where each of the budgets runs out.
+      baselines: Policies that are trained beside it, for `rafa.evaluate`.
+    """
+
+    actor: ActorSettings = FROM_DATA
+    warm_start: WarmStartSettings = FROM_DATA
+    second_round: SecondRoundSettings | None = None
+    ppo: PpoSettings = FROM_DATA
+    information: Weight = 1.0
+    alpha: Weight = 0.0
+    answer_steps: tuple[Count, ...] = ()
+    baselines: tuple[Literal["gsmrl", "greedy", "static", "random"], ...] = ()
+
+    def train(self, problem: Problem, driver: Driver) -> Trained:
+        """Algorithm 1, after a warm start from a greedy teacher."""
+        tutor = self._tutor(problem, driver)
+        start = self._start(tutor)
+        reads = self.actor.side_information
+
+        # 1. The surrogate, p(y, x_u | x_o).
+        surrogate = tutor.stage.fit(start.explorers, reads.imputations or reads.gains, start.draft)
+        greedy = tutor.teacher.replace(surrogate=surrogate)
+
+        # 2. The detector, PO-MSMA.
+        with driver.timed("detector"):
+            scores = fit_score_model(problem, driver, self.detector, start.explorers)
+            detector = self._rewarding_detector(problem, driver, start.explorers[0], scores)
+
+        # 3. The policy, by PPO on information gain, the answer's quality, and β times the detector's log density.
+        agents, returns = {}, {}
+        for name, aim in tutor.aims.items():
+            actor = start.actors[name].with_side_information(reads)
+            agents[name] = greedy.replace(policy=actor if self.actor.plays else tutor.greedy(tutor.own_aim))
+            if self._improves:
+                before = agents[name].replace(detector=detector if aim.beta else None)
+                agents[name], returns[name] = self._improved(problem, driver, name, before, aim.beta)
+
+        is_residual = isinstance(start.actors[self.name], ResidualActor)
+        agents |= self._baselines(tutor, greedy, is_residual)
+        policy = "ppo" if returns else "distilled" if self.actor.plays and not is_residual else "greedy"
+        info = {"policy": policy, "surrogate": self.surrogate.kind, "ppo": returns}
+        return Trained(agents.pop(self.name), agents, info, scores, tutor.background)
+
+    def _tutor(self, problem: Problem, driver: Driver) -> Tutor:
+        teacher = self._teacher(problem, driver)
+        groups = feature_groups(problem, driver, self.actor, teacher, self.mixture.levels)
+        with driver.timed("detector"):
+            background = fit_background(problem, driver) if self._aim.stranger_prior else None
+        aims = {self.name: self._aim} | ({"gsmrl": Aim()} if "gsmrl" in self.baselines else {})
+        return Tutor(self._stage(problem, driver), teacher, background, groups, self.actor, self.warm_start, aims)
+
+    def _start(self, tutor: Tutor) -> Start:
+        if not self.warm_start.enabled:
+            return from_scratch(tutor)
+        if self.second_round and self.second_round.distillation:
+            return in_two_rounds(tutor, self.second_round)
+        if self.warm_start.residual and tutor.stage.problem.error_cost is None:
+            return as_teacher(tutor)
+        return by_imitation(tutor)
+
+    @property
+    def _aim(self) -> Aim:
+        return Aim()
+
+    @property
+    def _improves(self) -> bool:
+        return bool(self.actor.plays and self.ppo.schedule)
+
+    @property
+    def _has_second_round(self) -> bool:
+        return bool(self.second_round and self.second_round.distillation)
+
+    def _rewarding_detector(
+        self, problem: Problem, driver: Driver, explorer: Agent, scores: ScoreModel | None
+    ) -> Detector | None:
+        """It is fitted on sampled masks: a density that knew only the usual ones would punish all exploration."""
+        if scores is None or problem.error_cost is not None or not (self._improves and self._aim.beta):
+            return None
+        trails = sampled_trails(driver.devices, problem.episodes(explorer), problem.train.x[: self.detector.rollouts])
+        msma = fit_msma(driver, "density_explorer", self.detector.density, scores, trails)
+        return unscaled_detector(self.detector.weights, msma)
+
+    def _improved(self, problem: Problem, driver: Driver, name: str, before: Agent, beta: float) -> tuple[Agent, dict]:
+        """The agent after PPO, and its figures on the validation rows before and after."""
+        steps = self.answer_steps or problem.answer_steps(before.policy)
+        # With an error cost the return is the user's own objective, which large drops in entropy would drown.
+        reward = Reward(self.information * (problem.error_cost is None), self.alpha, beta, steps)
+        episodes = problem.episodes(before, self.augment)
+
+        def figures(agent: Agent) -> dict[str, float]:
+            return validation_return(driver.devices, reward, problem.episodes(agent), problem.validation)
+
+        with driver.timed("ppo"):
+            actor = fit_ppo(driver, f"ppo_{name}", self.ppo, reward, episodes, problem.train, problem.validation)
+            after = before.replace(policy=actor)
+            return after, driver.cached(f"returns_{name}", lambda: {"before": figures(before), "after": figures(after)})
+
+    def _baselines(self, tutor: Tutor, greedy: Agent, trained_on_greedy: bool) -> dict[str, Agent]:
+        """The mixture is exact on any mask. A network predicts for a baseline only if it has seen masks like its."""
+        problem, driver = tutor.stage.problem, tutor.stage.driver
+        general = greedy if getattr(self.surrogate, "random_masks", 0) else tutor.teacher
+        makers = {
+            "greedy": lambda: greedy if trained_on_greedy else general,
+            "static": lambda: general.replace(policy=best_order(problem, driver, general)),
+            "random": lambda: general.replace(policy=RandomOrder()),
+        }
+        with driver.timed("baselines"):
+            return {name: make() for name, make in makers.items() if name in self.baselines}
+
+    def defaults(self, problem: Problem) -> dict[str, object]:
+        schedule = Schedule(round(problem.scaled(40, 70)), 128, 1e-4)
+        stopping = PpoSettings(Schedule(80, 256, 1e-3))  # When to stop cannot be learnt one step ahead.
+        residual = self._starts_as_teacher(problem)
+        # An actor that has imitated loses what it learnt at the rate that suits the others.
+        plain = PpoSettings(schedule, gae_lambda=0.3)
+        if residual or (self._start_gives("enabled") and not self.warm_start.enabled):
+            plain = PpoSettings(Schedule(round(problem.scaled(40, 120)), 128, 1e-3), gae_lambda=0.7, rollouts=8)
+        return super().defaults(problem) | {
+            "surrogate": default_flow(problem),
+            "actor": default_actor(problem),
+            "warm_start": default_warm_start(problem, residual),
+            "ppo": plain if problem.error_cost is None else stopping,
+            "detector": default_msma(problem),
+        }
+
+    def sized_for(self, problem: Problem) -> Self:
+        sized = super().sized_for(problem)
+        if len(sized.actor.group_scores) not in (0, problem.prices.features):
+            raise InputError(f"actor.group_scores needs one number for each of the {problem.prices.features} features.")
+        idle = [path for path in self.given() if re.fullmatch(_IMITATION, path)]
+        if idle and sized.warm_start.residual and not self._start_gives("residual"):
+            notice(f"{idle[0]} has no effect on an actor that starts as its teacher; set warm_start.residual=False.")
+        return sized
+
+    def check(self) -> None:
+        if not self._has_second_round or None in (self.surrogate, self.actor, self.warm_start):
+            return
+        way_out = "or set second_round=None"
+        imitates = self.warm_start.enabled and not self.warm_start.residual
+        if not isinstance(self.surrogate, MlpSettings) or self.actor.convolutional or not imitates:
+            raise InputError(
+                f"A second round needs the mlp surrogate and a warm, dense actor that imitates; {way_out}."
+            )
+        actor = self.actor.widths
+        mlp = self.surrogate.widths
+        if len(actor) > len(mlp) or actor[0] != mlp[0] or any(a > m for a, m in zip(actor, mlp, strict=False)):
+            raise InputError(
+                f"actor.widths {actor} cannot start from surrogate.widths {mlp}: give no more, "
+                f"the first equal and none larger, {way_out}."
+            )
+
+    def _start_gives(self, name: str) -> bool:
+        return f"warm_start.{name}" in self.given()
+
+    def _starts_as_teacher(self, problem: Problem) -> bool:
+        """A second round needs an actor that imitates. In reconstruction, asking the teacher takes a flow's pass."""
+        if self._start_gives("residual"):
+            return self.warm_start.residual
+        return problem.error_cost is None and not problem.reconstructs and not self._has_second_round
+
+
+@dataclasses.dataclass(frozen=True)
+class Robust(ActorCritic):
+    """The first paper's method: the actor is also rewarded for purchases that the detector finds typical.
+
+    Attributes:
+      beta: The weight of the detector's log density in the reward, of either sign. It is not used with an error cost.
+      teacher_beta: How much the teacher prefers predictable features, which stands in for that reward in a warm
+        start that imitates. It takes the sign of `beta`.
+      stranger_prior: The share of cases that the teacher expects to be unfamiliar. The higher it is, the more purchases
+        go to exposing those, and the fewer to the answer.
+    """
+
+    beta: float = 0.01
+    teacher_beta: Weight = FROM_DATA
+    stranger_prior: Share = FROM_DATA
+
+    def defaults(self, problem: Problem) -> dict[str, object]:
+        own = {"teacher_beta": float(problem.reconstructs), "stranger_prior": default_stranger_prior(problem)}
+        return super().defaults(problem) | own
+
+    @property
+    def _aim(self) -> Aim:
+        return Aim(self.beta, float(np.sign(self.beta)) * self.teacher_beta, self.stranger_prior)
+
+
+@dataclasses.dataclass(frozen=True)
+class Gsmrl(ActorCritic):
+    """GSMRL (Li and Oliva, 2021): `Robust` without the detector's reward. Its model has the detector all the same."""

@@ -1,0 +1,1 @@
+"""SEFA (Norcliffe et al., 2025)."""

@@ -1,0 +1,1 @@
+"""Wolpertinger DDPG (Dulac-Arnold et al., 2015)."""

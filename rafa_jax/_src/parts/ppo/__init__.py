@@ -1,0 +1,1 @@
+"""The learned actor, its warm start by distillation, and PPO."""

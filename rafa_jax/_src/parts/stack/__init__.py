@@ -1,0 +1,1 @@
+"""Predictors in combination."""

@@ -1,0 +1,1 @@
+"""EDDI's partial VAE."""

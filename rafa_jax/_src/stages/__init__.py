@@ -1,1 +1,0 @@
-"""The problem that a method is given, and the training stages that several methods share."""

@@ -1,1 +1,0 @@
-"""Algorithms that train a policy: distillation, PPO, policy iteration and DDPG."""
