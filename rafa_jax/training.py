@@ -4,7 +4,6 @@ from rafa_jax._src.core.types import Rows
 from rafa_jax._src.data.descriptors import fit_descriptors
 from rafa_jax._src.data.schema import ImageSchema
 from rafa_jax._src.data.tables.encoding import fit_table_schema
-from rafa_jax._src.detector.whole_images import WholeImageSettings, fit_whole_image_msma
 from rafa_jax._src.methods.base import Trained
 from rafa_jax._src.parts.mixture.teacher import fit_teacher
 from rafa_jax._src.support.process import tune_process
@@ -30,12 +29,10 @@ __all__ = [
     "Trained",
     "Weight",
     "Whole",
-    "WholeImageSettings",
     "WorkFolder",
     "descend",
     "fit_descriptors",
     "fit_table_schema",
     "fit_teacher",
-    "fit_whole_image_msma",
     "tune_process",
 ]

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import rafa_jax as rafa
-from experiments import _scaling
+from experiments.benchmark import scaling
 from rafa_jax._src.core import episode, outcome
 from tests.model.test_rules import KINDS, ROWS, build
 
@@ -40,7 +40,7 @@ def test_the_public_densities_and_their_gradients():
 
 
 def test_policy_iteration():
-    recorder, off = _scaling.Recorder(), rafa.methods.DetectorSettings(rafa.methods.Schedule(0), weights=(0, 0, 0))
-    rafa.methods.Lspi("logistic_matched", detector=off).fit(_scaling.random_problem((2, 2), 30, (2,)), recorder)
+    recorder, off = scaling.Recorder(), rafa.methods.DetectorSettings(rafa.methods.Schedule(0), weights=(0, 0, 0))
+    rafa.methods.Lspi("logistic_matched", detector=off).fit(scaling.random_problem((2, 2), 30, (2,)), recorder)
     stage, state, shared, data = recorder.stages["lspi"]
     assert_full_precision(stage.update, KEY, state, shared, data)

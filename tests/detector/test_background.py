@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.neighbors import NearestNeighbors
 
 import rafa_jax as rafa
-from experiments._strangers import nearest_distances, with_ink_of
+from experiments.common.strangers import nearest_distances, with_ink_of
 from rafa_jax._src.core.types import Layout
 from rafa_jax._src.detector.neighbours import Neighbours
 from rafa_jax._src.detector.ratio import DensityRatio

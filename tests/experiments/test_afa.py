@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import rafa_jax as rafa
-from experiments._afa import EXPERIMENT
+from experiments.afa.run import EXPERIMENT
 from rafa_jax._src.data.datasets.images import load_images
 from rafa_jax._src.evaluation.metrics import auroc
 from rafa_jax._src.train.driver import Driver

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import rafa_jax as rafa
-from experiments._budget import EXPERIMENT
+from experiments.budget.run import EXPERIMENT
 from rafa_jax._src.data.datasets import synthetic
 from rafa_jax._src.data.descriptors import fit_descriptors
 from rafa_jax._src.data.scenes import DESCRIPTORS

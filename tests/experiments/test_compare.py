@@ -7,9 +7,9 @@ import pytest
 import scipy.stats
 
 import rafa_jax as rafa
-from experiments import _compare
-from experiments._compare import EXPERIMENT, find_method, margin, standings
-from experiments._compare_trial import BLOCKS, CompareConfig, Trial
+from experiments.compare import run as compare
+from experiments.compare.run import EXPERIMENT, find_method, margin, standings
+from experiments.compare.trial import BLOCKS, CompareConfig, Trial
 from rafa_jax import methods
 
 # One feature of iris at a time: the petal's width tells the species far better than the sepal's.
@@ -63,10 +63,10 @@ def test_a_users_methods_are_ranked_and_a_second_run_trains_only_what_is_new(tmp
 
 
 def test_an_edited_method_does_not_get_its_old_results(tmp_path, own):
-    before = _compare._stem("own.Petal", own.Petal())
-    assert before == _compare._stem("own.Petal", own.Petal()) != _compare._stem("own.Petal", own.SEPAL)
+    before = compare._stem("own.Petal", own.Petal())
+    assert before == compare._stem("own.Petal", own.Petal()) != compare._stem("own.Petal", own.SEPAL)
     (tmp_path / "own.py").write_text(OWN_METHODS.replace("list(self.order)", "sorted(self.order)"))
-    assert _compare._stem("own.Petal", own.Petal()) != before
+    assert compare._stem("own.Petal", own.Petal()) != before
 
 
 class Guess(rafa.Surrogate):

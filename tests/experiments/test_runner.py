@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 
 import rafa_jax as rafa
-from experiments import _hosts, _scaling
-from experiments._afa import EXPERIMENT
+from experiments.afa.run import EXPERIMENT
+from experiments.benchmark import scaling
+from experiments.common import hosts
 from rafa_jax._src.train.descent import Schedule
 from rafa_jax._src.train.sources import Warp
 
@@ -101,7 +102,7 @@ def test_a_released_folder_in_which_one_setting_changed_others_resumes(tmp_path,
     load = mock.Mock(side_effect=KeyboardInterrupt)
     experiment = dataclasses.replace(EXPERIMENT, load=load)
     flags = [f"--config={name}", f"--workdir={tmp_path}"]
-    with mock.patch("experiments._runner.tune_process"):
+    with mock.patch("experiments.common.runner.tune_process"):
         assert experiment.execute(experiment.parse([*flags, f"--set={assignment}"])) == 130
         assert experiment.execute(experiment.parse([*flags, f"--set={assignment}5"])) == 2
     assert load.call_args.args[0] == config
@@ -115,11 +116,11 @@ def test_two_runs_cannot_share_a_folder(tmp_path, capsys):
 
 def test_the_network_is_contacted_only_when_asked():
     with mock.patch("jax.distributed.initialize") as initialize:
-        _hosts.join_hosts(EXPERIMENT.parse([]))
+        hosts.join_hosts(EXPERIMENT.parse([]))
         initialize.assert_not_called()
-        _hosts.join_hosts(EXPERIMENT.parse(["--distributed"]))
+        hosts.join_hosts(EXPERIMENT.parse(["--distributed"]))
         initialize.assert_called_once_with()
-        _hosts.join_hosts(EXPERIMENT.parse(["--coordinator=127.0.0.1:9", "--num_processes=2", "--process_id=1"]))
+        hosts.join_hosts(EXPERIMENT.parse(["--coordinator=127.0.0.1:9", "--num_processes=2", "--process_id=1"]))
         initialize.assert_called_with(
             "127.0.0.1:9", 2, 1, cluster_detection_method="deactivate", coordinator_bind_address="127.0.0.1:9"
         )
@@ -127,8 +128,8 @@ def test_the_network_is_contacted_only_when_asked():
 
 def test_from_scratch_skips_the_teacher_and_bfloat16_keeps_float32_outputs():
     recipe, _ = EXPERIMENT.config("digits", ["actor.warm_start=false", "dtype=bfloat16", "detector.scores.steps=0"])
-    problem, recorder = _scaling.random_problem((8, 8), 64, (4,)), _scaling.Recorder()
-    student = _scaling.untrained(recipe.method.updated({"detector.weights": (0, 0, 0)}), problem, recorder).agent
+    problem, recorder = scaling.random_problem((8, 8), 64, (4,)), scaling.Recorder()
+    student = scaling.untrained(recipe.method.updated({"detector.weights": (0, 0, 0)}), problem, recorder).agent
     assert "distillation" not in recorder.stages and not student.policy.adds_best
     traced = jax.jit(rafa.rollout).trace(jax.random.key(0), student, problem.train.x[0], 4.0)
     assert "bf16" in str(traced.jaxpr)
@@ -148,4 +149,4 @@ def test_collectives_are_sized_from_a_programs_text():
         "%a = (f32[2,3]{1,0}, bf16[4]{0}) all-reduce(%x, %y)\n%b = f32[9]{0} add(%all-reduce, %c)\n"
         "%d = pred[5]{0} all-gather(%e)"
     )
-    assert _scaling.bytes_exchanged(program) == 24 + 8 + 5
+    assert scaling.bytes_exchanged(program) == 24 + 8 + 5

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from experiments._table_panels import Analyst, PriceList
+from experiments.tables.panels import Analyst, PriceList
 from tests import clinic
 
 

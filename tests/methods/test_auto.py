@@ -7,7 +7,7 @@ import pytest
 import scipy.stats
 
 import rafa_jax as rafa
-from experiments._tasks import as_priced_table
+from experiments.common.tasks import as_priced_table
 
 pytestmark = pytest.mark.slow
 

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import rafa_jax as rafa
-from experiments import _scaling
+from experiments.benchmark import scaling
 from rafa_jax import methods
 
-PROBLEM = _scaling.random_problem((4, 4), 100, (3,))
+PROBLEM = scaling.random_problem((4, 4), 100, (3,))
 METHODS = [kind for kind in vars(methods).values() if isinstance(kind, type) and rafa.Method in kind.__mro__[1:]]
 
 
@@ -49,12 +49,12 @@ def test_a_setting_out_of_range_or_out_of_place_is_refused(make, message):
 
 def test_defaults_grow_with_the_data_and_leave_what_was_given():
     given = methods.Robust(ppo=methods.PpoSettings(clip=0.1))
-    small, large = (given.sized_for(problem) for problem in (PROBLEM, _scaling.random_problem((28, 28), 5000, (3,))))
+    small, large = (given.sized_for(problem) for problem in (PROBLEM, scaling.random_problem((28, 28), 5000, (3,))))
     assert small.ppo == methods.Robust().sized_for(PROBLEM).ppo.updated({"clip": 0.1}) and large.ppo.clip == 0.1
     assert small.surrogate.schedule.steps < large.surrogate.schedule.steps and small.actor.widths < large.actor.widths
 
 
-LARGE = _scaling.random_problem((28, 28), 5000, (3,))
+LARGE = scaling.random_problem((28, 28), 5000, (3,))
 
 
 @pytest.mark.parametrize("kind", METHODS)

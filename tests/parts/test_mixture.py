@@ -7,7 +7,7 @@ import pytest
 import scipy.stats
 
 import rafa_jax as rafa
-from experiments._ablation import graph_ranks
+from experiments.ablation.run import graph_ranks
 from rafa_jax._src.core.batch import run_episodes
 from rafa_jax._src.core.sharding import Devices
 from rafa_jax._src.methods.auto.fit_forest import fit_forest

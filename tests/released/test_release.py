@@ -11,7 +11,12 @@ import numpy as np
 import pytest
 
 import rafa_jax as rafa
-from experiments import _ablation, _afa, _air, _benchmark, _budget, _tables
+from experiments import air
+from experiments.ablation import run as ablation
+from experiments.afa import run as afa
+from experiments.benchmark import run as benchmark
+from experiments.budget import run as budget
+from experiments.tables import run as tables
 from rafa_jax._src.model import registry
 from tests import clinic
 
@@ -19,7 +24,7 @@ HERE = Path(__file__).parent
 ANSWERS = json.loads((HERE / "answers.json").read_text())
 MODELS = sorted(path.name for path in (HERE / "models").iterdir())
 RECIPES = json.loads((HERE / "recipes.json").read_text())
-EXPERIMENTS = {m.EXPERIMENT.name: m.EXPERIMENT for m in (_ablation, _afa, _air, _benchmark, _budget, _tables)}
+EXPERIMENTS = {m.EXPERIMENT.name: m.EXPERIMENT for m in (ablation, afa, air, benchmark, budget, tables)}
 
 
 def manifest(folder):

@@ -14,9 +14,17 @@ import jax.numpy as jnp
 import numpy as np
 from rafa_jax._src.data.levels import pixel_levels
 from rafa_jax._src.descriptors import fit_descriptors
+from rafa_jax._src.networks import convolutional, flow, score
+from rafa_jax._src.networks.heads import SetNetwork
+from rafa_jax._src.networks.partial_vae import PartialVaeNetwork
+from rafa_jax._src.policies import actor, baselines, greedy, linear, wolpertinger
 from rafa_jax._src.rules import Rules
 from rafa_jax._src.schema import ImageSchema
+from rafa_jax._src.surrogates import classic, ensemble, guided, masked, partial_vae, pooled, probed, reconstructor
 from rafa_jax._src.tables.predictors import Predictors
+from rafa_jax._src.tables.schema import fit_schema
+from rafa_jax._src.training import boosting, mixture, tree
+from rafa_jax._src.training import classic as fits
 from rafa_jax._src.training.detector import unscaled_detector
 from rafa_jax._src.training.driver import Driver
 from rafa_jax._src.types import Layout
@@ -25,14 +33,6 @@ import rafa_jax as rafa
 from experiments import _ablation, _afa, _air, _benchmark, _budget, _runner, _tables
 from rafa_jax._src.detector.combined import Bounds
 from rafa_jax._src.detector.msma import Msma, ScoreModel
-from rafa_jax._src.networks import convolutional, flow, score
-from rafa_jax._src.networks.heads import SetNetwork
-from rafa_jax._src.networks.partial_vae import PartialVaeNetwork
-from rafa_jax._src.policies import actor, baselines, greedy, linear, wolpertinger
-from rafa_jax._src.surrogates import classic, ensemble, guided, masked, partial_vae, pooled, probed, reconstructor
-from rafa_jax._src.tables.schema import fit_schema
-from rafa_jax._src.training import boosting, mixture, tree
-from rafa_jax._src.training import classic as fits
 from tests import clinic
 from tests.helpers import driver, jittered
 

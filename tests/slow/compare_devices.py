@@ -5,9 +5,12 @@ import json
 import jax
 import numpy as np
 
-from experiments import _afa, _air, _budget, _scaling
+from experiments import air
+from experiments.ablation.whole_images import WholeImageSettings, fit_whole_image_msma
+from experiments.afa import run as afa
+from experiments.benchmark import scaling
+from experiments.budget import run as budget
 from rafa_jax._src.core.sharding import Devices, to_host
-from rafa_jax._src.detector.whole_images import WholeImageSettings, fit_whole_image_msma
 from rafa_jax._src.methods.wolpertinger.ddpg import DdpgSettings
 from rafa_jax._src.train.descent import Schedule
 from rafa_jax._src.train.driver import Driver
@@ -21,25 +24,25 @@ def steadied(path, leaf):
 
 
 def record_stages():
-    recorder, problem = _scaling.Recorder(), _scaling.random_problem((8, 8), 256, (2, 4))
+    recorder, problem = scaling.Recorder(), scaling.random_problem((8, 8), 256, (2, 4))
 
     def digits(name, *assignments):
-        return _afa.EXPERIMENT.config(name, assignments)[0].method
+        return afa.EXPERIMENT.config(name, assignments)[0].method
 
     bare = {"detector.scores.steps": 0, "detector.weights": (0, 0, 0), "ppo.schedule.steps": 0}
-    _scaling.untrained(digits("digits", "augment.share=0.5", "warps_mixture=true"), problem, recorder)
+    scaling.untrained(digits("digits", "augment.share=0.5", "warps_mixture=true"), problem, recorder)
     for method in (digits("digits_eddi"), digits("digits", "surrogate=mlp")):
-        _scaling.untrained(method.updated(bare), problem, recorder)
-    other = _scaling.Recorder()
-    _scaling.untrained(_air.DIGITS.method.updated(bare), _scaling.random_problem((8, 8), 256, (4,), classes=1), other)
+        scaling.untrained(method.updated(bare), problem, recorder)
+    other = scaling.Recorder()
+    scaling.untrained(air.DIGITS.method.updated(bare), scaling.random_problem((8, 8), 256, (4,), classes=1), other)
     recorder.stages["imputation"] = other.stages["flow"]
     Wolpertinger(surrogate=MixtureOnly(), widths=(16, 16), ddpg=DdpgSettings(buffer=2)).fit(problem, recorder)
     small = WholeImageSettings(Schedule(10, 16), width=8, blocks=1, rows=8)
-    other = _scaling.Recorder()
+    other = scaling.Recorder()
     fit_whole_image_msma(other, "whole", small, problem.train.x, problem.image_shape, 0.5)
     recorder.stages["whole"] = other.stages["scores"]
-    config, _ = _budget.EXPERIMENT.config("orthants", ["train=800", "iteration.refit_steps=3"])
-    _budget.train("dynamic_nonmyopic", "logistic_mean", config, _budget.load_task(config, None, 0), recorder)
+    config, _ = budget.EXPERIMENT.config("orthants", ["train=800", "iteration.refit_steps=3"])
+    budget.train("dynamic_nonmyopic", "logistic_mean", config, budget.load_task(config, None, 0), recorder)
     return recorder
 
 

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import orbax.checkpoint
 
-from experiments import _hosts
+from experiments.common import hosts
 from rafa_jax._src.support.errors import InputError, TrainingError
 from rafa_jax._src.train.driver import Driver, Stage
 from rafa_jax._src.train.work_folder import WorkFolder
@@ -59,7 +59,7 @@ def main():
     parser.add_argument("root", type=Path)
     parser.add_argument("scenes", nargs="+")
     parser.add_argument("--own_program", action="store_true")
-    _hosts.add_flags(parser)
+    hosts.add_flags(parser)
     flags = parser.parse_args()
     if flags.own_program:
         jax.distributed.initialize(
@@ -70,7 +70,7 @@ def main():
             coordinator_bind_address=flags.coordinator,
         )
     else:
-        _hosts.join_hosts(flags)
+        hosts.join_hosts(flags)
     with standing_in(flags.root / "bucket"):
         for scene in flags.scenes:
             try:

@@ -6,7 +6,10 @@ import numpy as np
 import pytest
 
 import rafa_jax as rafa
-from experiments import _ablation, _afa, _air, _detection
+from experiments import air
+from experiments.ablation import run as ablation
+from experiments.afa import run as afa
+from experiments.detection import run as detection
 from rafa_jax._src.data.datasets.images import load_images
 from tests.experiments.tiny import TINY
 
@@ -26,7 +29,7 @@ def run(experiment, config, workdir, assignments, flags=()):
 
 
 def test_air_beats_random_and_its_model_reproduces_the_curve(tmp_path):
-    curves = run(_air.EXPERIMENT, "digits", tmp_path, ["policies=robust,random", "flow.schedule.steps=600"], TINY)[
+    curves = run(air.EXPERIMENT, "digits", tmp_path, ["policies=robust,random", "flow.schedule.steps=600"], TINY)[
         "policies"
     ]
     result = rafa.load(tmp_path / "model").acquire(DIGITS.test)
@@ -45,7 +48,7 @@ def test_the_papers_own_networks_train(tmp_path):
         "ppo.epochs=1",
         "ppo.minibatches=1",
     ]
-    curves = run(_afa.EXPERIMENT, "mnist_paper", tmp_path, [*ON_DIGITS, *small, "policies=robust"], TINY)["policies"]
+    curves = run(afa.EXPERIMENT, "mnist_paper", tmp_path, [*ON_DIGITS, *small, "policies=robust"], TINY)["policies"]
     model = rafa.load(tmp_path / "model")
     networks = (
         model.agent.policy.network,
@@ -67,7 +70,7 @@ def test_the_papers_own_networks_train(tmp_path):
     ],
 )
 def test_other_surrogates_beat_random_buying(tmp_path, config, assignments):
-    curves = run(_afa.EXPERIMENT, config, tmp_path, [*assignments, "policies=robust,random"], TINY)["policies"]
+    curves = run(afa.EXPERIMENT, config, tmp_path, [*assignments, "policies=robust,random"], TINY)["policies"]
     accuracy = (rafa.load(tmp_path / "model").acquire(DIGITS.test).prediction == DIGITS.test_labels).mean()
     assert (
         accuracy == pytest.approx(curves["robust"]["accuracy"][-1])
@@ -80,7 +83,7 @@ def test_the_compiled_recipe_stops_early_and_flags_strangers(tmp_path):
     small += ["mixture.batch=128", "classifier.widths=48,48,48", "classifier.schedule.steps=400"]
     small += ["method.draft.schedule.steps=0", "method.compilation.schedule.steps=150"]
     small += [f"method.compilation.tree.{each}" for each in ("nodes=1000", "rows=4000", "fine_rows=200")]
-    results = run(_afa.EXPERIMENT, "mnist_fast", tmp_path, small)
+    results = run(afa.EXPERIMENT, "mnist_fast", tmp_path, small)
     model, curve = rafa.load(tmp_path / "model"), results["policies"]["robust"]
     assert model.info["nodes"] > 100 and curve["auroc"][-1] > 0.9
     accuracy = (model.acquire(DIGITS.test).prediction == DIGITS.test_labels).mean()
@@ -90,19 +93,19 @@ def test_the_compiled_recipe_stops_early_and_flags_strangers(tmp_path):
 
 def test_strange_rows_of_a_table_are_flagged_and_ordinary_ones_are_not(tmp_path):
     arguments = ["--config=breast_cancer", "--set=splits=1", f"--workdir={tmp_path}"]
-    assert _detection.EXPERIMENT.execute(_detection.EXPERIMENT.parse(arguments)) == 0
+    assert detection.EXPERIMENT.execute(detection.EXPERIMENT.parse(arguments)) == 0
     kinds = json.loads((tmp_path / "results.json").read_text())["kinds"]
     assert kinds["ordinary"]["flagged"] < 0.12 and kinds["other_units"]["least_flagged"] > 0.9
 
 
 def test_a_forest_that_chooses_the_purchases_does_not_lower_the_alarms_threshold(tmp_path):
     arguments = ["--config=digits", "--set=splits=3", f"--workdir={tmp_path}"]
-    assert _detection.EXPERIMENT.execute(_detection.EXPERIMENT.parse(arguments)) == 0
+    assert detection.EXPERIMENT.execute(detection.EXPERIMENT.parse(arguments)) == 0
     assert json.loads((tmp_path / "results.json").read_text())["kinds"]["ordinary"]["flagged"] < 0.07
 
 
 def test_ppo_looks_ahead_where_greedy_fails(tmp_path):
-    curves = run(_afa.EXPERIMENT, "cube_nm", tmp_path, ["policies=robust,greedy"])["policies"]
+    curves = run(afa.EXPERIMENT, "cube_nm", tmp_path, ["policies=robust,greedy"])["policies"]
     assert curves["robust"]["accuracy"][-1] > 0.95 > 0.5 > curves["greedy"]["accuracy"][-1]
 
 
@@ -110,7 +113,7 @@ def test_every_ablation_arm_beats_random_buying(tmp_path):
     small = [*ON_DIGITS, "data.ood=", "data.side=8", "budgets=2,4", "mixture.components=4", "actor.groups=8"]
     small += ["ppo.schedule.steps=100", "detector.scores.steps=20", "detector.density.steps=10"]
     arms = ["arms=information,flat,graph,wolpertinger,negative", "seeds=2", "ddpg.schedule.steps=800"]
-    results = run(_ablation.EXPERIMENT, "grouping", tmp_path, [*arms, *(f"recipe.{a}" for a in small)])
+    results = run(ablation.EXPERIMENT, "grouping", tmp_path, [*arms, *(f"recipe.{a}" for a in small)])
     accuracy = {arm: curve["accuracy"][-1] for arm, curve in results["policies"].items()}
     assert accuracy.pop("random") + 0.05 < min(accuracy.values())
     np.testing.assert_allclose(np.sum(results["groups"]["graph"]["share_by_step"], 0), 1)
@@ -123,6 +126,6 @@ def test_table_1_marks_the_missing_pairs_as_not_run(tmp_path):
         "detector.scores.steps=300",
         "detector.density.steps=200",
     ]
-    results = run(_ablation.EXPERIMENT, "fully_observed", tmp_path, small, [f"--data_dir={tmp_path}"])
+    results = run(ablation.EXPERIMENT, "fully_observed", tmp_path, small, [f"--data_dir={tmp_path}"])
     assert results["not_run"] == ["svhn-cifar10", "cifar10-svhn"]
     assert min(results["auroc"]["digits-photo_patches"][method] for method in ("msma", "po_msma")) > 0.95

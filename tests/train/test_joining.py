@@ -5,14 +5,14 @@ import jax
 import pytest
 
 import rafa_jax as rafa
-from experiments import _hosts
+from experiments.common import hosts
 
 
 def joined(*arguments):
     parser = argparse.ArgumentParser()
-    _hosts.add_flags(parser)
+    hosts.add_flags(parser)
     with mock.patch("jax.distributed.initialize", autospec=True) as initialize:
-        _hosts.join_hosts(parser.parse_args(arguments))
+        hosts.join_hosts(parser.parse_args(arguments))
     return initialize.call_args.kwargs
 
 

@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 
 import rafa_jax as rafa
-from experiments import _scaling
+from experiments.benchmark import scaling
 from rafa_jax import methods
-from rafa_jax.training import Settings, WorkFolder
+from rafa_jax._src.train.work_folder import WorkFolder
+from rafa_jax.training import Settings
 
-PROBLEM = _scaling.random_problem((4, 4), 100, (3,))
+PROBLEM = scaling.random_problem((4, 4), 100, (3,))
 
 
 @dataclasses.dataclass(frozen=True)

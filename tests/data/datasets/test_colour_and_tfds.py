@@ -7,7 +7,7 @@ import scipy.io
 from PIL import Image
 
 import rafa_jax as rafa
-from experiments._tasks import DataSettings, load_task
+from experiments.common.tasks import DataSettings, load_task
 from rafa_jax._src.data.datasets import images
 
 RNG = np.random.default_rng(0)

@@ -1,0 +1,1 @@
+"""The ablations and Table 1 of the robust-acquisition paper."""

@@ -1,0 +1,3 @@
+from experiments.ablation.run import EXPERIMENT
+
+EXPERIMENT.main()

@@ -1,0 +1,3 @@
+from experiments.afa.run import EXPERIMENT
+
+EXPERIMENT.main()

@@ -1,0 +1,1 @@
+"""Speed, memory and communication of the compiled path."""

@@ -1,0 +1,3 @@
+from experiments.budget.run import EXPERIMENT
+
+EXPERIMENT.main()

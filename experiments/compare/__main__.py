@@ -1,0 +1,3 @@
+from experiments.compare.run import EXPERIMENT
+
+EXPERIMENT.main()

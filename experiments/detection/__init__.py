@@ -1,0 +1,1 @@
+"""Whether a model of a table flags strange rows, and only those."""

@@ -1,0 +1,3 @@
+from experiments.detection.run import EXPERIMENT
+
+EXPERIMENT.main()

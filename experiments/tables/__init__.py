@@ -1,0 +1,1 @@
+"""`rafa.fit` beside the best fixed panel, over paired splits."""

@@ -1,0 +1,3 @@
+from experiments.tables.run import EXPERIMENT
+
+EXPERIMENT.main()
