@@ -20,7 +20,7 @@ from rafa_jax._src.methods.auto.method import Auto
 from rafa_jax._src.methods.base import Method
 from rafa_jax._src.methods.baselines import Greedy
 from rafa_jax._src.methods.registry import METHODS
-from rafa_jax._src.model.anchoring import lower_budgets
+from rafa_jax._src.model.calibration.calibrator import lower_budgets
 from rafa_jax._src.model.model import Model
 from rafa_jax._src.support import files, process
 from rafa_jax._src.support.errors import InputError, notice

@@ -6,7 +6,7 @@ import scipy.stats
 
 from rafa_jax._src.core.conformal import Scores, conformal_bound, extrapolated_bound
 from rafa_jax._src.data.sample import Sample
-from rafa_jax._src.model.thresholds import Thresholds
+from rafa_jax._src.model.calibration.thresholds import Thresholds
 
 RNG = np.random.default_rng(0)
 

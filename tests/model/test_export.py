@@ -13,7 +13,7 @@ import pytest
 import rafa_jax as rafa
 from rafa_jax._src.data.tables.declarations import Declarations
 from rafa_jax._src.data.tables.schema import fit_encoding
-from rafa_jax._src.model.export_inputs import inputs_of
+from rafa_jax._src.model.export.inputs import inputs_of
 from tests import clinic
 from tests.helpers import Teacher
 from tests.model.test_rules import KINDS, build

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import pytest
 
 import rafa_jax as rafa
-from rafa_jax._src.model import export_files
+from rafa_jax._src.model.export import files as export_files
 
 ROOT = Path(__file__).parents[2]
 ABOUT = {"input": {}, "features": [], "classes": ["a", "b"], "stop_reasons": []}

@@ -6,7 +6,7 @@ import scipy.stats
 
 import rafa_jax as rafa
 from rafa_jax._src.data.sample import Sample
-from rafa_jax._src.model.promises import RecallFloor, surcharged
+from rafa_jax._src.model.calibration.promises import RecallFloor, surcharged
 from tests import clinic
 from tests.helpers import Teacher
 from tests.model.test_rules import TABLE, build
@@ -59,7 +59,7 @@ def test_the_floor_holds_under_other_rules_prices_and_known_features(model, tmp_
 def test_the_floor_buys_tests_where_they_are_cheaper_than_false_alarms(model):
     """At this error cost the scan does not pay for itself, and answering gout for everyone would cost 4."""
     result = model.acquire(TEST, detect=False)
-    unstaked = model._with(promise=RecallFloor(**vars(model._promise) | {"stakes": 1.0})).calibrate(TEST, TRUTH)
+    unstaked = model._with(promise=RecallFloor(**vars(model._fitted.promise) | {"stakes": 1.0})).calibrate(TEST, TRUTH)
     costs = [
         (each.spent + 5 * (each.prediction != TRUTH)).mean() for each in (result, unstaked.acquire(TEST, detect=False))
     ]

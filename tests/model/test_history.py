@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rafa_jax as rafa
-from rafa_jax._src.model.history import Entry, SavedCase
+from rafa_jax._src.model.case.history import Entry, SavedCase
 
 RULES = {"budget": 2.5, "error_cost": None, "confidence": 0.9, "tolerance": None}
 CASE = SavedCase("abc", RULES, 1, [Entry("age", "known", 61, 0.0), Entry("ward", "unavailable", None, 0.0)], "Zoë")

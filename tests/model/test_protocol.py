@@ -74,9 +74,9 @@ def test_a_fixed_order_gives_way_when_its_test_has_become_dear(model, caplog):
 def test_a_compiled_policy_gives_way_to_another_error_cost_or_says_that_it_cannot(model, caplog):
     compiled = build("compiled_mixture")
     guided = compiled._with(agent=compiled.agent.replace(surrogate=Guided(*[model.agent.surrogate] * 2)))
-    assert isinstance(guided._agent_for(guided._rules_for(error_cost=7), ()).policy, rafa.Greedy)
+    assert isinstance(guided._fitted.agent_for(guided._fitted.rules_for(error_cost=7), ()).policy, rafa.Greedy)
     assert "the greedy policy serves this one" in caplog.text
-    assert compiled._agent_for(compiled._rules_for(error_cost=7), ()).policy is compiled.agent.policy
+    assert compiled._fitted.agent_for(compiled._fitted.rules_for(error_cost=7), ()).policy is compiled.agent.policy
     assert "does not weigh its purchases by this one" in caplog.text
 
 
@@ -139,7 +139,7 @@ def alarm_rates(cases, rows, choose):
 def test_false_alarms_hold_their_rate_at_every_step_of_an_open_case(model, way):
     """The detector here is not standardised, so one threshold for all steps would be far off."""
     rows = clinic.patients(400, seed=7)[0]
-    model = model._with(calibration=model.encode(clinic.patients(1000, seed=8)[0]), false_alarm_rate=0.1)
+    model = model._with(rows=model.encode(clinic.patients(1000, seed=8)[0]), false_alarm_rate=0.1)
     cases = [model.start(known={"ratio": ratio} if way == "known" else {}) for ratio in rows.ratio]
     own = ["salt", "ward", "iron", None]
     rates = alarm_rates(cases, rows, lambda case: own[len(case.history)] if way == "chosen" else case.next_feature)

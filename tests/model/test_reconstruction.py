@@ -17,6 +17,7 @@ from rafa_jax._src.parts.policies.greedy import MostUncertain
 from rafa_jax._src.train.descent import Schedule
 from rafa_jax._src.train.sources import Recorded
 from tests.helpers import driver
+from tests.model.test_rules import holding_rows
 
 RNG = np.random.default_rng(0)
 # Pixels 0 and 1 are one widely spread value, pixel 2 is another with less spread, and pixel 3 never changes.
@@ -32,7 +33,7 @@ def model():
     flow = fit_flow(driver(), "flow", FlowSettings(Schedule(500, 64, 1e-2)), flow, Recorded(), (x, columns))
     policy = MostUncertain(jnp.zeros((4, 4)), jnp.zeros(4))
     agent = rafa.Agent(rafa.make_prices([1] * 4), Reconstructor(flow, rafa.Surrogate()), policy, jnp.zeros(1), 2)
-    return rafa.Model(agent, ImageSchema((2, 2, 1)), [None], Rules(2.0), calibration=x[:50])
+    return holding_rows(agent, ImageSchema((2, 2, 1)), [None], Rules(2.0), x[:50])
 
 
 @pytest.mark.slow

@@ -25,6 +25,7 @@ from rafa_jax._src.methods.lspi import fit_classifiers as classic
 from rafa_jax._src.methods.lspi.policy import LinearPolicy
 from rafa_jax._src.methods.robust.residual import ResidualActor
 from rafa_jax._src.methods.sefa.model import LatentClassifier
+from rafa_jax._src.model.format_1.rows import fitted_agent
 from rafa_jax._src.parts.flow.network import FlowNetwork
 from rafa_jax._src.parts.mixture.levels import table_levels
 from rafa_jax._src.parts.mlp.classifier import MaskedClassifier
@@ -62,6 +63,12 @@ class Dearest(rafa.Policy):
 
     def choose(self, memory, view):
         return rafa.Ranked(view.observation.price + view.log_probs[0], view.observation.legal)
+
+
+def holding_rows(agent, schema, classes, rules, rows):
+    """A model of format 1, which needs no calibration before its first use."""
+    content = {"agent": agent, "schema": schema, "classes": classes, "rules": rules, "calibration": rows}
+    return rafa.Model(fitted_agent(content))
 
 
 @functools.cache
@@ -135,7 +142,7 @@ def build(kind, scale=1.0):
     else:
         policy, surrogate = Dearest(), Tally(jnp.asarray(rng.normal(size=(7, 3)), "f"))
     agent = rafa.Agent(prices, surrogate, policy, log_prior, 6, unscaled_detector((0.0, 1.0, 1.0)))
-    return rafa.Model(agent, schema, CLASSES.tolist(), Rules(2.8 * scale), calibration=x[600:])
+    return holding_rows(agent, schema, CLASSES.tolist(), Rules(2.8 * scale), x[600:])
 
 
 @pytest.fixture(params=[pytest.param(kind, marks=[pytest.mark.slow] * (kind in SLOW_KINDS)) for kind in KINDS])
@@ -267,9 +274,7 @@ def test_greedy_buys_dull_prerequisites_for_what_they_unlock():
 
 def test_a_budget_above_the_trained_one_is_served_with_a_notice(caplog):
     full = build("fixed_mlp")
-    model = rafa.Model(
-        full.agent.replace(horizon=1), full._schema, full.classes, Rules(0.0), calibration=full._calibration
-    )
+    model = full._with(agent=full.agent.replace(horizon=1), rules=Rules(0.0))
     result = model.acquire(clinic.patients(20, blank=0)[0], 1e12)
     assert (result.spent == 2.8).all() and (result.order >= 0).all() and "trained for" in caplog.text
 

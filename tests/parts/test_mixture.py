@@ -12,7 +12,7 @@ from rafa_jax._src.core.batch import run_episodes
 from rafa_jax._src.core.sharding import Devices
 from rafa_jax._src.methods.auto.fit_forest import fit_forest
 from rafa_jax._src.methods.robust import grouping
-from rafa_jax._src.model.format_1 import Anchored
+from rafa_jax._src.model.format_1.classes import Anchored
 from rafa_jax._src.parts.mixture.fit import MixtureSettings, fit_mixture
 from rafa_jax._src.parts.mixture.levels import Levels, pixel_levels
 from rafa_jax._src.parts.mixture.model import Mixture

@@ -11,6 +11,7 @@ from rafa_jax._src.core.outcome import Outcome
 from rafa_jax._src.evaluation.metrics import design_effect
 from rafa_jax._src.evaluation.trial import Trial
 from rafa_jax._src.model.model import Model
+from rafa_jax._src.model.result import causes_of
 
 _LEVEL = 0.01
 _MOST_EXPLAINED = 64
@@ -31,16 +32,18 @@ def most_by_chance(rows: int, calibration_rows: int, false_alarm_rate: float) ->
 def review(model: Model, trial: Trial, outcome: Outcome, is_ood: np.ndarray) -> dict[str, Any]:
     """`warning` is None unless there are too many."""
     count = int(is_ood.sum())
-    rate = model._false_alarm_rate
+    rate = model._fitted.false_alarm_rate
     x = trial.x
     together = design_effect(is_ood, trial.groups)
-    most = round(together * most_by_chance(round(len(x) / together), model._adapter.independent_rows, rate))
+    most = round(together * most_by_chance(round(len(x) / together), model._fitted.calibration.groups, rate))
     found = {"count": count, "stated_rate": rate, "most_by_chance": most, "too_many": count > most}
     if count <= most:
         return found | {"warning": None}
     explained = np.zeros(len(x), bool)
     explained[np.random.default_rng(0).permutation(np.flatnonzero(is_ood))[:_MOST_EXPLAINED]] = True
-    worst = collections.Counter(names[0] for names in model._causes(outcome, explained, x[explained]) if names)
+    worst = collections.Counter(
+        names[0] for names in causes_of(model._fitted, outcome, explained, x[explained]) if names
+    )
     causes = ", ".join(str(name) for name, _ in worst.most_common(_NAMED_CAUSES))
     return found | {
         "warning": f"Warning: these rows raise more alarms than chance allows: {count:,} of {len(x):,} "

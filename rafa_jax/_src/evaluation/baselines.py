@@ -17,9 +17,9 @@ from rafa_jax._src.data.rules import Rules
 from rafa_jax._src.data.tables.schema import TableSchema
 from rafa_jax._src.evaluation import metrics
 from rafa_jax._src.evaluation.trial import Scores, Trial
+from rafa_jax._src.model.calibration.alternatives import most_bought
+from rafa_jax._src.model.calibration.promises import RecallFloor
 from rafa_jax._src.model.model import Model
-from rafa_jax._src.model.promises import RecallFloor
-from rafa_jax._src.model.substitutes import most_bought
 from rafa_jax._src.parts.policies.orders import FixedOrder, RandomOrder
 
 _LENGTHS = 12
@@ -43,10 +43,10 @@ class Rivals:
 def rivals_of(model: Model, trial: Trial, own: Scores | None) -> Rivals:
     """`own` are the model's scores on the same rows; a reconstruction model has none."""
     rules = dataclasses.replace(trial.rules[-1], budget=max(trial.budgets))
-    agents = dict(model._baselines)
+    agents = dict(model._fitted.baselines)
     borrowed = own is not None and isinstance(model._schema, TableSchema) and "fixed_panel" not in agents
     if borrowed:
-        plain = model._adapter.trained.replace(detector=None, error_cost=None, confidence=None, tolerance=None)
+        plain = model._fitted.as_trained.replace(detector=None, error_cost=None, confidence=None, tolerance=None)
         agents = {"fixed_panel": plain.replace(policy=_most_bought(model, trial)), "everything": plain} | agents
     models = {name: _under(model, agent, rules) for name, agent in agents.items()}
     everything = models.pop("everything", None)
@@ -72,15 +72,15 @@ def _under(model: Model, agent: Agent, rules: Rules) -> Model:
         rules=dataclasses.replace(rules, **unused),  # type: ignore[arg-type]
         baselines={},
         trained=None,
-        calibration=model._carried(guarded=False),
-        promise=model._promise if isinstance(model._promise, RecallFloor) else None,
+        calibration=model._fitted.calibration.carried(guarded=False),
+        promise=model._fitted.promise if isinstance(model._fitted.promise, RecallFloor) else None,
     )
 
 
 def _most_bought(model: Model, trial: Trial) -> FixedOrder:
     """On rows like those of training."""
     prices = model.agent.prices
-    (outcome,) = model._adapter.episodes(model._adapter.usual_rows, trial.rules[-1:], False, trial.devices)
+    (outcome,) = model._fitted.episodes(model._fitted.usual_rows, trial.rules[-1:], False, trial.devices)
     return FixedOrder.of(most_bought(prices, outcome.order), prices.features)
 
 
@@ -97,7 +97,7 @@ def _best_panel(panel: Model, trial: Trial, own: Scores) -> tuple[int | None, Sc
 
     def scored(model: Model) -> Scores:
         rules = dataclasses.replace(model._rules, budget=trial.budgets[-1])
-        return trial.scores(model.agent, model._adapter.episodes(trial.x, [rules], False, trial.devices)[0])
+        return trial.scores(model.agent, model._fitted.episodes(trial.x, [rules], False, trial.devices)[0])
 
     stored = scored(panel)
     prices = panel.agent.prices
@@ -148,5 +148,5 @@ def _all_at_once(devices: Devices, agent: Agent, rows: np.ndarray) -> Outcome:
 
 def _buying_everything(model: Model, trial: Trial) -> Scores:
     play = functools.partial(_all_at_once, trial.devices)
-    agent = model._adapter.promising(model._adapter.ruled(model.agent, model._rules), None, play)
+    agent = model._fitted.promising(model._fitted.ruled(model.agent, model._rules), play)
     return trial.scores(agent, play(agent, trial.x))

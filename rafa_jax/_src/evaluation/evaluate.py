@@ -21,9 +21,10 @@ from rafa_jax._src.evaluation import baselines, comparison, curves, not_ordered,
 from rafa_jax._src.evaluation.curves import Curve
 from rafa_jax._src.evaluation.page import REPORT
 from rafa_jax._src.evaluation.trial import Scores, Trial
-from rafa_jax._src.model import records
+from rafa_jax._src.model.calibration import labelled_rows
+from rafa_jax._src.model.fitted import FITTED
 from rafa_jax._src.model.model import Model, Result
-from rafa_jax._src.model.runner import FITTED
+from rafa_jax._src.model.result import result_of
 from rafa_jax._src.support import files, outputs
 from rafa_jax._src.support.errors import InputError, notice, silenced
 from rafa_jax._src.train.driver import Driver
@@ -44,7 +45,7 @@ class Evaluation:
         self._model = model
         self._trial = trial
         self._detect = detect
-        self._agent = model._agent_for(trial.rules[-1], ())
+        self._agent = model._fitted.agent_for(trial.rules[-1], ())
         runs = []
         for seed in reversed(self._seeds):
             self._outcomes = self._run(trial.x, trial.given, detect, seed)
@@ -154,7 +155,10 @@ class Evaluation:
     def _results(self) -> list[Result]:
         trial = self._trial
         shape = getattr(trial.given, "shape", trial.x.shape)
-        return [self._model._result(*pair, shape, x=trial.x) for pair in zip(self._outcomes, trial.rules, strict=True)]
+        return [
+            result_of(self._model._fitted, *pair, shape, trial.x)
+            for pair in zip(self._outcomes, trial.rules, strict=True)
+        ]
 
     @functools.cached_property
     def _as_recorded(self) -> "Evaluation":
@@ -188,7 +192,7 @@ class Evaluation:
         return self._trial.scores(self._agent, self._outcomes[point])
 
     def _run(self, x: np.ndarray, given: Any, detect: bool, seed: int) -> list[Outcome]:
-        return self._model._outcomes(x, given, self._trial.rules, detect, self._trial.devices, seed)
+        return self._model._fitted.outcomes(x, given, self._trial.rules, detect, self._trial.devices, seed)
 
 
 @own_config
@@ -237,11 +241,11 @@ def evaluate(
         raise InputError("ood must map names to rows, and repeats must be a whole number of 1 or more.")
     if budget is not None and budgets is not None:
         raise InputError("Give budget or budgets, not both.")
-    last = model._rules_for(budget, error_cost, confidence, tolerance)
+    last = model._fitted.rules_for(budget, error_cost, confidence, tolerance)
     points = _budgets(model, budgets, last.budget)
-    rules = [model._rules_for(**last.options() | {"budget": point}) for point in points]
+    rules = [model._fitted.rules_for(**last.options() | {"budget": point}) for point in points]
     x, truth, given = _encoded(model, data, target)
-    together = None if isinstance(data, Rows) else records.groups_of(model._adapter, model._schema, given, x, None)
+    together = None if isinstance(data, Rows) else labelled_rows.groups_of(model._fitted, given, x, None)
     groups = subgroups.find(model._schema, given, by)
     strangers = {
         str(name): (other.x, other.x) if isinstance(other, Rows) else (model.encode(other), other)
@@ -250,13 +254,13 @@ def evaluate(
     if strangers and model.agent.detector is None:
         notice("The model has no detector, so the ood sets are not scored.")
     seed = driver.seed if driver else 0
-    devices = driver.devices if driver else model._devices
+    devices = driver.devices if driver else model._fitted.devices
     trial = Trial(x, truth, given, strangers, points, rules, range(seed, seed + repeats), devices, groups, together)
     return Evaluation(model, _in_use(model, trial, seed))
 
 
 def _in_use(model: Model, recorded: Trial, seed: int) -> Trial:
-    draw = functools.partial(records.as_in_use, model._adapter, model._schema, seed=seed)
+    draw = functools.partial(labelled_rows.as_in_use, model._fitted, seed=seed)
     if (x := draw(recorded.x, recorded.truth)) is recorded.x:
         return recorded
     strangers = {

@@ -14,11 +14,12 @@ from rafa_jax._src.detector.msma import ScoreModel
 from rafa_jax._src.detector.settings import DetectorSettings
 from rafa_jax._src.detector.summaries import Summaries, emphasis_of
 from rafa_jax._src.methods.reserving import cheapest_stakes
-from rafa_jax._src.model import anchoring
-from rafa_jax._src.model.calibration import Calibration
+from rafa_jax._src.model.calibration import calibrator
+from rafa_jax._src.model.calibration.alternatives import following
+from rafa_jax._src.model.calibration.anchors import Calibration
+from rafa_jax._src.model.calibration.promises import RecallFloor
+from rafa_jax._src.model.fitted import FittedAgent
 from rafa_jax._src.model.model import Model
-from rafa_jax._src.model.promises import RecallFloor
-from rafa_jax._src.model.substitutes import following
 from rafa_jax._src.parts.regression.fit import Regressors
 from rafa_jax._src.support.errors import notice
 from rafa_jax._src.train.driver import Driver
@@ -70,7 +71,7 @@ def finished(problem: Problem, driver: Driver, settings: DetectorSettings, name:
     with driver.timed("detector"):
         trained = _with_detectors(seen, driver, settings, name, trained, summaries)
         held = _folds(seen, driver, trained, summaries) if cross_fitted else [HeldOut(_spare_rows(problem))]
-    model = Model(
+    fitted = FittedAgent(
         trained.agent,
         problem.schema,
         problem.classes,
@@ -82,7 +83,7 @@ def finished(problem: Problem, driver: Driver, settings: DetectorSettings, name:
         promise=promise,
     )
     with driver.timed("calibration"):
-        return model._anchored(held, problem.budgets, driver.devices, problem.gaps)
+        return Model(calibrator.calibrated(fitted, held, problem.budgets, driver.devices, problem.gaps))
 
 
 def _changed(trained: Trained, change: Callable[[Agent], Agent]) -> Trained:
@@ -145,7 +146,7 @@ def _folds(problem: Problem, driver: Driver, trained: Trained, summaries: Summar
 
 
 def _most_rows(problem: Problem) -> int:
-    return int(np.clip(_MOST_PLAYED_STEPS // problem.steps, _PLAYED_ROWS, anchoring.MOST_ROWS))
+    return int(np.clip(_MOST_PLAYED_STEPS // problem.steps, _PLAYED_ROWS, calibrator.MOST_ROWS))
 
 
 def _spare_rows(problem: Problem) -> Sample:

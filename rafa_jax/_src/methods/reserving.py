@@ -15,9 +15,9 @@ from rafa_jax._src.core.types import Rows
 from rafa_jax._src.data.schema import Label
 from rafa_jax._src.data.tables.spellings import Vocabulary
 from rafa_jax._src.data.tables.splitting import hold_out
-from rafa_jax._src.model import anchoring
-from rafa_jax._src.model.promises import Coverage, Promise, RecallFloor, surcharged
-from rafa_jax._src.model.substitutes import following
+from rafa_jax._src.model.calibration import calibrator
+from rafa_jax._src.model.calibration.alternatives import following
+from rafa_jax._src.model.calibration.promises import Coverage, Promise, RecallFloor, surcharged
 from rafa_jax._src.support.errors import InputError
 from rafa_jax._src.train.problem import Problem
 
@@ -80,7 +80,7 @@ def _reserving(problem: Problem, promise: Promise, train: np.ndarray, held: np.n
         groups=None if problem.groups is None else problem.groups[train],
         train_values=None if problem.train_values is None else problem.train_values[train],
         promise=promise,
-        reserved=anchoring.rows_for(problem.table.take(held), promise),
+        reserved=calibrator.rows_for(problem.table.take(held), promise),
     )
 
 

@@ -1,6 +1,7 @@
 """`Model.schema`: each feature in plain values, for a form or a protocol."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Literal, NotRequired, TypedDict
 
 import numpy as np
 
@@ -11,33 +12,51 @@ from rafa_jax._src.data.tables.columns import CategoryColumn, Column
 from rafa_jax._src.data.tables.schema import TableSchema
 
 
-def described(schema: Schema, prices: Prices) -> dict[Label, dict[str, Any]]:
+class ValueDescription(TypedDict):
+    """What a feature or a column holds. Only a column has its `name` here."""
+
+    name: NotRequired[Label]
+    kind: Literal["number", "flag", "category", "group", "pixel"]
+    categories: list[str] | None
+    usual: list[float] | None
+
+
+class FeatureDescription(ValueDescription):
+    price: float
+    fee: float
+    requires: list[Label]
+    known: bool
+    withdrawn: bool
+    columns: list[ValueDescription]
+
+
+def described(schema: Schema, prices: Prices) -> dict[Label, FeatureDescription]:
     names = schema.features
     costs = money.in_currency(np.asarray(prices.cost), prices.unit).tolist()
     fees = money.in_currency(np.asarray(prices.charges) @ np.asarray(prices.fee), prices.unit).tolist()
     requires = np.asarray(prices.requires).tolist()
-    return {
-        name: {
+
+    def feature(i: int) -> FeatureDescription:
+        columns = schema.columns_of(i) if isinstance(schema, TableSchema) else []
+        return {
             "price": costs[i],
             "fee": fees[i],
             "requires": [names[other] for other in requires[i] if other >= 0],
             "known": i in (prices.given or ()),
             "withdrawn": i in (prices.withdrawn or ()),
+            **_values(schema, columns),
+            "columns": [{"name": column.name, **_values(schema, [column])} for column in columns],
         }
-        | _values(schema, i)
-        for i, name in enumerate(names)
-    }
+
+    return {name: feature(i) for i, name in enumerate(names)}
 
 
-def _values(schema: Schema, feature: int) -> dict[str, Any]:
+def _values(schema: Schema, columns: Sequence[Column]) -> ValueDescription:
     if isinstance(schema, ImageSchema):
-        return {"kind": "pixel", "categories": None, "usual": [0, schema.white], "columns": []}
-    columns = schema.columns_of(feature) if isinstance(schema, TableSchema) else []
-    own = _column(columns[0]) if len(columns) == 1 else {"kind": "group", "categories": None, "usual": None}
-    return own | {"columns": [{"name": column.name} | _column(column) for column in columns]}
-
-
-def _column(column: Column) -> dict[str, Any]:
+        return {"kind": "pixel", "categories": None, "usual": [0, schema.white]}
+    if len(columns) != 1:
+        return {"kind": "group", "categories": None, "usual": None}
+    (column,) = columns
     if isinstance(column, CategoryColumn):
         return {"kind": "category", "categories": list(column.categories), "usual": None}
     usual = [0.0, 1.0] if column.is_flag else [float(column.rounded(end)) for end in column.usual]

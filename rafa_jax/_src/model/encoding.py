@@ -14,11 +14,12 @@ import jax.numpy as jnp
 import numpy as np
 from flax.core import FrozenDict
 
-from rafa_jax._src.model import format_1, registry
+from rafa_jax._src.model import registry
+from rafa_jax._src.model.format_1.classes import upgraded
 from rafa_jax._src.support.errors import InputError
 
 Arrays = dict[str, np.ndarray]
-Json = Any
+Json = Any  # What `json.loads` gives.
 _MAPPINGS: dict[str, type] = {"pairs": dict, "ordered_dict": collections.OrderedDict, "frozen_dict": FrozenDict}
 _COLLECTIONS: dict[str, type] = {"list": list, "set": set, "frozenset": frozenset}
 _TAGS = {cls: tag for tag, cls in (_MAPPINGS | _COLLECTIONS).items()}
@@ -131,7 +132,7 @@ def _built_instance(node: Json, arrays: Arrays) -> object:
         cls = registry.named_type(node["type"])
         return tuple.__new__(cls, build(node["items"], arrays))
     stored = {key: build(item, arrays) for key, item in node["fields"].items()}
-    name, fields = format_1.upgraded(node["type"], stored)
+    name, fields = upgraded(node["type"], stored)
     value = registry.named_type(name)(**fields)
     if name != node["type"] or fields is not stored:
         object.__setattr__(value, "_as_read", node)

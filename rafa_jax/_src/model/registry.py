@@ -43,9 +43,9 @@ _OWN_CLASSES = {
     "methods.robust.residual": "ResidualActor",
     "methods.sefa.model": "LatentClassifier",
     "methods.wolpertinger.policy": "Wolpertinger",
-    "model.calibration": "Anchor Calibration Choice",
-    "model.format_1": "Anchored Ensemble",
-    "model.promises": "Coverage RecallFloor",
+    "model.calibration.anchors": "Anchor Calibration Choice",
+    "model.calibration.promises": "Coverage RecallFloor",
+    "model.format_1.classes": "Anchored CoverageWithRows Ensemble RecallFloorWithRows",
     "parts.convolutional": "ConvNetwork ResNet",
     "parts.flow.model": "Flow",
     "parts.flow.network": "ConvFlowNetwork FlowNetwork",
@@ -80,7 +80,7 @@ def is_own(cls: type) -> bool:
 
 def type_name(cls: type) -> str:
     """A user's class goes by its module and name."""
-    return cls.__name__ if is_own(cls) else f"{cls.__module__}.{cls.__qualname__}"
+    return getattr(cls, "stored_as", cls.__name__) if is_own(cls) else f"{cls.__module__}.{cls.__qualname__}"
 
 
 def named_type(name: str) -> type:

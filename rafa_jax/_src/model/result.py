@@ -2,13 +2,21 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from rafa_jax._src.core import money
+from rafa_jax._src.core.outcome import Outcome
 from rafa_jax._src.core.precision import methods_in_own_config
+from rafa_jax._src.core.types import StopReason
+from rafa_jax._src.data.rules import Rules
 from rafa_jax._src.data.schema import Label
+from rafa_jax._src.data.tables.schema import TableSchema
+from rafa_jax._src.model.calibration import alarm
+from rafa_jax._src.model.calibration.anchors import Known
+from rafa_jax._src.model.fitted import FittedAgent
 
 STOP_REASONS = {
     "confident": "the answer is sure enough",
@@ -43,7 +51,7 @@ class Result:
     stop_reason: np.ndarray
     ood_score: np.ndarray | None
     is_ood: np.ndarray | None
-    reconstruction: Any = None
+    reconstruction: Any = None  # An array, or a DataFrame.
     interval: np.ndarray | None = None
 
     @functools.cached_property
@@ -52,12 +60,45 @@ class Result:
         find = vars(self).get("_find_causes")
         return find() if find else None
 
-    def _blaming(self, find: Callable[[], list[list[Label]]]) -> "Result":
-        """Finding the causes is costly, so it waits until they are wanted."""
-        vars(self)["_find_causes"] = find
-        return self
-
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_find_causes"} | {
             "ood_causes": self.ood_causes
         }
+
+
+def result_of(
+    fitted: FittedAgent, outcome: Outcome, rules: Rules, shape: tuple[int, ...], x: np.ndarray, known: Known = ()
+) -> Result:
+    """`shape` is that of the rows as they were given, which reconstructed images take; `x` the encoded rows."""
+    schema, prices, bins = fitted.schema, fitted.agent.prices, fitted.agent.bins
+    is_ood = None
+    if outcome.ood_score is not None:
+        is_ood = outcome.is_ood(fitted.alarm.of_finished([rules], fitted.devices, known)[0])
+    estimate = None if bins is None else bins.in_units(outcome.estimate)
+    if (rows := outcome.reconstruction) is not None:
+        rows = schema.decode(rows) if isinstance(schema, TableSchema) else rows.reshape(shape)
+    labels = _label_array(rules.labels(fitted.classes))
+    result = Result(
+        order=outcome.order[:, : prices.most_purchases(fitted.units(rules))],
+        prediction=labels[outcome.prediction] if estimate is None else estimate[:, 0],
+        probabilities=np.exp(outcome.log_probs),
+        spent=np.minimum(money.in_currency(outcome.spent, prices.unit), rules.budget),
+        stop_reason=np.array([reason.name.lower() for reason in StopReason])[outcome.stop_reason],
+        ood_score=outcome.ood_score,
+        is_ood=is_ood,
+        reconstruction=rows,
+        interval=None if estimate is None else estimate[:, 1:],
+    )
+    if is_ood is not None:  # Finding the causes is costly, so it waits until they are wanted.
+        vars(result)["_find_causes"] = functools.partial(causes_of, fitted, outcome, is_ood.copy(), x[is_ood])
+    return result
+
+
+def causes_of(fitted: FittedAgent, outcome: Outcome, is_ood: np.ndarray, flagged: np.ndarray) -> list[list[Label]]:
+    """For each row of `outcome`. `flagged` are the encoded rows for which `is_ood` holds."""
+    found = iter(alarm.causes(fitted.devices, fitted.agent, flagged, outcome.seen_columns(fitted.agent.prices)[is_ood]))
+    return [[fitted.features[i] for i in next(found)] if alarmed else [] for alarmed in is_ood.tolist()]
+
+
+def _label_array(classes: Sequence[Label]) -> np.ndarray:
+    return np.array(classes, dtype=None if len({type(label) for label in classes}) == 1 else object)

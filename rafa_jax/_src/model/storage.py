@@ -12,8 +12,11 @@ from typing import Any
 import numpy as np
 
 from rafa_jax._src.model import encoding
+from rafa_jax._src.model.encoding import Arrays, Json
 from rafa_jax._src.support import files
 from rafa_jax._src.support.errors import InputError
+
+Content = dict[str, Any]  # The parts of a model, by name.
 
 FORMAT_VERSION = 2
 _MANIFEST = "manifest.json"
@@ -24,27 +27,22 @@ _LITTER = re.compile(r"\..*|.*~|(eh)?thumbs\.db|desktop\.ini|icon\r|__macosx|@ea
 _DAMAGE = (OSError, EOFError, ValueError, KeyError, TypeError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 
-def _checksum(description: Any) -> str:
+def checksum(description: Json) -> str:
     return hashlib.sha256(json.dumps(description, sort_keys=True).encode()).hexdigest()[:32]
 
 
-def fingerprint(content: dict[str, Any]) -> str:
-    """What a saved case knows its model by. It leaves out `info`, which users may edit and which decides nothing."""
-    return _checksum(encoding.describe({name: item for name, item in content.items() if name != "info"}, {}))
+def fingerprint(content: Content) -> str:
+    """It leaves out `info`, which users may edit and which decides nothing."""
+    return checksum(encoding.describe({name: item for name, item in content.items() if name != "info"}, {}))
 
 
-def format_1_fingerprint(content: dict[str, Any]) -> str:
-    """That of a model of format 1 at new prices, which its saved cases name."""
-    return _checksum(encoding.describe(content, {}, as_read=True))
-
-
-def _described(content: dict[str, Any], arrays: encoding.Arrays) -> Any:
+def _described(content: Content, arrays: Arrays) -> Json:
     """It is opened once here, since a user's class may not accept its own fields, or may change them."""
     remedy = "each class in it must take its own fields as arguments, and keep them as they are"
     try:
         description = encoding.describe(content, arrays)
         reopened = encoding.build(json.loads(json.dumps(description)), arrays)
-        same = _checksum(encoding.describe(reopened, {})) == _checksum(description)
+        same = checksum(encoding.describe(reopened, {})) == checksum(description)
     except InputError:
         raise
     except Exception as error:
@@ -54,29 +52,29 @@ def _described(content: dict[str, Any], arrays: encoding.Arrays) -> Any:
     return description
 
 
-def _manifest(content: dict[str, Any], arrays: encoding.Arrays, known_as: str | None) -> bytes:
+def _manifest(content: Content, arrays: Arrays, known_as: str | None) -> bytes:
     description = _described(content, arrays)
     manifest = {
         "format_version": FORMAT_VERSION,
         "fingerprint": known_as or fingerprint(content),
         "content": description,
     }
-    return json.dumps(manifest | {"checksum": _checksum([manifest["fingerprint"], description])}).encode()
+    return json.dumps(manifest | {"checksum": checksum([manifest["fingerprint"], description])}).encode()
 
 
-def _is_whole(manifest: dict[str, Any]) -> bool:
+def _is_whole(manifest: Json) -> bool:
     if manifest["format_version"] == 1:  # Its fingerprint was its checksum too.
-        return _checksum(manifest["content"]) == manifest["fingerprint"]
-    return _checksum([manifest["fingerprint"], manifest["content"]]) == manifest["checksum"]
+        return checksum(manifest["content"]) == manifest["fingerprint"]
+    return checksum([manifest["fingerprint"], manifest["content"]]) == manifest["checksum"]
 
 
-def _packed(arrays: dict[str, Any]) -> bytes:
+def _packed(arrays: Arrays) -> bytes:
     buffer = io.BytesIO()
-    np.savez(buffer, **arrays)
+    np.savez(buffer, **arrays)  # type: ignore[arg-type]
     return buffer.getvalue()
 
 
-def _unpacked(packed: bytes) -> dict[str, np.ndarray]:
+def _unpacked(packed: bytes) -> Arrays:
     with np.load(io.BytesIO(packed), allow_pickle=False) as archive:
         arrays = dict(archive)
     if any(encoding.digest(np.asarray(array)) != name for name, array in arrays.items()):
@@ -84,7 +82,7 @@ def _unpacked(packed: bytes) -> dict[str, np.ndarray]:
     return arrays
 
 
-def _opened(manifest: bytes, packed: bytes, where: object) -> tuple[dict[str, Any], str]:
+def _opened(manifest: bytes, packed: bytes, where: object) -> tuple[Content, str]:
     try:
         parsed = json.loads(manifest)
         if parsed["format_version"] > FORMAT_VERSION:
@@ -103,14 +101,14 @@ def _opened(manifest: bytes, packed: bytes, where: object) -> tuple[dict[str, An
         ) from error
 
 
-def to_bytes(content: dict[str, Any], known_as: str | None = None) -> bytes:
+def to_bytes(content: Content, known_as: str | None = None) -> bytes:
     """A model folder's two files in one: the manifest on the first line, then the arrays."""
-    arrays: dict[str, np.ndarray] = {}
+    arrays: Arrays = {}
     manifest = _manifest(content, arrays, known_as)
     return manifest + b"\n" + _packed(arrays)
 
 
-def from_bytes(data: bytes) -> tuple[dict[str, Any], str]:
+def from_bytes(data: bytes) -> tuple[Content, str]:
     """The content that `to_bytes` stored, and its fingerprint."""
     manifest, _, packed = data.partition(b"\n")
     return _opened(manifest, packed, "the serialised data")
@@ -148,13 +146,13 @@ def check_replaceable(folder: files.PathLike) -> None:
             raise InputError(f"{path} exists and holds something other than a model; choose another folder.")
 
 
-def save(folder: files.PathLike, content: dict[str, Any], known_as: str | None = None) -> None:
+def save(folder: files.PathLike, content: Content, known_as: str | None = None) -> None:
     """Replaces one file at a time, in an order that leaves the old model or the new one whole at every moment.
 
     `known_as` is the fingerprint that the model was loaded with, which its saved cases name.
     """
     path = files.location(folder)
-    arrays: dict[str, np.ndarray] = {}
+    arrays: Arrays = {}
     manifest = _manifest(content, arrays, known_as)
     check_replaceable(path)
     with files.sole_writer(path):
@@ -169,11 +167,11 @@ def save(folder: files.PathLike, content: dict[str, Any], known_as: str | None =
             files.write_bytes(path / _ARRAYS, _packed(arrays))
 
 
-def load(folder: files.PathLike) -> tuple[dict[str, Any], str]:
+def load(folder: files.PathLike) -> tuple[Content, str]:
     """The content and its fingerprint."""
     path = files.location(folder)
 
-    def read() -> tuple[dict[str, Any], str]:
+    def read() -> tuple[Content, str]:
         manifest = files.read_bytes(path / _MANIFEST)
         if manifest is None:
             raise InputError(f"{path} is not a model folder: it has no {_MANIFEST}. Give the folder that was saved.")

@@ -25,7 +25,7 @@ from rafa_jax._src.train.driver import Driver
 from rafa_jax._src.train.sources import Augment, Episodes, Warp
 
 if TYPE_CHECKING:
-    from rafa_jax._src.model.promises import Promise
+    from rafa_jax._src.model.calibration.promises import Promise
 
 _SMALL_CELLS = 100_000
 _LARGE_CELLS = 40_000_000

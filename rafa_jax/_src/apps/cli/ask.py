@@ -16,14 +16,14 @@ from rafa_jax._src.apps.cli.case_files import CaseFiles, unused_path
 from rafa_jax._src.apps.cli.models import opened, table_schema
 from rafa_jax._src.apps.cli.options import given_rules
 from rafa_jax._src.apps.cli.wording import reasons, shown, standing, warning
+from rafa_jax._src.apps.slips import suspicion
 from rafa_jax._src.data.tables.cells import name_key
 from rafa_jax._src.data.tables.columns import CategoryColumn, Column, NumberColumn
 from rafa_jax._src.data.tables.price_list import find_features
 from rafa_jax._src.data.tables.schema import TableSchema
-from rafa_jax._src.model.case import Case
+from rafa_jax._src.model.case.case import Case
 from rafa_jax._src.model.model import Model
 from rafa_jax._src.model.result import STOP_REASONS
-from rafa_jax._src.model.slips import suspicion
 from rafa_jax._src.support.errors import InputError, notice
 
 

@@ -7,8 +7,8 @@ import re
 from pathlib import Path
 from typing import IO
 
-from rafa_jax._src.model.case import Case
-from rafa_jax._src.model.history import SavedCase
+from rafa_jax._src.model.case.case import Case
+from rafa_jax._src.model.case.history import SavedCase
 from rafa_jax._src.model.model import Model
 from rafa_jax._src.support import outputs
 from rafa_jax._src.support.errors import InputError

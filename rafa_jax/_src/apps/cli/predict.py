@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rafa_jax._src.apps.answers import tabulated
 from rafa_jax._src.apps.cli.models import opened, table_schema
 from rafa_jax._src.apps.cli.options import given_rules
 from rafa_jax._src.data.tables.files import read_parts
 from rafa_jax._src.data.tables.frames import check_formulas, find_columns, split_names
 from rafa_jax._src.model.model import Model
-from rafa_jax._src.model.tabulate import tabulated
 from rafa_jax._src.support.errors import InputError, notice
 
 _NUMBER = re.compile(r"[+-]?[0-9]*[.,]?[0-9]+([eE][+-]?[0-9]+)?")

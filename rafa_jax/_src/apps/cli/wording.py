@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rafa_jax._src.model.case import Case
+from rafa_jax._src.model.case.case import Case
 from rafa_jax._src.model.model import Model
 
 _SHOWN_CLASSES = 5
@@ -39,7 +39,7 @@ def warning(case: Case) -> str:
 def reasons(case: Case) -> list[str]:
     """How each value so far moved the answer, and what each candidate could do to it."""
     lines = []
-    classes = case._setting.classes
+    classes = case._fitted.classes
     followed = case.prediction if case.prediction in classes else classes[int(case.probabilities.argmax())]
     for effect in case.explain():
         if case.interval is None:

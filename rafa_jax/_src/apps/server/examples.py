@@ -16,7 +16,7 @@ def absurd_row(model: Model) -> dict[str, Any]:
     return {str(column["name"]): _absurd(column) for column in _columns(model)}
 
 
-def _columns(model: Model) -> list[dict[str, Any]]:
+def _columns(model: Model) -> list[Any]:
     return [column for feature in model.schema.values() for column in feature["columns"]]
 
 

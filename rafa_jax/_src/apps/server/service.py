@@ -7,17 +7,17 @@ from typing import Any
 
 import pandas as pd
 
+from rafa_jax._src.apps.answers import tabulated
 from rafa_jax._src.apps.server import messages
 from rafa_jax._src.apps.server.messages import Batch, Description, Predictions, Standing, Turn
+from rafa_jax._src.apps.slips import suspicion
 from rafa_jax._src.data.tables.cells import name_key
 from rafa_jax._src.data.tables.price_list import find_features
 from rafa_jax._src.data.tables.schema import TableSchema
-from rafa_jax._src.model.case import Case, Effect
-from rafa_jax._src.model.history import Entry, SavedCase, damaged
+from rafa_jax._src.model.case.case import Case, Effect
+from rafa_jax._src.model.case.history import Entry, SavedCase, damaged
 from rafa_jax._src.model.model import Model
 from rafa_jax._src.model.result import STOP_REASONS
-from rafa_jax._src.model.slips import suspicion
-from rafa_jax._src.model.tabulate import tabulated
 from rafa_jax._src.support.errors import InputError, suggestion
 
 _OUTLOOKS = 5
@@ -45,7 +45,7 @@ class Service:
     def __init__(self, model: Model, schema: TableSchema, rules: dict[str, Any]) -> None:
         self.model = model
         self.schema = schema
-        self.rules = model._rules_for(**rules).options()
+        self.rules = model._fitted.rules_for(**rules).options()
         self._indices = {name: i for i, name in enumerate(model.features)}
         self._columns = {name_key(column.name): column.name for column in schema.value_columns}
         self._optional = {name_key(schema.columns[i].name) for i in schema.optional or ()}
@@ -56,7 +56,7 @@ class Service:
         return Description(
             target=self.schema.target,
             features=model.features,
-            schema={str(name): about for name, about in model.schema.items()},
+            schema={str(name): dict(about) for name, about in model.schema.items()},
             classes=model.classes,
             coverage=None if model.agent.bins is None else model.agent.bins.coverage,
             blanks_count=bool(prices.charges_blanks or prices.first_flag),
@@ -155,7 +155,7 @@ class Service:
             probabilities=case.probabilities.tolist(),
             interval=None if case.interval is None else list(case.interval),
             spent=case.spent,
-            budget=case._setting.rules.budget,
+            budget=case._rules.budget,
             is_ood=case.is_ood,
             ood_causes=case.ood_causes,
             stop_reason=case.stop_reason,

@@ -4,57 +4,50 @@ from typing import Any
 
 import numpy as np
 
-from rafa_jax._src.core.types import Layout
 from rafa_jax._src.data.sample import Sample
-from rafa_jax._src.data.schema import Label, Schema
 from rafa_jax._src.data.tables import grouping, labels, typos, unordered
 from rafa_jax._src.data.tables.image_labels import labelled_images, one_each
 from rafa_jax._src.data.tables.schema import TableSchema
 from rafa_jax._src.data.tables.targets import labelled_table, split_off
-from rafa_jax._src.model.adapter import Adapter
+from rafa_jax._src.model.fitted import FittedAgent
 from rafa_jax._src.support.errors import InputError
 
 _ENOUGH_DONORS = 50
 
 
-def layout_of(schema: Schema, columns: int) -> Layout:
-    return getattr(schema, "layout", Layout(columns))
-
-
-def as_in_use(model: Adapter, schema: Schema, x: np.ndarray, truth: np.ndarray, seed: int) -> np.ndarray:
+def as_in_use(fitted: FittedAgent, x: np.ndarray, truth: np.ndarray, seed: int) -> np.ndarray:
     """With a result drawn for each test that was not ordered. Where few rows had one, synthetic rows lend theirs."""
-    if not isinstance(schema, TableSchema) or (missing := unordered.not_ordered(model.agent.prices, x)) is None:
+    schema, agent = fitted.schema, fitted.agent
+    if not isinstance(schema, TableSchema) or (missing := unordered.not_ordered(agent.prices, x)) is None:
         return x
-    agent = model.agent
     y = truth if agent.bins is None else agent.bins.index(truth)
     had = agent.prices.obtained(x)[:, missing.any(0)]
     rows = len(x)
     if had.sum(0).min() < _ENOUGH_DONORS:
-        x, y = np.concatenate([x, model.reference.x]), np.append(y, model.reference.truth)
+        x, y = np.concatenate([x, fitted.reference.x]), np.append(y, fitted.reference.truth)
         missing = np.pad(missing, ((0, len(x) - rows), (0, 0)))
     return unordered.filled(np.random.default_rng(seed), schema, agent.prices, x, y, missing)[:rows]
 
 
-def groups_of(model: Adapter, schema: Schema, rows: Any, x: np.ndarray, groups: Any) -> np.ndarray | None:
+def groups_of(fitted: FittedAgent, rows: Any, x: np.ndarray, groups: Any) -> np.ndarray | None:
     """Of the `rows` encoded as `x`: by `groups` as in `fit`, or else by the column of training; and by their copies."""
     if groups is False:
         return None
     members = None
     if groups is not None:
-        members = split_off(rows, groups, "groups")[1] if isinstance(schema, TableSchema) else groups
-    elif model.calibration and (name := model.calibration.group_column) is not None:
+        members = split_off(rows, groups, "groups")[1] if isinstance(fitted.schema, TableSchema) else groups
+    elif (name := fitted.calibration.group_column) is not None:
         members = grouping.named_members(rows, name)
     codes = None if members is None else grouping.group_codes(members)
-    return grouping.with_copies(codes, x, layout_of(schema, x.shape[1]).categories)
+    return grouping.with_copies(codes, x, fitted.layout.categories)
 
 
-def read_sample(
-    model: Adapter, schema: Schema, classes: list[Label], data: Any, target: Any, groups: Any
-) -> tuple[Sample, np.ndarray | None]:
+def read_sample(fitted: FittedAgent, data: Any, target: Any, groups: Any) -> tuple[Sample, np.ndarray | None]:
     """In random order, with their groups, and with no typo and no test left unordered; and which tests were."""
     if isinstance(data, tuple):
         data, target = data
-    numeric = model.agent.bins is not None
+    schema, classes = fitted.schema, list(fitted.classes)
+    numeric = fitted.agent.bins is not None
     if isinstance(schema, TableSchema):
         data, truth = labelled_table(schema, [] if numeric else classes, data, target, "The rows")
         x = schema.encode(data)
@@ -68,6 +61,6 @@ def read_sample(
         raise InputError(schema.complaint(data, *np.argwhere(np.isinf(x))[0]))
     if isinstance(schema, TableSchema):
         typos.blank_typos(schema.value_columns, x, truth, numeric, data)
-    codes = groups_of(model, schema, data, x, groups)
-    sample = Sample.of(as_in_use(model, schema, x, truth, 0), truth, codes)
-    return sample.take(np.random.default_rng(0).permutation(len(x))), unordered.not_ordered(model.agent.prices, x)
+    codes = groups_of(fitted, data, x, groups)
+    sample = Sample.of(as_in_use(fitted, x, truth, 0), truth, codes)
+    return sample.take(np.random.default_rng(0).permutation(len(x))), unordered.not_ordered(fitted.agent.prices, x)

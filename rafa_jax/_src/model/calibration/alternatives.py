@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,9 @@ from rafa_jax._src.core.sharding import Devices
 from rafa_jax._src.core.types import Array
 from rafa_jax._src.data.microaggregation import as_numbers
 from rafa_jax._src.data.sample import Sample
-from rafa_jax._src.model.calibration import Choice, Known
+from rafa_jax._src.data.schema import Label
+from rafa_jax._src.data.tables.frames import listed
+from rafa_jax._src.model.calibration.anchors import Choice, Known
 from rafa_jax._src.parts.policies.greedy import Greedy
 from rafa_jax._src.parts.policies.orders import FixedOrder
 from rafa_jax._src.parts.policies.planner import USUAL_OPTIMISM, Planner
@@ -26,7 +28,7 @@ from rafa_jax._src.parts.stack.model import Stack
 from rafa_jax._src.parts.stack.product import ProductOfExperts
 from rafa_jax._src.parts.trees.model import FollowTree
 
-_OPTIMISMS = (USUAL_OPTIMISM, 1.0)
+_PLANNERS = (Choice("planner", USUAL_OPTIMISM), Choice("planner", 1.0))
 _PANEL_LENGTHS = 8
 _TRUST_IN_LABELS = 0.5
 
@@ -43,10 +45,6 @@ def following(agent: Agent) -> Agent:
     if isinstance(agent.surrogate, Guided) and type(agent.surrogate.predictor) is Stack:
         return agent.replace(policy=Planner.of(np.zeros(agent.prices.features), ordered=agent.bins is not None))
     return agent.replace(policy=Greedy())
-
-
-def with_prices(agent: Agent, prices: Prices) -> Agent:
-    return agent.replace(prices=prices, policy=agent.policy.in_units(agent.prices, prices))
 
 
 def are_same(prices: Prices, other: Prices) -> bool:
@@ -79,12 +77,26 @@ def chosen(agent: Agent, panel: Agent | None, choice: Choice) -> Agent:
     return agent
 
 
+def in_words(choice: Choice, features: Sequence[Label]) -> str:
+    if choice.kind == "planner":
+        return "a policy that weighs each purchase afresh"
+    names = [str(features[i]) for i in choice.order]
+    return f"the fixed panel ({listed(names, 6)})" if names else "buying nothing"
+
+
+def info_of(choice: Choice, agent: Agent) -> dict[str, str]:
+    """What changes in `Model.info` once `agent` buys as `choice` says."""
+    if choice.kind == "trained":
+        return {}
+    return {"policy": "static" if choice.kind == "panel" else type(agent.policy).__name__.lower()}
+
+
 def _posteriors(agent: Agent, log_probs: Array) -> Array:
     return jnp.exp(jax.vmap(lambda row: episode.posterior(agent, row, jnp.int32(1)))(log_probs))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Contest:
+class CostComparison:
     """Tries the obvious ways of buying beside `agent`'s own, on some rows and with a budget of `units`."""
 
     devices: Devices
@@ -95,8 +107,8 @@ class Contest:
     known: Known
     trust: float = _TRUST_IN_LABELS
 
-    def winner(self, own: Outcome, repriced: bool) -> Choice:
-        """The cheapest, if `own` loses to buying nothing or to a panel; or at new prices, clearly to a planner."""
+    def cheapest(self, own: Outcome, repriced: bool) -> Choice:
+        """Another way, if `own` loses to buying nothing or to a panel; or at new prices, clearly to a planner."""
         incumbent = Choice()
         if isinstance(self.agent.policy, FollowTree) and following(self.agent) is not self.agent and self._binds(own):
             # A tree that cannot reach its leaves buys tests that lead nowhere.
@@ -104,12 +116,12 @@ class Contest:
             own = self._played(incumbent)
         losses = self._losses(own)
         tried = list(self._panels(own, self._mean(losses)))
-        beaten = any(self._beats(each, losses, 0.5) for _, each in tried)
+        beaten = any(self.beats(each, losses, 0.5) for _, each in tried)
         if (beaten or repriced) and (isinstance(self.agent.policy, Planner) or following(self.agent) is not self.agent):
-            planners = [self._tried(Choice("planner", optimism)) for optimism in _OPTIMISMS]
+            planners = [(each, self.losses_of(each)) for each in _PLANNERS]
             # A planner is flattered by the very probabilities that judge it.
             rivals = [losses, *(each for _, each in tried)]
-            tried += [pair for pair in planners if all(self._beats(pair[1], each, 1 + repriced) for each in rivals)]
+            tried += [pair for pair in planners if all(self.beats(pair[1], each, 1 + repriced) for each in rivals)]
             beaten = beaten or any(choice.kind == "planner" for choice, _ in tried)
         return min(tried, key=lambda pair: self._mean(pair[1]))[0] if beaten else incumbent
 
@@ -119,15 +131,6 @@ class Contest:
         (free,) = run_episodes(self.devices, self.agent, self.sample.x, units, known=self.known)
         return not np.array_equal(free.spent, own.spent)
 
-    def unlabelled_winner(self) -> Choice:
-        """As format 1 chose at new prices: a planner, if it saves two standard errors."""
-        blind = dataclasses.replace(self, trust=0.0)
-        policy = self.agent.policy
-        if following(self.agent) is self.agent and not (isinstance(policy, Planner) and np.any(policy.preference)):
-            return Choice()
-        choice, losses = blind._tried(Choice("planner"))
-        return choice if blind._beats(losses, blind._tried(Choice())[1], 2) else Choice()
-
     def _panels(self, own: Outcome, to_beat: float) -> Iterator[tuple[Choice, np.ndarray]]:
         prices = self.agent.prices
         if self.panel is not None and isinstance(self.panel.policy, FixedOrder):
@@ -136,7 +139,8 @@ class Contest:
             order = most_bought(prices, own.order)
         if self.agent.error_cost is None:
             if self.panel is not None:
-                yield self._tried(Choice("panel", order=tuple(order)))
+                whole = Choice("panel", order=tuple(order))
+                yield whole, self.losses_of(whole)
             return
         trained = [] if self.panel is None else [min(int(self.panel.policy.length), len(order))]  # type: ignore[attr-defined]
         spent = -1.0
@@ -148,8 +152,8 @@ class Contest:
             if (spent := self._mean(outcome.spent)) >= to_beat:  # A longer panel would lose on its bill alone.
                 return
 
-    def _tried(self, choice: Choice) -> tuple[Choice, np.ndarray]:
-        return choice, self._losses(self._played(choice))
+    def losses_of(self, choice: Choice) -> np.ndarray:
+        return self._losses(self._played(choice))
 
     def _played(self, choice: Choice) -> Outcome:
         agent = chosen(self.agent, self.panel, choice).replace(detector=None)
@@ -178,7 +182,7 @@ class Contest:
     def _mean(self, values: np.ndarray) -> float:
         return float(np.average(values, weights=self.sample.weights))
 
-    def _beats(self, losses: np.ndarray, others: np.ndarray, standard_errors: float) -> bool:
+    def beats(self, losses: np.ndarray, others: np.ndarray, standard_errors: float) -> bool:
         saving = others - losses
         weights = self.sample.weights / self.sample.weights.sum()
         error = np.linalg.norm(np.bincount(self.sample.groups, weights * (saving - self._mean(saving))))

@@ -1,4 +1,4 @@
-"""All that reads format 1: its classes under today's names, and how calibration takes the user's rows out of it."""
+"""The classes of format 1 under today's names, and those that only it has."""
 
 import dataclasses
 from typing import Any
@@ -8,24 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from rafa_jax._src.core.distributions import Ranked
-from rafa_jax._src.core.episode import Agent
 from rafa_jax._src.core.policy import View
-from rafa_jax._src.core.types import Array, Belief, Evidence, Layout, Memory
+from rafa_jax._src.core.types import Array, Belief, Evidence, Memory
 from rafa_jax._src.data.sample import Sample
-from rafa_jax._src.detector.summaries import Summaries
-from rafa_jax._src.model.calibration import Calibration
-from rafa_jax._src.model.promises import Coverage, RecallFloor
-from rafa_jax._src.model.records import layout_of
+from rafa_jax._src.model.calibration.promises import Coverage, RecallFloor
 from rafa_jax._src.parts.mlp.network import Mlp
 from rafa_jax._src.parts.policies.greedy import SHARPNESS, Greedy
 from rafa_jax._src.parts.stack.model import Members
 from rafa_jax._src.parts.stack.product import SOFT_FLOOR
-
-HOLDS_ROWS = (
-    "This model is from an earlier release, and holds rows of its training table; share it as you would the table, "
-    "or fit it again."
-)
-
 
 _CLASS_NAMES = {
     "MaskedMlp": "MaskedClassifier",
@@ -38,7 +28,11 @@ _ACTOR_FIELDS = {"senses": "side_information", "pooled": "adds_best"}
 
 def upgraded(name: str, fields: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     """A stored class and its fields, as they are today. Fields that need no change come back as the same object."""
-    if name == "Actor" and "senses" in fields:
+    if name in ("Coverage", "RecallFloor") and "x" in fields:
+        if fields["x"] is not None:
+            return f"{name}WithRows", fields
+        fields = {key: value for key, value in fields.items() if value is not None}
+    elif name == "Actor" and "senses" in fields:
         fields = {_ACTOR_FIELDS.get(key, key): value for key, value in fields.items()}
     elif name in ("Pooled", "Probed") and "mixture" in fields:
         fields = dict(fields)
@@ -82,23 +76,35 @@ class Anchored(Greedy):
         return ranked.replace(scores=ranked.scores + SHARPNESS * jnp.log(jnp.where(self.panel, 1.0, 0.7)))
 
 
-def without_rows(content: dict[str, Any], summaries: Summaries) -> dict[str, Any]:
-    """The parts of a model that change when `summaries` take the place of its rows. It has no anchors yet."""
-    layout = layout_of(content["schema"], content["agent"].prices.column_count)
-    promise = content.get("promise")
-    if isinstance(promise, RecallFloor):
-        promise = dataclasses.replace(promise, x=None, y=None)
-    return {
-        "agent": _summarised(content["agent"], layout),
-        "baselines": {name: _summarised(agent, layout) for name, agent in content["baselines"].items()},
-        "calibration": Calibration(summaries),
-        "promise": Coverage() if isinstance(promise, Coverage) else promise,
-    }
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class CoverageWithRows(Coverage):
+    """The rows that calibrate the interval, and their targets."""
+
+    x: np.ndarray
+    values: np.ndarray
+
+    stored_as = "Coverage"
+
+    @property
+    def sample(self) -> Sample:
+        return Sample.of(self.x, self.values)
+
+    def without_rows(self) -> Coverage:
+        return Coverage()
 
 
-def _summarised(agent: Agent, layout: Layout) -> Agent:
-    if agent.detector is None or (old := agent.detector.neighbours) is None:
-        return agent
-    labels = None if old.labels is None else np.asarray(old.labels)
-    summaries = Summaries.of(layout, Sample.of(np.asarray(old.rows).T, labels))
-    return agent.replace(detector=agent.detector.replace(neighbours=summaries.neighbours(labels is not None)))
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class RecallFloorWithRows(RecallFloor):
+    """The rows that calibrate the floors, and their classes."""
+
+    x: np.ndarray
+    y: np.ndarray
+
+    stored_as = "RecallFloor"
+
+    @property
+    def sample(self) -> Sample:
+        return Sample.of(self.x, self.y)
+
+    def without_rows(self) -> RecallFloor:
+        return RecallFloor(self.floors, self.confidence, self.stakes)

@@ -18,13 +18,13 @@ from rafa_jax._src.core.sharding import Devices
 from rafa_jax._src.core.types import Tree
 from rafa_jax._src.data.rules import Rules
 from rafa_jax._src.data.sample import HeldOut, Sample
-from rafa_jax._src.data.schema import Label
+from rafa_jax._src.data.schema import ImageSchema
 from rafa_jax._src.data.tables import unordered
-from rafa_jax._src.model import promises, substitutes
-from rafa_jax._src.model.adapter import Adapter
-from rafa_jax._src.model.calibration import Anchor, Known
-from rafa_jax._src.model.promises import Promise, RecallFloor
-from rafa_jax._src.model.thresholds import Thresholds
+from rafa_jax._src.model.calibration import alternatives, promises
+from rafa_jax._src.model.calibration.anchors import Anchor, Known
+from rafa_jax._src.model.calibration.promises import Promise, RecallFloor
+from rafa_jax._src.model.calibration.thresholds import Thresholds
+from rafa_jax._src.model.fitted import FittedAgent
 from rafa_jax._src.support.errors import notice
 
 Change = Callable[[Agent], Agent]
@@ -49,39 +49,67 @@ def rows_for(sample: Sample, promise: Promise | None) -> Sample:
     return sample.thinned(np.minimum(MOST_ROWS / np.where(np.array(promise.floors) > 0, counts, len(sample.x)), 1))
 
 
-def ladder(model: Adapter, budgets: Sequence[float], first_steps: bool) -> list[Rules]:
+def calibrated(
+    fitted: FittedAgent,
+    held: Sequence[HeldOut],
+    budgets: Sequence[float],
+    devices: Devices,
+    gaps: np.ndarray | None,
+    asked: tuple[Rules, Known] | None = None,
+) -> FittedAgent:
+    """With anchors from the rows `held`, at `budgets`, of which the last is its own.
+
+    `gaps` are the tests that some records had not ordered. `asked` are the rules and the known features of a later
+    calibration, whose rows also choose who buys.
+    """
+    at_once = isinstance(fitted.schema, ImageSchema)
+    own = _Calibrator(fitted, held, devices, gaps=gaps, chooses=asked is not None, at_once=at_once)
+    anchors = own.anchors(_ladder(fitted, budgets, not at_once))
+    if asked and (asked[1] or not fitted.are_alike(asked[0], fitted.rules)):
+        anchors = (*anchors[:1], *dataclasses.replace(own, known=asked[1]).anchors([asked[0]]), *anchors[1:])
+    watched = {name: fitted.baseline(name) for name, agent in fitted.baselines.items() if agent.detector is not None}
+    baselines = {
+        name: dataclasses.replace(own, fitted=other, by_step=False).anchors(_ladder(other, budgets, False))
+        for name, other in watched.items()
+    }
+    groups = len(np.unique(own.sample.groups))
+    calibration = dataclasses.replace(fitted.calibration, anchors=anchors, baselines=baselines, groups=groups)
+    report = {} if fitted.promise is None else own.reviewed()
+    return fitted.replace(calibration=calibration, info=fitted.info | report).settled()
+
+
+def _ladder(fitted: FittedAgent, budgets: Sequence[float], first_steps: bool) -> list[Rules]:
     """The model's rules at the last of `budgets`, at those with short episodes, and at 0 if it has a promise.
 
     `first_steps` adds the first few purchases at equal prices, whose scores are too lumpy to be carried over.
     """
-    prices = model.agent.prices
+    prices = fitted.agent.prices
     budgets = [*(b for b in budgets[:-1] if prices.most_purchases(prices.units(b)) <= MOST_STEPS), budgets[-1]]
-    if model.rules.error_cost is not None and not model.promise:
+    if fitted.rules.error_cost is not None and not fitted.promise:
         # Most cases stop before the higher of the lower budgets.
-        return [dataclasses.replace(model.rules, budget=each) for each in [*budgets[:-1][1:2], budgets[-1]]]
-    units = [0] * bool(model.promise) + [1, 2, 3] * (first_steps and prices.uniform)
-    units = [each for each in units if each < model.units(model.rules) and each not in map(prices.units, budgets)]
+        return [dataclasses.replace(fitted.rules, budget=each) for each in [*budgets[:-1][1:2], budgets[-1]]]
+    units = [0] * bool(fitted.promise) + [1, 2, 3] * (first_steps and prices.uniform)
+    units = [each for each in units if each < fitted.units(fitted.rules) and each not in map(prices.units, budgets)]
     rising = sorted([*money.in_currency(np.array(units, int), prices.unit).tolist(), *budgets])
-    return [dataclasses.replace(model.rules, budget=each) for each in rising]
+    return [dataclasses.replace(fitted.rules, budget=each) for each in rising]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Anchoring:
+class _Calibrator:
     """On the rows `held`, with the features `known`.
 
     Attributes:
-      contests: Whether the rows also choose who buys, where the money is not that of training.
+      chooses: Whether the rows also choose who buys, where the money is not that of training.
       by_step: Whether the last of the rules is calibrated for open cases too.
       at_once: Whether one program plays all budgets. It must be compiled, unlike that of `acquire`, so it pays only for
         long episodes.
-      gaps: The tests that some records had not ordered.
     """
 
-    model: Adapter
+    fitted: FittedAgent
     held: Sequence[HeldOut]
     devices: Devices
     known: Known = ()
-    contests: bool = False
+    chooses: bool = False
     by_step: bool = True
     at_once: bool = False
     gaps: np.ndarray | None = None
@@ -92,21 +120,21 @@ class Anchoring:
 
     def anchors(self, rules: Sequence[Rules]) -> tuple[Anchor, ...]:
         """For rules that differ only in their budget, which rises. The last comes first."""
-        model = self.model
-        if model.trained.detector is None and not model.promise and not self.contests:
+        fitted = self.fitted
+        if fitted.as_trained.detector is None and not fitted.promise and not self.chooses:
             return ()
         real, synthetic = self._played(rules, lambda agent: agent)
         triples = zip(rules, real, synthetic, strict=True)
         return tuple(self._anchor(*triple, self.by_step and triple[0] is rules[-1]) for triple in triples)[::-1]
 
-    def reviewed(self, classes: Sequence[Label]) -> dict[str, object]:
+    def reviewed(self) -> dict[str, object]:
         """Says where the rows are too few for the model's promise, and gives what `Model.info` holds of it."""
-        model = self.model
-        floor = model.promise
+        fitted = self.fitted
+        floor = fitted.promise
         sample = self.sample
         if not isinstance(floor, RecallFloor):
-            assert model.agent.bins is not None
-            coverage = model.agent.bins.coverage
+            assert fitted.agent.bins is not None
+            coverage = fitted.agent.bins.coverage
             needed = math.ceil(coverage / (1 - coverage) - 1e-9)
             if (have := len(np.unique(sample.groups))) < needed:
                 notice(
@@ -117,18 +145,18 @@ class Anchoring:
         report = {}
         met = True
         if len(floor.rows(sample)) > 1:  # Several floors may be at odds.
-            (outcome,), _ = self._played([model.rules], lambda agent: agent)
-            met = floor.decision(model.ruled(model.trained, model.rules), sample, outcome)[1]
+            (outcome,), _ = self._played([fitted.rules], lambda agent: agent)
+            met = floor.decision(fitted.ruled(fitted.as_trained, fitted.rules), sample, outcome)[1]
         for k, rows in floor.rows(sample).items():
             if rows < floor.rows_needed(k):
                 notice(
-                    f"Too few rows to promise a recall of {floor.floors[k]:g} for {classes[k]!r} with confidence "
-                    f"{floor.confidence:g}: that takes {floor.rows_needed(k)} independent ones set aside, and there "
-                    f"are {rows}. The model misses none of them, which promises only "
+                    f"Too few rows to promise a recall of {floor.floors[k]:g} for {fitted.classes[k]!r} with "
+                    f"confidence {floor.confidence:g}: that takes {floor.rows_needed(k)} independent ones set aside, "
+                    f"and there are {rows}. The model misses none of them, which promises only "
                     f"{(1 - floor.confidence) ** (1 / rows) if rows else 0:.2f}."
                 )
             promised = met and rows >= floor.rows_needed(k)
-            report[str(classes[k])] = {
+            report[str(fitted.classes[k])] = {
                 "floor": floor.floors[k],
                 "confidence": floor.confidence,
                 "rows": rows,
@@ -138,17 +166,17 @@ class Anchoring:
 
     def _real(self, rules: Rules, change: Change, play: Callable[[Agent, np.ndarray], Tree]) -> Tree:
         """What `play` gives for the real rows, each by the agent that never saw it."""
-        model = self.model
-        parts = [play(change(model.ruled(twin or model.trained, rules)), sample.x) for sample, twin in self.held]
+        fitted = self.fitted
+        parts = [play(change(fitted.ruled(twin or fitted.as_trained, rules)), sample.x) for sample, twin in self.held]
         return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
 
     def _each(self, rules: Rules, change: Change, play: Callable[[Agent, np.ndarray], Tree]) -> tuple[Tree, Tree]:
         """That, and the same for the synthetic rows."""
-        model = self.model
-        return self._real(rules, change, play), play(change(model.ruled(model.trained, rules)), model.reference.x)
+        fitted = self.fitted
+        return self._real(rules, change, play), play(change(fitted.ruled(fitted.as_trained, rules)), fitted.reference.x)
 
     def _played(self, rules: Sequence[Rules], change: Change) -> tuple[list[Outcome], list[Outcome]]:
-        units = [self.model.units(each) for each in rules]
+        units = [self.fitted.units(each) for each in rules]
         lists = [units] if self.at_once else [[each] for each in units]
 
         def play(agent: Agent, x: np.ndarray) -> list[Outcome]:
@@ -157,17 +185,18 @@ class Anchoring:
         return self._each(rules[0], change, play)
 
     def _anchor(self, rules: Rules, real: Outcome, synthetic: Outcome, by_step: bool) -> Anchor:
-        model = self.model
+        fitted = self.fitted
         sample = self.sample
-        agent = model.ruled(model.trained, rules)
+        agent = fitted.ruled(fitted.as_trained, rules)
         choice = None
-        if self.contests and model.needs_contest(rules):
-            assert model.calibration is not None
-            contest = substitutes.Contest(self.devices, agent, model.panel, sample, model.units(rules), self.known)
-            choice = contest.winner(real, model.calibration.repriced)
+        if self.chooses and fitted.has_other_money(rules):
+            costs = alternatives.CostComparison(
+                self.devices, agent, fitted.panel, sample, fitted.units(rules), self.known
+            )
+            choice = costs.cheapest(real, fitted.calibration.repriced)
 
         def buying(agent: Agent) -> Agent:
-            return substitutes.chosen(agent, model.panel, choice) if choice else agent
+            return alternatives.chosen(agent, fitted.panel, choice) if choice else agent
 
         if choice and choice.kind != "trained":
             (real,), (synthetic,) = self._played([rules], buying)
@@ -175,7 +204,7 @@ class Anchoring:
         def again(stretched: Agent) -> Outcome:
             return self._played([rules], lambda agent: buying(agent).replace(bins=stretched.bins))[0][0]
 
-        stretch, decision = model.kept_on(agent, sample, real, again, self.held[0].agent is not None)
+        stretch, decision = fitted.kept_on(agent, sample, real, again, self.held[0].agent is not None)
 
         def settled(agent: Agent) -> Agent:
             return promises.keeping(buying(agent), stretch, decision)
@@ -186,7 +215,7 @@ class Anchoring:
         if decision is not None:
             real, synthetic = (each.replace(prediction=_answers(each, decision)) for each in (real, synthetic))
             recalls = self._recalls(synthetic)
-        anchor = Anchor(rules, self.known, True, model.seen(synthetic), choice, stretch, decision, recalls)
+        anchor = Anchor(rules, self.known, True, fitted.seen(synthetic), choice, stretch, decision, recalls)
         if agent.detector is None:
             return anchor
         return self._with_thresholds(anchor, settled, real, synthetic, by_step)
@@ -194,11 +223,11 @@ class Anchoring:
     def _with_thresholds(
         self, anchor: Anchor, change: Change, real: Outcome, synthetic: Outcome, by_step: bool
     ) -> Anchor:
-        model = self.model
+        fitted = self.fitted
         rules = anchor.rules
-        units = model.units(rules)
-        agent = change(model.ruled(model.trained, rules))
-        bounds = model.thresholds_of(agent)
+        units = fitted.units(rules)
+        agent = change(fitted.ruled(fitted.as_trained, rules))
+        bounds = Thresholds.by_answer(agent, fitted.false_alarm_rate)
 
         def play(agent: Agent, x: np.ndarray) -> Outcome:
             return run_episodes(self.devices, agent, x, [units], known=self.known)[0]
@@ -207,7 +236,7 @@ class Anchoring:
             return bounds.of_finished(rows, outcome.ood_score, outcome.prediction, outcome.count)
 
         ours = np.maximum(finished(bounds, self.sample, real), self._least(agent, play, finished))[None]
-        shifts = ours - finished(bounds, model.reference, synthetic)
+        shifts = ours - finished(bounds, fitted.reference, synthetic)
         if self.gaps is not None:
             # A case that finds such a test blank goes on to others, and so has other scores.
             def blanked(agent: Agent, x: np.ndarray) -> Outcome:
@@ -223,7 +252,7 @@ class Anchoring:
             opening = [(feature, Way.KNOWN) for feature in self.known]
             course = functools.partial(play_course, self.devices, units=units, opening=opening)
             (steps, enough), (others, also) = map(
-                bounds.of_course, (self.sample, model.reference), self._each(rules, change, course)
+                bounds.of_course, (self.sample, fitted.reference), self._each(rules, change, course)
             )
             steps = np.maximum(steps, self._least(agent, course, lambda *given: Thresholds.of_course(*given)[0]))
             ours = np.concatenate([steps[:-1], ours])
@@ -243,15 +272,14 @@ class Anchoring:
         if self.held[0].agent is None:
             return -np.inf
         rows = self.sample.at_most(_FLOOR_ROWS)
-        bounds = self.model.thresholds_of(agent)
-        lenient = dataclasses.replace(bounds, rate=min(_FLOOR_RATES * bounds.rate, 0.99))
+        lenient = Thresholds.by_answer(agent, min(_FLOOR_RATES * self.fitted.false_alarm_rate, 0.99))
         return measure(lenient, rows, play(agent, rows.x))
 
     def _recalls(self, synthetic: Outcome) -> np.ndarray:
         """What to ask of synthetic rows under other rules: what they have now, or what the real ones needed."""
-        floor = self.model.promise
+        floor = self.fitted.promise
         assert isinstance(floor, RecallFloor)
-        y = self.model.reference.truth
+        y = self.fitted.reference.truth
         rows = floor.rows(self.sample)
         recalls = np.zeros(len(floor.floors))
         for k, hits in floor.hits_needed(self.sample).items():

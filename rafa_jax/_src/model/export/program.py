@@ -1,7 +1,6 @@
 """The whole episode as one `jax.export` program, with a description beside it."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,26 +12,22 @@ from rafa_jax._src.core.outcome import Outcome
 from rafa_jax._src.core.precision import full_precision
 from rafa_jax._src.core.types import Array, StopReason
 from rafa_jax._src.data.rules import Rules
-from rafa_jax._src.data.schema import Label, Schema
-from rafa_jax._src.model import export_files
-from rafa_jax._src.model.export_inputs import inputs_of
+from rafa_jax._src.data.schema import Label
+from rafa_jax._src.model.export import files as export_files
+from rafa_jax._src.model.export.inputs import inputs_of
+from rafa_jax._src.model.fitted import FittedAgent
 from rafa_jax._src.support import files
 
 _CHUNK = 32
 
 
-def write(
-    path: files.PathLike,
-    agent: Agent,
-    schema: Schema,
-    classes: Sequence[Label],
-    rules: Rules,
-    thresholds: np.ndarray | None,
-    encoded: np.ndarray,
-) -> None:
-    """With no `thresholds` the detector is left out. `encoded` are some rows as the schema gives them."""
+def write(path: files.PathLike, fitted: FittedAgent, rules: Rules, detect: bool) -> None:
     export_files.check(path)
-    inputs = inputs_of(schema, encoded)
+    agent = fitted.agent_for(rules)
+    classes = rules.labels(fitted.classes)
+    (thresholds,) = fitted.alarm.of_finished([rules], fitted.devices) if detect and agent.detector else (None,)
+    fitted.notice_rows()
+    inputs = inputs_of(fitted.schema, fitted.usual_rows)
     prices = agent.prices
     units = prices.units(rules.budget)
     purchases = prices.most_purchases(units)
@@ -58,7 +53,7 @@ def write(
     program = jax.export.export(jax.jit(acquire))(any_rows)
     description = {
         "input": {"shape": inputs.shape, "dtype": np.dtype(inputs.dtype).name, "columns": inputs.columns},
-        "features": schema.features,
+        "features": fitted.features,
         "classes": classes,
         "stop_reasons": [reason.name.lower() for reason in StopReason],
         "rules": rules.as_dict(),
@@ -82,7 +77,7 @@ def _in_chunks(sweep: batch.Sweep, agent: Agent, units: int, x: Array) -> Outcom
     return jax.tree.map(lambda leaf: leaf[chunk, place, 0], jax.lax.map(run, jnp.arange(chunks)))
 
 
-def _answers(agent: Agent, classes: Sequence[Label], outcome: Outcome) -> dict[str, Any]:
+def _answers(agent: Agent, classes: Sequence[Label], outcome: Outcome) -> dict[str, Array]:
     if agent.reconstructs:
         return {}
     fields = {"probabilities": jnp.exp(outcome.log_probs)}

@@ -14,16 +14,10 @@ _EXTREME_SHARE = 0.1
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Thresholds:
-    """Mondrian conformal prediction.
-
-    Attributes:
-      strata: For each answer, which answers are calibrated together.
-      extrapolates: Whether too few rows still give a finite threshold.
-    """
+    """Mondrian conformal prediction. `strata` say, for each answer, which answers are calibrated together."""
 
     rate: float
     strata: np.ndarray
-    extrapolates: bool = True
 
     @classmethod
     def by_answer(cls, agent: Agent, rate: float) -> "Thresholds":
@@ -36,8 +30,6 @@ class Thresholds:
     def of_finished(self, sample: Sample, score: np.ndarray, answer: np.ndarray, count: np.ndarray) -> np.ndarray:
         """`(answers,)`. A case that has seen nothing raises no alarm."""
         scores = sample.scored(score)
-        if not self.extrapolates:
-            return np.full(len(self.strata), conformal_bound(scores, self.rate))
         seen = count > 0
         if not seen.any():
             return np.full(len(self.strata), extrapolated_bound(scores, self.rate, 1.0))

@@ -23,14 +23,11 @@ _MARGIN = 1e-4  # Rows tie with the bound, and float32 noise must not decide tho
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Coverage(Record):
-    """The interval holds the target at its stated rate, by conformal prediction. Only format 1 stored the rows."""
+    """The interval holds the target at its stated rate, by conformal prediction."""
 
-    x: np.ndarray | None = None
-    values: np.ndarray | None = None
-
-    @property
-    def stored_rows(self) -> Sample | None:
-        return None if self.x is None else Sample.of(self.x, self.values)
+    def staked(self, agent: Agent) -> Agent:
+        """With some stretch in place, its episodes share their compiled program with the calibrated agent's."""
+        return stretched(agent, 0.0)
 
 
 def stretched(agent: Agent, stretch: float) -> Agent:
@@ -39,9 +36,9 @@ def stretched(agent: Agent, stretch: float) -> Agent:
 
 
 def least_stretch(
-    agent: Agent, sample: Sample, outcome: Outcome, play: Callable[[float], Outcome], cross_fitted: bool
+    agent: Agent, sample: Sample, outcome: Outcome, replay: Callable[[Agent], Outcome], cross_fitted: bool
 ) -> float:
-    """What makes the interval cover. `outcome` is that of the rows, and `play` gives it under another stretch."""
+    """What makes the interval cover. `outcome` is that of the rows, and `replay` gives that of another agent."""
     bins = agent.bins
     assert bins is not None
     misses = 1 - bins.coverage
@@ -56,7 +53,7 @@ def least_stretch(
     stretch = needed(outcome)
     # Under a tolerance the stretch decides where cases stop, so it must be enough for the stops that it causes.
     for _ in range(0 if agent.tolerance is None else _STRETCH_ROUNDS):
-        if (again := needed(play(stretch))) <= stretch:
+        if (again := needed(replay(stretched(agent, stretch)))) <= stretch:
             break
         stretch = again
     return stretch
@@ -64,7 +61,7 @@ def least_stretch(
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class RecallFloor(Record):
-    """Each class's recall is at least its floor, with a stated confidence. Only format 1 stored the rows.
+    """Each class's recall is at least its floor, with a stated confidence.
 
     Missing a class costs a surcharge, the least under which few enough of its held-out rows are missed. The rows'
     purchases do not depend on that surcharge, so it is an order statistic, as in Neyman-Pearson classification.
@@ -77,12 +74,6 @@ class RecallFloor(Record):
     floors: tuple[float, ...]
     confidence: float
     stakes: float = 1.0
-    x: np.ndarray | None = None
-    y: np.ndarray | None = None
-
-    @property
-    def stored_rows(self) -> Sample | None:
-        return None if self.x is None else Sample.of(self.x, self.y)
 
     def witnesses(self, sample: Sample) -> np.ndarray:
         """The rows that can bear out a floor. The bound counts on independent rows, so a group gives one."""

@@ -1,6 +1,6 @@
 """The compiled steps of a live case."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,18 +9,18 @@ from numpy.typing import ArrayLike
 
 from rafa_jax._src.core import batch, episode, outcome
 from rafa_jax._src.core.episode import Agent, State
-from rafa_jax._src.core.types import STOP, Array
+from rafa_jax._src.core.types import STOP, Array, Tree
 
 
 class Status(NamedTuple):
     """Traced in `_advance`, and NumPy arrays in a case."""
 
-    action: Any
-    stop_reason: Any
-    log_probs: Any
-    prediction: Any
-    spent: Any
-    estimate: Any
+    action: Tree
+    stop_reason: Tree
+    log_probs: Tree
+    prediction: Tree
+    spent: Tree
+    estimate: Tree
 
 
 @jax.jit

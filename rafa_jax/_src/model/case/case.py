@@ -3,25 +3,31 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
 
+from rafa_jax._src.core import money
 from rafa_jax._src.core.course import PROPOSED, Move, Way
-from rafa_jax._src.core.episode import State
+from rafa_jax._src.core.episode import Agent, State
 from rafa_jax._src.core.outcome import Outcome
 from rafa_jax._src.core.precision import methods_in_own_config
 from rafa_jax._src.core.types import STOP, StopReason
+from rafa_jax._src.data.rules import Rules
 from rafa_jax._src.data.schema import Label
 from rafa_jax._src.data.tables.cells import plain
 from rafa_jax._src.data.tables.schema import TableSchema
-from rafa_jax._src.model import alarm, outlook, stepping
-from rafa_jax._src.model.history import Effect, Entry, SavedCase, damaged
-from rafa_jax._src.model.outlook import Candidate, Outlook
-from rafa_jax._src.model.setting import Setting
+from rafa_jax._src.model.calibration import alarm
+from rafa_jax._src.model.case import outlook, steps
+from rafa_jax._src.model.case.history import Effect, Entry, SavedCase, damaged
+from rafa_jax._src.model.case.outlook import Candidate, Outlook
+from rafa_jax._src.model.fitted import FittedAgent
 from rafa_jax._src.support.errors import InputError
 from rafa_jax._src.support.process import require_unforked
+
+if TYPE_CHECKING:
+    from rafa_jax._src.model.model import Model
 
 
 @methods_in_own_config
@@ -34,16 +40,18 @@ class Case:
     A pickle of it holds its model too.
     """
 
-    _setting: Setting
+    _model: "Model"
+    _rules: Rules
+    _agent: Agent
     _state: State
-    _status: stepping.Status
+    _status: steps.Status
     history: tuple[Entry, ...] = ()
     _moves: tuple[Move, ...] = ()
     _previous: "Case | None" = None
     name: str | None = None
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self._setting.resume, (self.to_json(),)
+    def __reduce__(self) -> tuple[Callable[[str], "Case"], tuple[str]]:
+        return self._model.resume, (self.to_json(),)
 
     def __repr__(self) -> str:
         return f"Case(prediction={self.prediction!r}, spent={self.spent:g}, next_feature={self.next_feature!r})"
@@ -52,7 +60,7 @@ class Case:
     def next_feature(self) -> Label | None:
         """What the policy would buy next, or None once the case has stopped."""
         action = int(self._status.action)
-        return None if action == STOP else self._setting.features[action]
+        return None if action == STOP else self._fitted.features[action]
 
     @property
     def stop_reason(self) -> str | None:
@@ -61,14 +69,14 @@ class Case:
 
     @property
     def prediction(self) -> Label:
-        bins = self._setting.agent.bins
+        bins = self._agent.bins
         if bins is None:
-            return self._setting.answers[int(self._status.prediction)]
+            return self._answers[int(self._status.prediction)]
         return bins.in_units(self._status.estimate)[0].item()
 
     @property
     def interval(self) -> tuple[float, float] | None:
-        bins = self._setting.agent.bins
+        bins = self._agent.bins
         return None if bins is None else tuple(bins.in_units(self._status.estimate)[1:].tolist())
 
     @property
@@ -76,17 +84,17 @@ class Case:
         return np.exp(self._status.log_probs)
 
     @property
-    def reconstruction(self) -> Any:
+    def reconstruction(self) -> np.ndarray | None:
         """The row so far: flat pixels from 0 to 1, or a table's values in their own units. None for a classifier."""
-        if not self._setting.agent.reconstructs:
+        if not self._agent.reconstructs:
             return None
         row = np.asarray(self._outcome.reconstruction)
-        schema = self._setting.schema
+        schema = self._fitted.schema
         return np.asarray(schema.decode(row[None]))[0] if isinstance(schema, TableSchema) else row
 
     @property
     def spent(self) -> float:
-        return min(self._setting.money(int(self._status.spent)), self._setting.rules.budget)
+        return min(self._money(int(self._status.spent)), self._rules.budget)
 
     @property
     def ood_score(self) -> float | None:
@@ -98,7 +106,7 @@ class Case:
         score = self.ood_score
         if score is None or int(self._outcome.count) == 0:
             return False
-        thresholds = self._setting.thresholds(self._moves, self.stop_reason is None)
+        thresholds = self._fitted.alarm.of_case(self._rules, self._moves, self.stop_reason is None)
         return bool(score > thresholds[int(self._status.prediction)])
 
     @property
@@ -106,16 +114,23 @@ class Case:
         """The features whose values raise the alarm, worst first; empty without an alarm."""
         if not self.is_ood:
             return []
-        setting = self._setting
         seen = jax.tree.map(np.asarray, self._state.observation)
         columns = np.where(seen.trail.present, seen.trail.columns, -1)
-        (found,) = alarm.causes(setting.devices, setting.agent, seen.values[None], columns[None])
-        return [setting.features[i] for i in found]
+        (found,) = alarm.causes(self._fitted.devices, self._agent, seen.values[None], columns[None])
+        return [self._fitted.features[i] for i in found]
 
     @property
     def can_undo(self) -> bool:
         """Whether anything has been recorded since the case was started."""
         return len(self.history) > self._opening
+
+    @property
+    def _fitted(self) -> FittedAgent:
+        return self._model._fitted
+
+    @property
+    def _answers(self) -> list[Label]:
+        return self._rules.labels(self._fitted.classes)
 
     @property
     def _opening(self) -> int:
@@ -125,7 +140,7 @@ class Case:
     @functools.cached_property
     def _outcome(self) -> Outcome:
         require_unforked()
-        return stepping.conclude(self._setting.agent, self._state, True)
+        return steps.conclude(self._agent, self._state, True)
 
     def candidates(self, count: int = 3) -> list[Candidate]:
         """The proposed feature, then the other legal ones by expected gain for their price."""
@@ -133,15 +148,13 @@ class Case:
         legal = np.asarray(self._state.observation.legal)
         price = np.asarray(self._state.observation.price)
         try:
-            bits = np.asarray(stepping.gains(self._setting.agent, self._state)) / np.log(2)
+            bits = np.asarray(steps.gains(self._agent, self._state)) / np.log(2)
         except NotImplementedError:
             bits = None
         rate = (1.0 if bits is None else bits) / np.maximum(price, 1e-6)
         ranked = sorted(np.flatnonzero(legal), key=lambda i: (i != self._status.action, -rate[i]))
         return [
-            Candidate(
-                self._setting.features[i], self._setting.money(price[i]), None if bits is None else float(bits[i])
-            )
+            Candidate(self._fitted.features[i], self._money(price[i]), None if bits is None else float(bits[i]))
             for i in ranked[:count]
         ]
 
@@ -152,19 +165,19 @@ class Case:
         [2]
         """
         require_unforked()
-        setting = self._setting
-        agent = setting.agent
+        agent = self._agent
         if agent.reconstructs:
             raise InputError("A reconstruction model has no answer to change; read case.reconstruction.")
         index = self._unasked(feature)
-        trial = outlook.try_results(agent, self._state, index, setting.usual_rows())
-        columns = setting.schema.columns_of(index) if isinstance(setting.schema, TableSchema) else []
+        trial = outlook.try_results(agent, self._state, index, self._fitted.usual_rows)
+        schema = self._fitted.schema
+        columns = schema.columns_of(index) if isinstance(schema, TableSchema) else []
         column = columns[0] if len(columns) == 1 else None
         return Outlook(
-            setting.features[index],
-            setting.money(np.asarray(self._state.observation.price)[index]),
+            self._fitted.features[index],
+            self._money(np.asarray(self._state.observation.price)[index]),
             outlook.worth(agent, trial),
-            outlook.changes(agent, trial, self._status, column, setting.answers),
+            outlook.changes(agent, trial, self._status, column, self._answers),
         )
 
     def explain(self) -> list[Effect]:
@@ -177,7 +190,7 @@ class Case:
         cases = [self]
         while cases[0]._previous is not None:
             cases.insert(0, cases[0]._previous)
-        if self._setting.agent.bins is None:
+        if self._agent.bins is None:
             answer = int(self._status.prediction)
             followed = answer if answer < len(self.probabilities) else self.probabilities.argmax()
             levels = [float(case.probabilities[followed]) for case in cases]
@@ -187,14 +200,14 @@ class Case:
             Effect(*entry, levels[i], levels[i + 1], cases[i + 1].prediction) for i, entry in enumerate(self.history)
         ]
 
-    def observe(self, feature: Label, value: Any) -> "Case":
+    def observe(self, feature: Label, value: object) -> "Case":
         """Pays for any legal feature and takes in its value: for many columns, a mapping.
 
         A blank is a `skip`, unless the model was fitted with `charge_blanks` or `informative_blanks`.
         """
         index = self._unasked(feature)
         if not np.asarray(self._state.observation.legal)[index]:
-            raise InputError(self._setting.why_illegal(index, self._state.observation))
+            raise InputError(self._why_illegal(index))
         return self._after(index, value, Way.ASKED)
 
     def skip(self, feature: Label) -> "Case":
@@ -215,58 +228,80 @@ class Case:
 
     def to_json(self) -> str:
         """The format version, the model's fingerprint, the rules, and the itemised history with its values."""
-        setting = self._setting
-        return SavedCase(
-            setting.fingerprint(), setting.rules.as_dict(), self._opening, self.history, self.name
-        ).to_json()
+        saved = SavedCase(self._fitted.fingerprint, self._rules.as_dict(), self._opening, self.history, self.name)
+        return saved.to_json()
 
     def _unasked(self, feature: Label) -> int:
-        index = self._setting.index(feature)
+        index = self._fitted.index(feature)
         for entry in self.history:
-            if entry.feature == self._setting.features[index]:
+            if entry.feature == self._fitted.features[index]:
                 raise InputError(f"{entry.feature!r} is already recorded as {entry.kind}; choose another feature.")
         return index
 
-    def _after(self, index: int, value: Any, way: Way) -> "Case":
+    def _money(self, units: int) -> float:
+        return money.one_in_currency(units, self._agent.prices.unit)
+
+    def _is_ever_blank(self, index: int) -> bool:
+        return bool(np.isnan(self._fitted.usual_rows[:, np.asarray(self._agent.prices.columns)[index, 0]]).any())
+
+    def _why_illegal(self, index: int) -> str:
+        names, prices, observation = self._fitted.features, self._agent.prices, self._state.observation
+        if index in (prices.withdrawn or ()):
+            return f"{names[index]!r} has been withdrawn from the price list; choose another feature."
+        if pending := [names[i] for i in prices.given or () if observation.legal[i]]:
+            return f"The model takes {' and '.join(map(repr, pending))} to be known; give or skip that first."
+        needed = np.asarray(prices.requires[index]).tolist()
+        if missing := [names[i] for i in needed if i >= 0 and not observation.known[i]]:
+            return f"{names[index]!r} requires {' and '.join(map(repr, missing))} to be known first."
+        price = self._money(int(observation.price[index]))
+        left = self._rules.budget - self._money(int(observation.spent))
+        return f"{names[index]!r} costs {price:g}, and only {left:g} of the budget is left."
+
+    def _after(self, index: int, value: object, way: Way) -> "Case":
         require_unforked()
-        setting = self._setting
-        prices = setting.agent.prices
+        prices = self._agent.prices
         tells = value is not None or (prices.first_flag and way != Way.SKIPPED)
-        encoded = setting.schema.encode_feature(index, value) if tells else ()
-        state, status = stepping.advance(setting.agent, self._state, index, encoded, free=way != Way.ASKED)
-        price = setting.money(int(status.spent - self._status.spent))
+        encoded = self._fitted.schema.encode_feature(index, value) if tells else ()
+        state, status = steps.advance(self._agent, self._state, index, encoded, free=way != Way.ASKED)
+        price = self._money(int(status.spent - self._status.spent))
         blanks_count = prices.charges_blanks or prices.first_flag
         if np.asarray(state.observation.known)[index]:
             kind = "known" if way == Way.KNOWN or index in (prices.given or ()) else "bought"
-            entry = Entry(setting.features[index], kind, plain(value), price)
+            entry = Entry(self._fitted.features[index], kind, plain(value), price)
         else:
             entry = Entry(
-                setting.features[index], "blank" if blanks_count and way != Way.SKIPPED else "unavailable", None, price
+                self._fitted.features[index],
+                "blank" if blanks_count and way != Way.SKIPPED else "unavailable",
+                None,
+                price,
             )
         proposed = way != Way.KNOWN and index == self._status.action
         if entry.kind == "unavailable" and way != Way.KNOWN:
             # The rows of calibration meet blanks of their own, which stand for this one unless they never would.
-            usual = proposed and not blanks_count and setting.is_ever_blank(index)
+            usual = proposed and not blanks_count and self._is_ever_blank(index)
             way = Way.ASKED if usual else Way.REFUSED if proposed else Way.SKIPPED
         moves = (*self._moves, (PROPOSED if proposed and way == Way.ASKED else index, way))
-        return Case(setting, state, status, (*self.history, entry), moves, self, self.name)
+        return Case(
+            self._model, self._rules, self._agent, state, status, (*self.history, entry), moves, self, self.name
+        )
 
     @classmethod
-    def _opened(cls, setting: Setting, known: Mapping[Label, Any]) -> "Case":
+    def _opened(cls, model: "Model", rules: Rules, known: Mapping[Label, object]) -> "Case":
         if not hasattr(known, "items"):
             raise InputError("known must be a mapping from feature to value.")
-        agent = setting.agent_knowing([setting.index(feature) for feature, _ in known.items()])
-        setting = dataclasses.replace(setting, agent=agent)
-        case = cls(setting, *stepping.start(agent, setting.rules.budget, len(known)))
+        fitted = model._fitted
+        agent = fitted.agent_for(rules, fitted.beyond_training([fitted.index(name) for name, _ in known.items()]))
+        case = cls(model, rules, agent, *steps.start(agent, rules.budget, len(known)))
         for feature, value in known.items():
             case = case._after(case._unasked(feature), value, Way.KNOWN)
         return case
 
     @classmethod
-    def _resumed(cls, text: str | bytes, fingerprint: str, setting_for: Callable[[dict[str, Any]], Setting]) -> "Case":
+    def _resumed(cls, model: "Model", text: str | bytes) -> "Case":
         try:
-            _, rules, known, history, name = SavedCase.read(text, fingerprint)
-            case = cls._opened(setting_for(rules), {entry.feature: entry.value for entry in history[:known]})
+            _, rules, known, history, name = SavedCase.read(text, model._fitted.fingerprint)
+            values = {entry.feature: entry.value for entry in history[:known]}
+            case = cls._opened(model, model._fitted.rules_for(**rules), values)
             for entry in history[known:]:
                 case = (
                     case.skip(entry.feature)

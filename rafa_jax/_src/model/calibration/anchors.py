@@ -1,4 +1,8 @@
-"""What real rows showed under some rules, which a model keeps in place of those rows."""
+"""What a model keeps in place of the real rows that calibrated it.
+
+An anchor is what those rows showed under one set of stopping rules. Under other rules, synthetic rows are played, and
+the nearest anchor says by how much real rows would differ.
+"""
 
 import dataclasses
 from collections.abc import Sequence
@@ -10,6 +14,9 @@ from rafa_jax._src.data.schema import Label, Record
 from rafa_jax._src.detector.summaries import Summaries
 
 Known = tuple[int, ...]  # Rising indices of features that are at hand, beyond those of training.
+
+MOST_REMEMBERED = 1024  # Sets of rules whose results a model caches.
+_OTHER_CELLS_MARGIN = 0.15
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -23,7 +30,7 @@ class Choice(Record):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Anchor(Record):
-    """The calibration under one set of rules. Synthetic rows carry it over to others.
+    """The calibration under one set of rules.
 
     Attributes:
       exact: Whether it still describes the model, which it does until the prices or the policy change.
@@ -110,6 +117,18 @@ class Calibration(Record):
                 largest = np.maximum(largest, anchor.shifts.max(0))
         own = own.clip(0)
         return own + (1 - nearest.likeness(seen)) * (largest - own).clip(0)
+
+    def stretch(self, cells: float, along_anchors: bool) -> float:
+        """Of the interval, for cases that see so many `cells`.
+
+        If they go `along_anchors`, and only end elsewhere, it is the wider of those on either side. If they see other
+        cells, where less was learnt of the errors, it is more than the widest of all.
+        """
+        alike = [anchor for anchor in self.anchors if anchor.cells > 0]
+        if along_anchors or not cells or not alike:
+            return max(anchor.stretch or 0.0 for anchor in self.around(cells))
+        widest = max(anchor.stretch or 0.0 for anchor in alike)
+        return widest + _OTHER_CELLS_MARGIN * abs(widest)
 
     def around(self, cells: float) -> list[Anchor]:
         """The nearest on each side."""

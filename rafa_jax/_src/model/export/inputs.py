@@ -2,11 +2,11 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import DTypeLike
 
 from rafa_jax._src.core.types import Array
 from rafa_jax._src.data.schema import ImageSchema, Schema
@@ -21,10 +21,10 @@ class Inputs:
     """One row's `shape` and `dtype`, the maps of a batch to encoded rows and back, and a table's `columns`."""
 
     shape: tuple[int, ...]
-    dtype: Any
+    dtype: DTypeLike
     encode: Callable[[Array], Array]
     decode: Callable[[Array], Array]
-    columns: list[dict[str, Any]] | None = None
+    columns: list[dict[str, object]] | None = None
 
 
 def inputs_of(schema: Schema, encoded: np.ndarray) -> Inputs:

@@ -5,7 +5,8 @@ import dataclasses
 import json
 import os
 import struct
-from typing import IO, Any
+from collections.abc import Mapping
+from typing import IO
 
 import flatbuffers
 import jax
@@ -52,7 +53,7 @@ def check(path: files.PathLike) -> None:
     outputs.check(f"{os.fspath(path)}.json", _DESCRIPTION)
 
 
-def write(path: files.PathLike, exported: jax.export.Exported, description: dict[str, Any]) -> None:
+def write(path: files.PathLike, exported: jax.export.Exported, description: Mapping[str, object]) -> None:
     exported, least_jax = _for_older_readers(exported)
     about = {
         "format_version": FORMAT_VERSION,
@@ -62,7 +63,7 @@ def write(path: files.PathLike, exported: jax.export.Exported, description: dict
     }
     outputs.write(
         (path, _PROGRAM, bytes(exported.serialize())),
-        (f"{os.fspath(path)}.json", _DESCRIPTION, json.dumps(about | description, indent=1).encode()),
+        (f"{os.fspath(path)}.json", _DESCRIPTION, json.dumps({**about, **description}, indent=1).encode()),
     )
 
 

@@ -3,9 +3,10 @@
 import json
 from collections.abc import Sequence
 from types import UnionType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rafa_jax._src.data.schema import Label
+from rafa_jax._src.model.encoding import Json
 from rafa_jax._src.support.errors import InputError
 
 FORMAT_VERSION = 1
@@ -18,7 +19,7 @@ class Entry(NamedTuple):
 
     feature: Label
     kind: str
-    value: Any
+    value: object
     price: float
 
 
@@ -31,7 +32,7 @@ class Effect(NamedTuple):
 
     feature: Label
     kind: str
-    value: Any
+    value: object
     price: float
     before: float
     after: float
@@ -42,7 +43,7 @@ class SavedCase(NamedTuple):
     """The first `known` entries of the `history` are those that the case was started with."""
 
     model: str
-    rules: dict[str, Any]
+    rules: dict[str, Json]
     known: int
     history: Sequence[Entry]
     name: str | None = None
@@ -80,7 +81,7 @@ def damaged(cause: str) -> InputError:
     return InputError(f"This is not a saved case, or it is damaged: {cause}. Choose another file, or restore a copy.")
 
 
-def _parsed(text: str | bytes) -> Any:
+def _parsed(text: str | bytes) -> Json:
     if not isinstance(text, str | bytes):
         raise InputError(f"A saved case is the text that to_json gives, not a {type(text).__name__}.")
     try:
@@ -95,7 +96,7 @@ def _parsed(text: str | bytes) -> Any:
     return saved
 
 
-def _part(parts: dict[str, Any], key: str, kind: type | UnionType, whose: str = "its") -> Any:
+def _part(parts: dict[str, Json], key: str, kind: type | UnionType, whose: str = "its") -> Json:
     if key not in parts or not isinstance(parts[key], kind):
         raise damaged(f"{whose} {key!r} is {'wrong' if key in parts else 'missing'}")
     return parts[key]
@@ -115,7 +116,7 @@ def _entry(parts: object, number: int) -> Entry:
     return entry
 
 
-def _rules(parts: dict[str, Any]) -> dict[str, Any]:
+def _rules(parts: dict[str, Json]) -> dict[str, Json]:
     """A rule that is left out would silently become the model's own, and text would be taken for a file's name."""
     kinds = {
         "budget": int | float,

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +11,10 @@ import numpy as np
 from rafa_jax._src.core import episode
 from rafa_jax._src.core.episode import Agent, State
 from rafa_jax._src.core.precision import full_precision
-from rafa_jax._src.core.types import Array, Cells, as_values
+from rafa_jax._src.core.types import Array, Cells, Tree, as_values
 from rafa_jax._src.data.schema import Label
 from rafa_jax._src.data.tables.columns import CategoryColumn, Column
+from rafa_jax._src.model.case.steps import Status
 
 _RESULTS = 256
 _LEAST_CHANCE = 1e-3
@@ -48,9 +49,9 @@ class Outlook(NamedTuple):
 class Trial(NamedTuple):
     """Each result tried: its encoded `values`, its `joint` probability with each class, and the `answer` after it."""
 
-    values: Any
-    joint: Any
-    answer: Any
+    values: Tree
+    joint: Tree
+    answer: Tree
 
 
 @jax.jit
@@ -96,7 +97,7 @@ def worth(agent: Agent, trial: Trial) -> float | None:
 
 
 def changes(
-    agent: Agent, trial: Trial, now: Any, column: Column | None, classes: Sequence[Label]
+    agent: Agent, trial: Trial, now: Status, column: Column | None, classes: Sequence[Label]
 ) -> tuple[Change, ...]:
     """The likeliest first. `now` is the case's status, and `column` the feature's only one, if it has just one."""
     chances = trial.joint.sum(1)

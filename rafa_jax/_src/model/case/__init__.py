@@ -1,0 +1,1 @@
+"""One live case: its steps, its history, and what a purchase could do to it."""

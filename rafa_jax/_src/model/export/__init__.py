@@ -1,0 +1,1 @@
+"""A model as one program that runs with JAX alone."""
