@@ -25,7 +25,8 @@ lint: $(READY)
 	$(BIN)/lint-imports --no-cache
 
 docs: $(READY)
-	$(BIN)/python docs/build.py
+	$(BIN)/python docs/fill_tables.py
+	$(BIN)/mkdocs build --strict --config-file docs/site/mkdocs.yml
 
 setup: $(READY)
 

@@ -1,4 +1,5 @@
 import doctest
+import inspect
 import os
 import pkgutil
 import re
@@ -10,20 +11,30 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.datasets import load_iris
+from sklearn.datasets import load_digits, load_iris
 
 import rafa_jax as rafa
-from docs import build
+from docs import fill_tables
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
+PUBLIC = {
+    f"{module.__name__}.{name}": getattr(module, name)
+    for module in (rafa, rafa.methods, rafa.training, rafa.datasets)
+    for name in module.__all__
+    if not inspect.ismodule(getattr(module, name))
+}
 EXAMPLES = {
-    name: item.__doc__ for items in build.documented().values() for name, item in items.items() if ">>>" in item.__doc__
+    example.name: example
+    for item in PUBLIC.values()
+    if inspect.isclass(item) or inspect.isfunction(inspect.unwrap(item))
+    for example in doctest.DocTestFinder().find(item, globs={})
+    if example.examples
 }
 
 
 def blocks(page, language):
-    return "\n".join(re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.S))
+    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.S)
 
 
 @pytest.fixture(scope="module")
@@ -34,13 +45,32 @@ def names():
 
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_a_docstrings_example(name, names):
-    example = doctest.DocTestParser().get_doctest(EXAMPLES[name], names | {"__name__": "example"}, name, None, 0)
-    failed, attempted = doctest.DocTestRunner().run(example)
+    EXAMPLES[name].globs = names | {"__name__": "example"}
+    failed, attempted = doctest.DocTestRunner().run(EXAMPLES[name])
     assert attempted and not failed
 
 
-def test_the_generated_pages_are_up_to_date():
-    assert [path.name for path, text in build.pages().items() if path.read_text(encoding="utf-8") != text] == []
+def test_no_example_in_the_source_is_left_out():
+    written = sum(path.read_text().count(">>> ") for path in (ROOT / "rafa_jax").rglob("*.py"))
+    assert sum(len(example.examples) for example in EXAMPLES.values()) == written
+
+
+def test_the_site_builds_with_every_public_name_and_inherited_setting(tmp_path):
+    config = DOCS / "site/mkdocs.yml"
+    subprocess.run([sys.executable, "-m", "mkdocs", "build", "--strict", "-f", config, "-d", tmp_path], check=True)
+    sections = dict(re.findall(r'<h\d id="([^"]+)"(.*?)(?=<h\d |\Z)', (tmp_path / "api.html").read_text(), re.S))
+    assert PUBLIC.keys() - sections.keys() == {"rafa_jax.methods.Method"}  # It stands once, as rafa_jax.Method.
+    for setting in ("beta", "ppo", "mixture", "detector"):  # Each is from another class.
+        assert f"<code>{setting}</code>" in sections["rafa_jax.methods.Robust"]
+
+
+def test_the_references_tables_list_the_public_names():
+    cells = re.findall(r"^\| (`.*?) \|", (DOCS / "api.md").read_text(), re.M)
+    assert set(re.findall(r"\w+", " ".join(cells))) == {path.rpartition(".")[2] for path in PUBLIC}
+
+
+def test_the_result_tables_are_fresh():
+    assert [page.name for page in fill_tables.PAGES if page.read_text("utf-8") != fill_tables.filled(page)] == []
 
 
 def test_a_table_is_filled_from_its_result_file(tmp_path, monkeypatch):
@@ -50,13 +80,13 @@ def test_a_table_is_filled_from_its_result_file(tmp_path, monkeypatch):
         "<!-- results: run {row} accuracy {column} | % -->\n| At | 4 | 2 |\n| --- | --- | --- |\n| `a`, ours | %s |\n"
     )
     (tmp_path / "page.md").write_text(table.replace("%s", "1 | "))
-    monkeypatch.setattr(build, "DOCS", tmp_path)
-    assert build.pages()[tmp_path / "page.md"] == table.replace("%s", "87.5 | 50.0")
+    monkeypatch.setattr(fill_tables, "DOCS", tmp_path)
+    assert fill_tables.filled(tmp_path / "page.md") == table.replace("%s", "87.5 | 50.0")
 
 
 def test_every_link_leads_to_a_page_and_a_heading():
-    for page in [ROOT / "README.md", *DOCS.rglob("*.md")]:
-        for path, anchor in re.findall(r"\]\((?!http)([\w./]*)#?([\w-]*)\)", page.read_text()):
+    for page in fill_tables.PAGES:
+        for path, anchor in re.findall(r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", page.read_text()):
             target = page.parent / path if path else page
             assert target.exists(), (page, path)
             if anchor:
@@ -75,7 +105,7 @@ def test_every_function_in_the_table_of_equations_exists():
 def test_the_engineers_tutorial(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "tutorial"}
-    exec(blocks("tutorials/engineer.md", "python"), names)
+    exec("\n".join(blocks("engineer.md", "python")), names)
     assert (names["result"].prediction == names["table"].target).mean() > 0.85
     assert names["case"].stop_reason == "budget" and names["step"].observation.known[:3].all()
     assert (names["found"]["order"] == names["model"].acquire(names["table"]).order).all()
@@ -86,17 +116,26 @@ def test_the_engineers_tutorial(tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_the_researchers_method_is_short_and_beats_random_buying(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    code, names = blocks("tutorials/researcher.md", "python"), {"__name__": "__main__"}
+    code, names = blocks("researcher.md", "python")[0], {"__name__": "__main__"}
     exec(code, names)
     assert code.count("\n") < 60 and "_src" not in code
     assert (names["ours"].table.accuracy > names["random"].table.accuracy + 0.1).all()
 
 
 @pytest.mark.slow
+def test_the_researchers_own_network_learns_and_is_saved(tmp_path):
+    names = {"__name__": "tutorial"}
+    exec("\n".join(blocks("researcher.md", "python")), names)
+    x, y = load_digits(return_X_y=True)
+    rafa.fit(x[:1400], y[:1400], budget=8, method=names["OwnNetwork"]()).save(tmp_path / "model")
+    assert (rafa.load(tmp_path / "model").acquire(x[1400:]).prediction == y[1400:]).mean() > 0.6
+
+
+@pytest.mark.slow
 def test_the_practitioners_tutorial(tmp_path):
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     subprocess.run(
-        ["bash", "-ec", blocks("tutorials/practitioner.md", "sh")], cwd=tmp_path, env=environment, check=True
+        ["bash", "-ec", "\n".join(blocks("practitioner.md", "sh"))], cwd=tmp_path, env=environment, check=True
     )
     answers = pd.read_csv(tmp_path / "answers.csv")
     assert (answers.prediction == pd.read_csv(tmp_path / "test.csv").target).mean() > 0.85 and answers.spent.max() <= 25
