@@ -23,7 +23,7 @@ def exported(name="acquire"):
 
 def by_the_manual():
     names = {"rows": jnp.eye(2)}
-    exec(re.findall(r"```python\n(.*?)```", (ROOT / "docs/export.md").read_text(), re.DOTALL)[1], names)
+    exec(re.findall(r"```python\n(.*?)```", (ROOT / "docs/deploying.md").read_text(), re.DOTALL)[1], names)
     return names["labels"].tolist(), names["about"]
 
 
