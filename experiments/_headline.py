@@ -4,7 +4,7 @@ import argparse
 import json
 from pathlib import Path
 
-from rafa_jax import report
+from rafa_jax._src.evaluation.figures import draw_curves, panels
 
 # From the paper of Covert et al. (2023), whose curve is higher than that of their notebook.
 _GDFS = {"budget": [5, 10, 15, 20, 25, 30, 50], "accuracy": [0.695, 0.875, 0.926, 0.950, 0.960, 0.966, 0.975]}
@@ -20,8 +20,8 @@ def main() -> None:
     for run in runs:
         if early := run.get("stopping_early"):
             curves[f"{run['config']}, stopping when confident"] = early | {"budget": early["spent"]}
-    drawing, (axis,) = report.panels(1, size=(6.4, 3.8))
-    report.draw_curves(axis, curves, "accuracy")
+    drawing, (axis,) = panels(1, size=(6.4, 3.8))
+    draw_curves(axis, curves, "accuracy")
     axis.set(xlabel="mean pixels bought, of 784", ylabel="MNIST test accuracy", xticks=_GDFS["budget"])
     axis.legend(frameon=False, loc="lower right")
     drawing.savefig(options.out, dpi=110)

@@ -5,7 +5,6 @@ import functools
 
 from experiments.afa import recipes as afa_recipes
 from experiments.afa import run as afa
-from experiments.common import old_folders
 from experiments.common.runner import Experiment
 from rafa_jax.methods import (
     ActorSettings,
@@ -19,7 +18,7 @@ from rafa_jax.methods import (
 
 DIGITS = afa_recipes.DIGITS.but(
     budgets=(4, 8, 12, 16),
-    mixture=MixtureSettings(components=40, restarts=2, steps=20, batch=512, temper=0.3),
+    mixture=MixtureSettings(components=40, restarts=2, steps=20, temper=0.3),
     surrogate=FlowSettings(Schedule(800, 64, 8e-3), width=48, couplings=2, prefixes=2, random_masks=0.3),
     actor=ActorSettings((96, 96), groups=8, side_information=SideInformation(imputations=True)),
     teacher_beta=1.0,
@@ -51,7 +50,7 @@ EXPERIMENT = Experiment(
     RECIPES,
     functools.partial(afa.load, labelled=False),
     afa.run,
-    old_folders.afa,
+    afa_recipes.spelt_out,
 )
 
 if __name__ == "__main__":

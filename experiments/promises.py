@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -14,8 +13,11 @@ from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import train_test_split
 
 import rafa_jax as rafa
+from experiments.common.repeats import over_seeds
 from experiments.common.runner import Experiment, Findings
-from rafa_jax import InputError, report
+from experiments.common.table_sets import read_csv
+from rafa_jax._src.evaluation.evaluate import row_scores
+from rafa_jax._src.evaluation.trial import Measure
 from rafa_jax.training import Count, Driver, Settings
 
 Measures = dict[str, float]
@@ -41,13 +43,8 @@ def _flagged(model: rafa.Model, rows: pd.DataFrame, **rules: object) -> float:
     return float(np.mean(np.asarray(model.acquire(rows, **rules).is_ood)))  # type: ignore[arg-type]
 
 
-def _total(result: rafa.Result, rows: pd.DataFrame) -> float:
-    return float((result.spent + _ERROR_COST * (result.prediction != rows.diagnosis)).mean())
-
-
-def _covered(result: rafa.Result, truth: pd.Series) -> float:
-    low, high = np.transpose(np.asarray(result.interval))
-    return float(((low <= truth) & (truth <= high)).mean())
+def _mean(measure: Measure, model: rafa.Model, rows: pd.DataFrame, budget: float | None = None) -> float:
+    return row_scores(model, rows, budgets=None if budget is None else [budget])[0].mean(measure)
 
 
 def _thyroid_model(read: Read, train: pd.DataFrame, seed: int) -> rafa.Model:
@@ -59,7 +56,7 @@ def _thyroid(read: Read, seed: int) -> Measures:
     model = _thyroid_model(read, read("thyroid/train.csv"), seed)
     measured = test[test.TSH > 0]  # A zero is the same in any unit.
     found = {
-        "total_cost": _total(model.acquire(test), test),
+        "total_cost": _mean("total_cost", model, test),
         "alarms": _flagged(model, test),
         "alarms_of_sick": _flagged(model, test[test.diagnosis != _HEALTHY]),
         "alarms_with_known": _flagged(model, test, known=["age", "sex", "TT4"]),
@@ -68,7 +65,7 @@ def _thyroid(read: Read, seed: int) -> Measures:
     }
     for budget in (22, 30, 45):
         against = rafa.evaluate(model, test, budgets=[budget]).comparison["against"]
-        found[f"total_cost_at_{budget}"] = _total(model.acquire(test, budget), test)
+        found[f"total_cost_at_{budget}"] = _mean("total_cost", model, test, budget)
         found[f"panel_at_{budget}"] = against["fixed_panel"]["total_cost"]
     return found
 
@@ -87,20 +84,20 @@ def _not_ordered(read: Read, seed: int) -> Measures:
     test = read("thyroid/test.csv")
     model = _thyroid_model(read, _as_ordered(rng, read("thyroid/train.csv")), seed)
     evaluation = rafa.evaluate(model, _as_ordered(rng, test), budgets=[model.budget])
-    result = model.acquire(test)
+    (scores,) = row_scores(model, test)
     return {
         "claimed_bill": evaluation.table.spent.item(),
-        "bill": float(result.spent.mean()),
+        "bill": scores.mean("spent"),
         "recorded_bill": evaluation.as_recorded.spent.item(),
         "claimed_total_cost": evaluation.table.total_cost.item(),
-        "total_cost": _total(result, test),
+        "total_cost": scores.mean("total_cost"),
         "alarms": _flagged(model, test),
         "recorded_alarms": evaluation.as_recorded.false_alarms.item(),
     }
 
 
-def _of_number(model: rafa.Model, new: pd.DataFrame, target: str) -> Measures:
-    return {"alarms": _flagged(model, new), "coverage": _covered(model.acquire(new), new[target])}
+def _of_number(model: rafa.Model, new: pd.DataFrame) -> Measures:
+    return {"alarms": _flagged(model, new), "coverage": _mean("coverage", model, new)}
 
 
 def _visits(read: Read, seed: int) -> Measures:
@@ -110,7 +107,7 @@ def _visits(read: Read, seed: int) -> Measures:
     visits = patients.assign(file=rng.choice(900_000, 200, replace=False) + 100_000).loc[patients.index.repeat(4)]
     measured = ["glucose", "diastolic_bp", "triceps_skinfold", "insulin", "bmi"]
     visits[measured] *= rng.normal(1, 0.02, (len(visits), len(measured)))
-    return _of_number(rafa.fit(visits, "bmi", budget=4, seed=seed), new, "bmi")
+    return _of_number(rafa.fit(visits, "bmi", budget=4, seed=seed), new)
 
 
 def _sites(read: Read, seed: int) -> Measures:
@@ -122,7 +119,7 @@ def _sites(read: Read, seed: int) -> Measures:
         x = rng.normal(size=(count, 5))[site] + rng.normal(size=(len(site), 5))
         return pd.DataFrame(x[:, :4]).assign(site=site, y=x[:, 0] + x[:, 1] + x[:, 4])
 
-    return _of_number(rafa.fit(drawn(20, 50), "y", groups="site", seed=seed), drawn(1000, 3), "y")
+    return _of_number(rafa.fit(drawn(20, 50), "y", groups="site", seed=seed), drawn(1000, 3))
 
 
 def _numbers(table: pd.DataFrame, target: str, rows: int | float, budget: int, seed: int) -> Measures:
@@ -148,9 +145,9 @@ def _numbers(table: pd.DataFrame, target: str, rows: int | float, budget: int, s
         ),
     ]
     own, line, *boosted = (float(np.abs(each - test[target]).mean()) for each in estimates)
-    other = model.acquire(test, 1, known=model.features[-2:])
+    low, high = np.asarray(model.acquire(test, 1, known=model.features[-2:]).interval).T
     found = {"error": own, "boosting": min(boosted), "least_squares": line, "ratio": own / min(line, *boosted)}
-    return found | _of_number(model, test, target) | {"other_coverage": _covered(other, test[target])}
+    return found | _of_number(model, test) | {"other_coverage": float(test[target].between(low, high).mean())}
 
 
 def _lognormal(read: Read, seed: int) -> Measures:
@@ -178,27 +175,18 @@ _TRIALS: dict[Trial, Callable[[Read, int], Measures]] = {
 }
 
 
-def _read(data_dir: Path, name: str) -> pd.DataFrame:
-    try:
-        return pd.read_csv(data_dir / name)
-    except OSError as error:
-        raise InputError(f"Cannot read {error.filename}; see docs/data.md for how to get it.") from error
-
-
 def _run(config: PromisesConfig, read: Read, driver: Driver) -> Findings:
-    seeds = range(driver.seed, driver.seed + config.seeds)
-    trial = _TRIALS[config.trial]
-    found = pd.DataFrame([driver.cached(f"seed_{seed}", functools.partial(trial, read, seed)) for seed in seeds])
+    found = pd.DataFrame(over_seeds(driver, "seed_", functools.partial(_TRIALS[config.trial], read), config.seeds))
     spread = found.agg(["mean", "min", "max"])
     table = [["measure", *spread.index], *([name, *(f"{v:.4g}" for v in spread[name])] for name in spread)]
-    return Findings({"measures": spread.to_dict()}, table, lambda: [report.table(table)])
+    return Findings({"measures": spread.to_dict()}, table)
 
 
 EXPERIMENT = Experiment(
     "promises",
     "A model's stated rates and bills, on new cases.",
     {name: PromisesConfig(name) for name in _TRIALS},
-    lambda config, data_dir, seed: functools.partial(_read, data_dir),
+    lambda config, data_dir, seed: functools.partial(read_csv, data_dir),
     _run,
 )
 

@@ -1,4 +1,4 @@
-"""Active feature acquisition in JAX. The names in `__all__`, here and in its four modules, are the public surface."""
+"""Active feature acquisition in JAX. The names in `__all__`, here and in its three modules, are the public surface."""
 
 import lazy_loader as _lazy_loader
 

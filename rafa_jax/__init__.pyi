@@ -2,7 +2,6 @@
 
 from . import datasets as datasets
 from . import methods as methods
-from . import report as report
 from . import training as training
 from ._src.core.distributions import Grouped as Grouped
 from ._src.core.distributions import Ranked as Ranked

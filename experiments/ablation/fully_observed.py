@@ -10,13 +10,12 @@ import numpy as np
 from experiments.ablation.whole_images import WholeImageSettings, fit_whole_image_msma
 from experiments.common.runner import Findings
 from experiments.common.tasks import DataSettings, Task, load_task
-from rafa_jax import InputError, report
+from rafa_jax import InputError
+from rafa_jax._src.evaluation.figures import COLOURS, literal, panels
+from rafa_jax._src.evaluation.metrics import auroc
+from rafa_jax._src.evaluation.page import render
 from rafa_jax.methods import Schedule
-from rafa_jax.training import (
-    Driver,
-    Settings,
-    Share,
-)
+from rafa_jax.training import Driver, Settings, Share
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,7 +59,7 @@ def _auroc(
     detector: WholeImageSettings, task: Task, driver: Driver, name: str, share: float
 ) -> tuple[float, tuple[float, float]]:
     scores = fit_whole_image_msma(driver, name, detector, task.problem.train.x, task.problem.image_shape, share)
-    return report.auroc(*(scores(rows.x) for rows in (task.test, *task.ood.values())))
+    return auroc(*(scores(rows.x) for rows in (task.test, *task.ood.values())))
 
 
 def run(config: FullyObservedConfig, tasks: dict[str, Task], driver: Driver) -> Findings:
@@ -85,18 +84,15 @@ def run(config: FullyObservedConfig, tasks: dict[str, Task], driver: Driver) -> 
     ]
     notes = [note for task in tasks.values() for note in task.notes]
 
-    def sections() -> list[str]:
-        drawing, (axis,) = report.panels(1, size=(6, 3.5))
+    def page(title: str) -> str:
+        drawing, (axis,) = panels(1, size=(6, 3.5))
         for i, method in enumerate(methods):
             values = [areas[pair][method] for pair in tasks]
             bars = np.abs(np.reshape([intervals[pair][method] for pair in tasks], (-1, 2)).T - values)
-            axis.errorbar(
-                np.arange(len(tasks)) + 0.2 * i - 0.1, values, bars, fmt="o", color=report.COLOURS[i], label=method
-            )
-        axis.set_xticks(range(len(tasks)), list(map(report.literal, tasks)))
+            axis.errorbar(np.arange(len(tasks)) + 0.2 * i - 0.1, values, bars, fmt="o", color=COLOURS[i], label=method)
+        axis.set_xticks(range(len(tasks)), list(map(literal, tasks)))
         axis.set(ylabel="AUROC", xlim=(-0.5, len(tasks) - 0.5))
         drawing.legend(loc="outside upper center", ncols=2, frameon=False)
-        caption = "Whole images, one seed, with 95 % intervals over the images (Table 1)."
-        return [report.table(table), *map(report.paragraph, notes), report.figure(drawing, caption)]
+        return render(title, Path(__file__).with_suffix(".html"), rows=table, notes=notes, drawing=drawing)
 
-    return Findings({"auroc": areas, "auroc_interval": intervals, "not_run": not_run, "notes": notes}, table, sections)
+    return Findings({"auroc": areas, "auroc_interval": intervals, "not_run": not_run, "notes": notes}, table, page)

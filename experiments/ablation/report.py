@@ -1,21 +1,22 @@
 """Figures 9, 10 and A.3 to A.6 of the robust-acquisition paper."""
 
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from experiments.afa import pictures
-from experiments.afa import report as afa_report
 from experiments.afa.recipes import Recipe
 from experiments.common.tasks import Task
-from rafa_jax import report
+from rafa_jax._src.evaluation.figures import curve_figure, panels
+from rafa_jax._src.evaluation.metrics import Figures
+from rafa_jax._src.evaluation.page import Table, render
 
 _SHOWN_GROUPS = 6
 
 
-def _group_pictures(groups: dict[str, Any], shape: tuple[int, ...]) -> Figure:
-    drawing, axes = report.panels(_SHOWN_GROUPS, len(groups), size=(1.4, 1.5))
+def _group_pictures(groups: Figures, shape: tuple[int, ...]) -> Figure:
+    drawing, axes = panels(_SHOWN_GROUPS, len(groups), size=(1.4, 1.5))
     for row, (name, found) in zip(np.reshape(np.array(axes), (len(groups), -1)), groups.items(), strict=True):
         shown = np.linspace(0, len(found["members"]) - 1, _SHOWN_GROUPS).round().astype(int)
         for axis, index in zip(row, shown, strict=True):
@@ -26,8 +27,8 @@ def _group_pictures(groups: dict[str, Any], shape: tuple[int, ...]) -> Figure:
     return drawing
 
 
-def _shares(groups: dict[str, Any]) -> Figure:
-    drawing, axes = report.panels(len(groups), size=(2.4, 3.2))
+def _shares(groups: Figures) -> Figure:
+    drawing, axes = panels(len(groups), size=(2.4, 3.2))
     for axis, (name, found) in zip(axes, groups.items(), strict=True):
         shares = np.array(found["share_by_step"])
         image = axis.pcolormesh(
@@ -39,34 +40,20 @@ def _shares(groups: dict[str, Any]) -> Figure:
     return drawing
 
 
-def sections(recipe: Recipe, task: Task, results: dict[str, Any], number: str, seeds: int) -> list[str]:
-    curves = results["policies"]
-    height, width, _ = task.problem.image_shape
+def page(recipe: Recipe, task: Task, results: Figures, rows: Table, number: str, seeds: int, title: str) -> str:
+    """`number` is that of the paper's figure."""
     measures = {"accuracy": "accuracy"} | ({"auroc_msma": "AUROC, PO-MSMA alone"} if task.ood else {})
-    parts = [
-        report.paragraph(
-            f"{len(task.test.y):,} {recipe.data.report_on} rows of {recipe.data.name} at {height} × {width}. "
-            f"Every arm is trained from scratch with {seeds} seeds, "
-            f"and predicts with the {recipe.method.surrogate.kind}. "
-            "Bars are 95 % intervals over the seeds; for random, over the rows."
-        ),
-        report.figure(report.curve_figure(curves, measures, "pixels bought"), f"Each arm by budget (Figure {number})."),
-        report.table(afa_report.table(curves, recipe.budgets)),
-    ]
-    parts += [
-        report.paragraph(
-            f"At the last budget, the {arm} reward changes PO-MSMA's AUROC by {gain['gain']:+.3f} "
-            f"(95 % interval {gain['low']:+.3f} to {gain['high']:+.3f})."
-        )
-        for arm, gain in results["over_no_reward"].items()
-    ]
-    if groups := results["groups"]:
-        parts += [
-            report.figure(
-                _group_pictures(groups, task.problem.image_shape), "Some groups of each kind, in white (Figure A.4)."
-            ),
-            report.figure(
-                _shares(groups), "How often each group is bought from at each step, first seed (Figure A.3)."
-            ),
-        ]
-    return parts
+    groups = results["groups"]
+    return render(
+        title,
+        Path(__file__).with_name("report.html"),
+        recipe=recipe,
+        task=task,
+        rows=rows,
+        number=number,
+        seeds=seeds,
+        gains=results["over_no_reward"],
+        arms=curve_figure(results["policies"], measures, "pixels bought"),
+        groups=groups and _group_pictures(groups, task.problem.image_shape),
+        shares=groups and _shares(groups),
+    )

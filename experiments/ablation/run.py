@@ -4,31 +4,25 @@ import dataclasses
 import functools
 import warnings
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
-import scipy.stats
 from sklearn.cluster import SpectralClustering
 from sklearn.covariance import graphical_lasso
 
 import rafa_jax as rafa
-from experiments.ablation import fully_observed
-from experiments.ablation import report as ablation_report
+from experiments.ablation import fully_observed, report
 from experiments.ablation.fully_observed import FullyObservedConfig
 from experiments.afa import report as afa_report
 from experiments.afa import run as afa
-from experiments.afa.recipes import IMITATING, Recipe
-from experiments.common import old_folders
-from experiments.common.runner import Curve, Experiment, Findings
+from experiments.afa.recipes import IMITATING, Recipe, spelt_out
+from experiments.common.repeats import t_margin
+from experiments.common.runner import Experiment, Findings
 from experiments.common.tasks import DataSettings, Task
 from rafa_jax import InputError, methods
+from rafa_jax._src.evaluation.metrics import Curve, Figures
 from rafa_jax.methods import Schedule
-from rafa_jax.training import (
-    Count,
-    Driver,
-    Problem,
-    Settings,
-)
+from rafa_jax.training import Count, Driver, Problem, Settings
 
 _GRAPH_ROWS = 5000
 _SIGNS = {"positive": 1.0, "zero": 0.0, "negative": -1.0}
@@ -47,7 +41,6 @@ _RECIPE = IMITATING.but(
     ),
     beta=0.03,
     stranger_prior=0.0,
-    spare_flow=None,
 )
 
 
@@ -71,7 +64,8 @@ class AblationConfig(Settings):
             raise InputError("An ablation needs an arm, and trains from scratch: a warm start would hide the effect.")
 
 
-CONFIGS = {
+Config = AblationConfig | FullyObservedConfig
+CONFIGS: dict[str, Config] = {
     "flat": AblationConfig(("information", "flat"), "9"),
     "grouping": AblationConfig(("information", "random_groups", "rows", "graph"), "10"),
     "wolpertinger": AblationConfig(("information", "wolpertinger"), "A.5"),
@@ -100,7 +94,7 @@ def graph_ranks(x: np.ndarray, groups: int, seed: int, penalty: float = 0.2) -> 
     return np.argsort(np.argsort(clusters, kind="stable"))
 
 
-def _grouping(arm: str, seed: int, config: AblationConfig, problem: Problem, driver: Driver) -> dict[str, Any]:
+def _grouping(arm: str, seed: int, config: AblationConfig, problem: Problem, driver: Driver) -> dict[str, object]:
     """The settings that give an arm its groups."""
     features = problem.prices.features
     if arm in ("flat", "rows"):
@@ -120,8 +114,8 @@ def _trained(arm: str, seed: int, config: AblationConfig, task: Task, driver: Dr
     """Stages that keep their names, like the mixture's, are trained once and then read from their checkpoints."""
     base = config.recipe.robust.updated({"baselines": ()})
     if not task.ood and arm not in _SIGNS:
-        base = base.updated({"detector.scores.steps": 0, "detector.weights": (0, 0, 0)})
-    shared: dict[str, Any] = {name: getattr(base, name) for name in ("mixture", "surrogate", "augment", "detector")}
+        base = base.updated({"detector.scores": None, "detector.weights": (0, 0, 0)})
+    shared = {name: getattr(base, name) for name in ("mixture", "surrogate", "augment", "detector")}
     method: rafa.Method
     if arm == "random":
         shared["surrogate"] = methods.MixtureOnly()
@@ -139,7 +133,7 @@ def _trained(arm: str, seed: int, config: AblationConfig, task: Task, driver: Dr
     return method.fit(task.problem, driver.scoped(names=names | {"actor": own, "wolpertinger": own}))
 
 
-def _groups(model: rafa.Model, task: Task, driver: Driver) -> dict[str, Any]:
+def _groups(model: rafa.Model, task: Task, driver: Driver) -> Figures:
     """The features in each group, and the share of validation rows that buy from it at each step."""
     members = np.asarray(model.agent.policy.members)  # type: ignore[attr-defined]
     (result,) = rafa.evaluate(model, task.problem.validation, budgets=[model.budget], driver=driver).results
@@ -147,13 +141,13 @@ def _groups(model: rafa.Model, task: Task, driver: Driver) -> dict[str, Any]:
     return {"members": members.tolist(), "share_by_step": shares}
 
 
-def _over_seeds(runs: list[Curve]) -> Curve:
+def _mean_curve(runs: list[Curve]) -> Curve:
     """Means, with Student's 95 % intervals over the seeds in place of those over the rows."""
     curve = {key: np.mean([run[key] for run in runs], 0).tolist() for key in runs[0]}
     for measure in ("accuracy", "auroc", "auroc_msma"):
         if measure in curve and len(runs) > 1:
             values = np.array([run[measure] for run in runs])
-            half = scipy.stats.t.ppf(0.975, len(runs) - 1) * scipy.stats.sem(values)
+            half = np.array([t_margin(at_budget) for at_budget in values.T])
             curve[f"{measure}_interval"] = np.clip([values.mean(0) - half, values.mean(0) + half], 0, 1).T.tolist()
             curve[f"{measure}_by_seed"] = values.tolist()
     return curve | {"budget": runs[0]["budget"]}
@@ -165,34 +159,36 @@ def _over_no_reward(curves: dict[str, Curve]) -> dict[str, Curve]:
     gains = {}
     for arm in last if "zero" in last else ():
         if arm != "zero":
-            low, high = scipy.stats.ttest_ind(last[arm], last["zero"], equal_var=False).confidence_interval()
-            gains[arm] = {"gain": (low + high) / 2, "low": low, "high": high}
+            gain, half = last[arm].mean() - last["zero"].mean(), t_margin(last[arm], last["zero"])
+            gains[arm] = {"gain": gain, "low": gain - half, "high": gain + half}
     return gains
 
 
-def _load(config: Any, data_dir: Path, seed: int) -> Any:
+def _load(config: Config, data_dir: Path, seed: int) -> dict[str, Task]:
     if isinstance(config, FullyObservedConfig):
         return fully_observed.load(config, data_dir, seed)
     task = afa.load(config.recipe, data_dir, seed)
     _ = task.problem.image_shape  # Refuses a table before any training.
-    return task
+    return {config.recipe.data.name: task}
 
 
-def _run(config: Any, task: Any, driver: Driver) -> Findings:
+def _run(config: Config, tasks: dict[str, Task], driver: Driver) -> Findings:
     if isinstance(config, FullyObservedConfig):
-        return fully_observed.run(config, task, driver)
-    curves = {}
+        return fully_observed.run(config, tasks, driver)
+    (task,) = tasks.values()
+    curves: dict[str, Curve] = {}
     groups = {}
     for arm in config.arms:
         with driver.timed(arm):
             models = [_trained(arm, seed, config, task, driver) for seed in range(config.seeds)]
-        curves[arm] = _over_seeds([afa.scored(f"{arm}_{i}", model, task, driver) for i, model in enumerate(models)])
+        curves[arm] = _mean_curve([afa.scored(f"{arm}_{i}", model, task, driver) for i, model in enumerate(models)])
         if arm in ("information", "random_groups", "rows", "graph"):
             groups[arm] = _groups(models[0], task, driver)
     curves["random"] = afa.scored("random", _trained("random", 0, config, task, driver), task, driver)
     results = {"policies": curves, "groups": groups, "over_no_reward": _over_no_reward(curves)}
-    report = functools.partial(ablation_report.sections, config.recipe, task, results, config.figure, config.seeds)
-    return Findings(results, afa_report.table(curves, config.recipe.budgets), report)
+    table = afa_report.table(curves, config.recipe.budgets)
+    page = functools.partial(report.page, config.recipe, task, results, table, config.figure, config.seeds)
+    return Findings(results, table, page)
 
 
 EXPERIMENT = Experiment(
@@ -201,5 +197,5 @@ EXPERIMENT = Experiment(
     CONFIGS,
     _load,
     _run,
-    old_folders.nested_afa,
+    spelt_out,
 )

@@ -1,13 +1,12 @@
 """Images with the pixels that were bought."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from rafa_jax.report import COLOURS, panels
+from rafa_jax._src.evaluation.figures import COLOURS, panels
 
 
 def draw_image(axis: Axes, image: np.ndarray) -> None:
@@ -28,7 +27,7 @@ def _purchases(images: np.ndarray, orders: np.ndarray) -> tuple[Figure, np.ndarr
     return drawing, grid[:, 1]
 
 
-def episode_figure(images: np.ndarray, orders: np.ndarray, probs: np.ndarray, labels: Sequence[Any]) -> Figure:
+def episode_figure(images: np.ndarray, orders: np.ndarray, probs: np.ndarray, labels: Sequence[int | None]) -> Figure:
     """`images` are `(rows, height, width, channels)`; `orders` and `probs` are by row, then by budget."""
     drawing, below = _purchases(images, orders)
     classes = np.arange(probs.shape[-1])

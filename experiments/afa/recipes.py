@@ -1,11 +1,13 @@
 """The recipes of `experiments.afa`."""
 
 import dataclasses
-from collections.abc import Mapping
+import re
 from typing import Any
 
+from experiments.common.runner import Assignments
 from experiments.common.tasks import DataSettings
 from rafa_jax import InputError
+from rafa_jax._src.support.errors import notice
 from rafa_jax.methods import (
     ActorSettings,
     Augment,
@@ -29,6 +31,9 @@ from rafa_jax.methods import (
 )
 from rafa_jax.training import Count, Rate, Settings, Whole
 
+# These settings mean nothing to an actor that starts as its teacher.
+_IMITATION = r"warm_start\.(?!enabled).*|second_round\..*|teacher_beta"
+
 
 @dataclasses.dataclass(frozen=True)
 class Recipe(Settings):
@@ -38,10 +43,8 @@ class Recipe(Settings):
       budgets: Where the curves are measured. One model serves all, and is trained for the last.
       held_out_classes: So many classes, the last, are kept from a second, cheaper model, to see if it flags them.
       confidences: For images, the accuracy is also measured when cases stop at each of these.
-      compiles_quickly: See `rafa.training.tune_process`.
-      splits_cpu: The same.
-      spare_flow: The flow that `--set surrogate=flow` starts from, if the method has another surrogate.
-      former: The recipe that this name stood for in release 0.1. The path `former` leads to it, for old folders.
+      compiles_quickly: Whether to trade the programs' speed for shorter compilation.
+      splits_cpu: Whether two cores act as two devices.
     """
 
     data: DataSettings
@@ -52,8 +55,6 @@ class Recipe(Settings):
     confidences: tuple[Rate, ...] = ()
     compiles_quickly: bool = False
     splits_cpu: bool = False
-    spare_flow: FlowSettings | None = dataclasses.field(default=None, metadata={"listed": False})
-    former: "Recipe | None" = dataclasses.field(default=None, metadata={"listed": False})
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -69,15 +70,34 @@ class Recipe(Settings):
         assert isinstance(self.method, Robust)
         return self.method
 
-    def updated(self, values: Mapping[str, Any], _prefix: str = "") -> Any:
-        if self.former and "former" in values:
-            return self.former.updated({path: value for path, value in values.items() if path != "former"}, _prefix)
-        return super().updated(values, _prefix)
-
     def but(self, **changes: object) -> "Recipe":
         """The same with some of its own fields, or of its method's, replaced."""
         own = {name: changes.pop(name) for name in list(changes) if hasattr(self, name)}
         return dataclasses.replace(self, method=dataclasses.replace(self.method, **changes), **own)  # type: ignore[arg-type]
+
+
+def spelt_out(config: Settings, assignments: Assignments) -> Assignments:
+    """For a `Recipe`, or a config that holds one as `recipe`. `policies` names the method with its baselines, and
+    `dtype` and `convolutional` stand for that setting of every network. A second round needs an actor that imitates.
+    """
+    own = "recipe." * hasattr(config, "recipe")
+    method = f"{own}method."
+    values = dict(assignments)
+    if f"{own}policies" in values:
+        names = [name for name in re.findall(r"\w+", values.pop(f"{own}policies")) if name != "robust"]
+        if names or f"{method}baselines" in config.fields():
+            values[f"{method}baselines"] = ",".join(names)
+    if config.fields().get(residual := f"{method}warm_start.residual") and residual not in values:
+        if values.get(f"{method}second_round.distillation.steps", "0") != "0":
+            values[residual] = "false"
+        elif idle := [path for path in values if re.fullmatch(_IMITATION, path.removeprefix(method))]:
+            notice(f"--set {idle[0]} has no effect without {residual}=false.")
+    short = {name: values.pop(own + name) for name in ("dtype", "convolutional") if own + name in values}
+    known = config.updated(values).fields() if short else {}
+    for name, value in short.items():
+        paths = [path for part in ("actor", "surrogate", "detector") if (path := f"{method}{part}.{name}") in known]
+        values = dict.fromkeys(paths or [own + name], value) | values
+    return values
 
 
 def image_detector(
@@ -93,15 +113,13 @@ def _photograph_detector(scores: Schedule, density: Schedule, rollouts: int) -> 
 
 
 _MATCHED = ("omniglot_matched", "notmnist_matched")
-_SMALL_FLOW = FlowSettings(Schedule(400, 64, 5e-3), width=48, couplings=2, prefixes=3)
-_MNIST_FLOW = FlowSettings(Schedule(1000, 64, 5e-3), product=True)
 
 DIGITS = Recipe(
     DataSettings("digits", ("photo_patches",), validation=150, calibration=200),
     budgets=(2, 4, 6, 8, 10, 12),
     method=Robust(
         mixture=MixtureSettings(components=8, restarts=3, steps=20, batch=128, temper=0.3),
-        surrogate=_SMALL_FLOW,
+        surrogate=FlowSettings(Schedule(400, 64, 5e-3), width=48, couplings=2, prefixes=3),
         augment=Augment(),
         actor=ActorSettings((96, 96), groups=8),
         warm_start=WarmStartSettings(Schedule(300, 64, 5e-3), states=4, priming=Schedule(300, 64, 5e-3)),
@@ -110,14 +128,13 @@ DIGITS = Recipe(
         baselines=("gsmrl", "greedy", "static", "random"),
     ),
     compiles_quickly=True,
-    spare_flow=_SMALL_FLOW,
 )
 
 MNIST = DIGITS.but(
     data=DataSettings("mnist", ("omniglot", "fashion_mnist", *_MATCHED), validation=1000, strangers=2000),
     budgets=(5, 10, 15, 20, 25, 30),
     mixture=MixtureSettings(100, steps=40, batch=1024, temper=0.12, prior=2.0, steady_share=0.02, augmented=True),
-    surrogate=_MNIST_FLOW,
+    surrogate=FlowSettings(Schedule(1000, 64, 5e-3), product=True),
     augment=Augment(share=0.5),
     actor=ActorSettings((64, 64)),
     warm_start=WarmStartSettings(Schedule(4000, 64, 3e-3), residual=True),
@@ -127,7 +144,6 @@ MNIST = DIGITS.but(
     beta=0.015,
     stranger_prior=0.05,
     compiles_quickly=False,
-    spare_flow=_MNIST_FLOW,
 )
 # The recipes below have an actor that plays with no teacher at its side.
 IMITATING = MNIST.but(
@@ -151,14 +167,13 @@ _MNIST_ACTOR = IMITATING.but(
     surrogate=_FAST_MLP,
     augment=Augment(share=0.65),
     actor=_FAST_ACTOR,
-    warm_start=WarmStartSettings(Schedule(1000, 48, 6e-3), states=8, early_bias=1.6, priming=Schedule(0)),
+    warm_start=WarmStartSettings(Schedule(1000, 48, 6e-3), states=8, early_bias=1.6, priming=None),
     second_round=SecondRoundSettings(Schedule(5000, 48, 4e-3), Schedule(20_000, 128, 4e-3, 0.05)),
     ppo=PpoSettings(Schedule(0)),
     detector=image_detector(Schedule(1500, 64, 4e-3), Schedule(500, 64, 5e-3), 48, 2000, dtype="bfloat16"),
     beta=0.01,
     baselines=(),
     splits_cpu=True,
-    spare_flow=None,
 )
 
 MNIST_FAST = Recipe(
@@ -168,25 +183,22 @@ MNIST_FAST = Recipe(
         mixture=dataclasses.replace(_MNIST_ACTOR.method.mixture, restarts=3, steps=40),
         surrogate=dataclasses.replace(_FAST_MLP, schedule=Schedule(15_000, 128, 4e-3, 0.05), dtype="float32"),
         augment=Augment(share=0.65),
-        draft=CompilationSettings(
-            TreeSettings(20_000, rows=57_000, fine_rows=1000), Schedule(400, 96, 6e-3), candidates=400, lead=6, stride=4
-        ),
+        draft=CompilationSettings(TreeSettings(rows=57_000), Schedule(400, 96, 6e-3), candidates=400, lead=6, stride=4),
         draft_classifier=Schedule(6000, 128, 7e-3, 0.05),
         compilation=CompilationSettings(
             TreeSettings(100_000, depth=13, rows=800_000, least_rows=20, fine_rows=2000),
             Schedule(4000, 96, 4e-3),
-            ImitationSettings(one_in=3, states=8, early_bias=1.7),
+            ImitationSettings(states=8, early_bias=1.7),
             widths=(256, 192),
             candidates=352,
             lead=9,
             stride=2,
         ),
         stranger_prior=0.02,
-        detector=DetectorSettings(Schedule(0), Schedule(0), weights=(0.0, 0.1, 0.0)),
+        detector=DetectorSettings(scores=None, weights=(0.0, 0.1, 0.0)),
     ),
     confidences=(0.8, 0.9, 0.95, 0.97, 0.98, 0.99, 0.995),
     splits_cpu=True,
-    former=_MNIST_ACTOR,
 )
 
 MNIST_TUNED = _MNIST_ACTOR.but(
@@ -201,11 +213,12 @@ FASHION_MNIST = MNIST.but(
     augment=Augment(),
     ppo=dataclasses.replace(MNIST.robust.ppo, schedule=Schedule(60, 128, 1e-3)),
     stranger_prior=0.003,
-    spare_flow=FlowSettings(Schedule(3500, 64, 4e-3)),
 )
 
 MNIST_PAPER = IMITATING.but(
-    surrogate=FlowSettings(Schedule(30_000, 128, 1e-3), 64, 8, prefixes=2, convolutional=True, dtype="bfloat16"),
+    surrogate=FlowSettings(
+        Schedule(30_000, 128, 1e-3), width=64, couplings=8, prefixes=2, convolutional=True, dtype="bfloat16"
+    ),
     actor=ActorSettings(side_information=SideInformation(True, imputations=True), convolutional=True, dtype="bfloat16"),
     warm_start=dataclasses.replace(IMITATING.robust.warm_start, enabled=False),
     ppo=PpoSettings(Schedule(10_000, 256, 1e-3), entropy_bonus=0.01, epochs=2, minibatches=4),
@@ -226,7 +239,6 @@ SVHN = IMITATING.but(
     ppo=PpoSettings(Schedule(40, 128, 1e-4), gae_lambda=0.3),
     detector=_photograph_detector(Schedule(1500, 32, 4e-3), Schedule(400, 64, 5e-3), 2000),
     beta=0.01,
-    spare_flow=None,
 )
 
 CIFAR10 = SVHN.but(
@@ -257,7 +269,7 @@ CUBE = DIGITS.but(
 CUBE_NM = CUBE.but(
     data=DataSettings("cube_nm", validation=1000, calibration=1000),
     budgets=(3, 4),
-    mixture=MixtureSettings(components=60, steps=15, batch=512, temper=1.0, prior=0.1),
+    mixture=MixtureSettings(components=60, steps=15, temper=1.0, prior=0.1),
     warm_start=dataclasses.replace(CUBE.robust.warm_start, exploration=0.4, sharpening=1.0),
     ppo=PpoSettings(Schedule(200, 512, 2e-3), entropy_bonus=0.02),
 )

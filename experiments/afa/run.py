@@ -3,18 +3,17 @@
 import dataclasses
 import functools
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import scipy.stats
 
 import rafa_jax as rafa
-from experiments.afa import report as afa_report
-from experiments.afa.recipes import RECIPES, Recipe
-from experiments.common import old_folders
-from experiments.common.runner import Curve, Experiment, Findings
+from experiments.afa import report
+from experiments.afa.recipes import RECIPES, Recipe, spelt_out
+from experiments.common.runner import Experiment, Findings
 from experiments.common.strangers import trivial_aurocs
 from experiments.common.tasks import HELD_OUT, Task, load_task, take, unlabelled, without_labels
+from rafa_jax._src.evaluation.evaluate import row_scores
+from rafa_jax._src.evaluation.metrics import Curve, Figures, margin
 from rafa_jax.training import Driver
 
 _BASELINE_ROWS = 2000
@@ -31,10 +30,11 @@ def load(recipe: Recipe, data_dir: Path, seed: int, labelled: bool = True) -> Ta
 
 def scored(name: str, model: rafa.Model, task: Task, driver: Driver, hits: bool = False) -> Curve:
     """With `hits`, the curve also holds a text of 0 and 1 for each budget: which rows were answered rightly."""
-    options: dict[str, Any] = {"budgets": task.problem.budgets, "ood": task.ood, "repeats": 3, "driver": driver}
 
     def measure() -> Curve:
-        evaluation = rafa.evaluate(model, task.test, **options)
+        evaluation = rafa.evaluate(
+            model, task.test, budgets=task.problem.budgets, ood=task.ood, repeats=3, driver=driver
+        )
         if not hits or task.problem.reconstructs:
             return evaluation.curve
         right = (result.probabilities.argmax(1) == task.test.y for result in evaluation.results)
@@ -72,7 +72,7 @@ def _on_held_out_classes(recipe: Recipe, task: Task, driver: Driver) -> Curve:
         recipe.method.mixture.updated({"restarts": 1, "steps": 20, "batch": min(recipe.method.mixture.batch, 512)}),
         rafa.methods.MixtureOnly(),
         stranger_prior=recipe.method.stranger_prior,
-        detector=recipe.method.detector.updated({"scores.steps": 0}),
+        detector=recipe.method.detector.updated({"scores": None}),
     )
     driver = driver.scoped(HELD_OUT)
     with driver.timed(HELD_OUT):
@@ -80,18 +80,15 @@ def _on_held_out_classes(recipe: Recipe, task: Task, driver: Driver) -> Curve:
     return _beside_baselines("greedy", model, smaller, driver)
 
 
-def _stopping_early(recipe: Recipe, model: rafa.Model, task: Task, driver: Driver) -> dict[str, Any]:
+def _stopping_early(recipe: Recipe, model: rafa.Model, task: Task, driver: Driver) -> Figures:
     """The accuracy and the mean bill when a case ends at each confidence, within the last budget."""
 
     def measure() -> Curve:
-        rows = task.test.x.reshape(-1, *task.problem.image_shape)
-        if rows.dtype.kind == "f":  # Encoded from 0 to 1, where the model takes grey levels.
-            rows = rows * task.problem.schema.white  # type: ignore[attr-defined]
-        results = [model.acquire(rows, confidence=each, detect=False) for each in recipe.confidences]
+        scores = [row_scores(model, task.test, confidence=each)[0] for each in recipe.confidences]
         return {
             "confidence": recipe.confidences,
-            "spent": [float(result.spent.mean()) for result in results],
-            "accuracy": [float((result.prediction == task.test.y).mean()) for result in results],
+            "spent": [each.mean("spent") for each in scores],
+            "accuracy": [each.mean("accuracy") for each in scores],
         }
 
     with driver.timed("evaluation"):
@@ -100,11 +97,9 @@ def _stopping_early(recipe: Recipe, model: rafa.Model, task: Task, driver: Drive
 
 def _gain(curve: Curve, other: Curve) -> Curve:
     """The difference in accuracy on the same rows, with its 95 % interval."""
-    differences = np.array([list(map(int, own)) for own in curve[_HITS]]) - [
-        list(map(int, row)) for row in other[_HITS]
-    ]
-    half = 1.96 * scipy.stats.sem(differences, axis=1)
-    return {"budget": curve["budget"], "accuracy": differences.mean(1).tolist(), "margin": half.tolist()}
+    own, theirs = (np.array([list(map(int, row)) for row in each[_HITS]]) for each in (curve, other))
+    gains = own - theirs
+    return {"budget": curve["budget"], "accuracy": gains.mean(1).tolist(), "margin": list(map(margin, gains))}
 
 
 def run(recipe: Recipe, task: Task, driver: Driver) -> Findings:
@@ -130,20 +125,11 @@ def run(recipe: Recipe, task: Task, driver: Driver) -> Findings:
         "not_run": list(task.not_run),
         "notes": list(task.notes),
     }
-    report = functools.partial(afa_report.sections, recipe, task, model, results)
-    return Findings(
-        results,
-        [
-            *afa_report.table(curves, recipe.budgets),
-            *afa_report.detection(results),
-            *afa_report.gains(results),
-            *afa_report.stopping(results),
-        ],
-        report,
-        model,
-    )
+    table = [*report.table(curves, recipe.budgets), *report.detection(results), *report.gains(results)]
+    page = functools.partial(report.page, recipe, task, model, results, table)
+    return Findings(results, [*table, *report.stopping(results)], page, model)
 
 
 EXPERIMENT = Experiment(
-    "afa", "Classify from a few bought features, and detect unfamiliar inputs.", RECIPES, load, run, old_folders.afa
+    "afa", "Classify from a few bought features, and detect unfamiliar inputs.", RECIPES, load, run, spelt_out
 )

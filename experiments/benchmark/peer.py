@@ -10,7 +10,10 @@ import numpy as np
 
 import rafa_jax as rafa
 from experiments.afa.recipes import MNIST_FAST
-from experiments.benchmark import numpy_episodes, scaling, timing
+from experiments.benchmark import numpy_episodes, scaling
+from experiments.common.repeats import in_turn
+from rafa_jax._src.core.types import Params
+from rafa_jax._src.methods.compiled.policy import CompiledPolicy
 
 _BUDGET = 25
 _DENSE_BATCH = 1024
@@ -27,7 +30,7 @@ def load(folder: str, data_dir: Path) -> Trained:
     return Trained(rafa.load(folder), rafa.datasets.load_images("mnist", data_dir).test)
 
 
-def _flops(params: Any) -> int:
+def _flops(params: Params) -> int:
     return sum(
         2 * leaf.size for path, leaf in jax.tree.leaves_with_path(params) if "kernel" in jax.tree_util.keystr(path)
     )
@@ -35,9 +38,11 @@ def _flops(params: Any) -> int:
 
 def _untrained() -> rafa.Model:
     """Its tree is random and of the recipe's size, so that the look-ups miss the cache as a real one's do."""
-    method: Any = MNIST_FAST.method
+    method = MNIST_FAST.method
+    assert isinstance(method, rafa.methods.Compiled)
     model = scaling.untrained(method, scaling.random_problem((28, 28), 256, MNIST_FAST.budgets))
-    policy: Any = model.agent.policy
+    policy = model.agent.policy
+    assert isinstance(policy, CompiledPolicy)
     nodes = method.compilation.tree.nodes
     rng = np.random.default_rng(0)
     children = rng.integers(nodes, size=(nodes, policy.tree.children.shape[1]), dtype=np.int32)
@@ -52,14 +57,14 @@ def beside_dense(rows: int, repeats: int, trained: Trained | None = None) -> dic
     selector, predictor = (numpy_episodes.dense_layers(1568, 512, 512, outputs) for outputs in (784, 10))
     batches = np.array_split(x / np.float32(255), -(-rows // _DENSE_BATCH))
     matrix = np.ones((_MATRIX, _MATRIX), np.float32)
-    calls: dict[str, Callable[[], Any]] = {
+    calls: dict[str, Callable[[], object]] = {
         "fast": functools.partial(model.acquire, x, _BUDGET, detect=False),
         "fast_detect": functools.partial(model.acquire, x, _BUDGET),
         "dense_numpy": lambda: [numpy_episodes.dense(selector, predictor, batch, _BUDGET) for batch in batches],
     }
     if trained:
         calls["fast_stopping"] = functools.partial(model.acquire, x, confidence=_CONFIDENCE, detect=False)
-    seconds = timing.in_turn({**calls, "product": lambda: matrix @ matrix}, repeats)
+    seconds = in_turn({**calls, "product": lambda: matrix @ matrix}, repeats)
     peak = 2 * _MATRIX**3 / seconds["product"]
     passes = len(range(agent.policy.lead, _BUDGET, agent.policy.stride))
     ours = passes * _flops(agent.policy.params) + _flops(agent.surrogate.params)
@@ -77,20 +82,18 @@ def _costs(stretch: int, repeats: int) -> dict[str, float]:
     recorder = scaling.Recorder()
     model = scaling.untrained(MNIST_FAST.method.updated({"mixture.restarts": 1}), problem, recorder)
     x = np.tile(problem.train.x, (8, 1))
-    stage, state, shared, data = recorder.stages["compiled"]
-    key, step, batch = recorder.feed(stage, 0, data)
     episodes = jax.vmap(functools.partial(rafa.rollout, budget=_BUDGET), (None, None, 0))
-    programs = {
-        "acquire": jax.jit(episodes).lower(jax.random.key(0), model.agent, x[:256]),
-        "distillation": recorder.compile(stage).lower(key, step, *recorder.devices.replicate((state, shared)), batch),
+    programs: dict[str, scaling.Program] = {
+        "acquire": jax.jit(episodes).lower(jax.random.key(0), model.agent, x[:256]).compile(),
+        "distillation": recorder.program("compiled"),
     }
-    calls: dict[str, Callable[[], Any]] = {
+    calls: dict[str, Callable[[], object]] = {
         "acquire": functools.partial(model.acquire, x, _BUDGET),
-        "distillation": timing.updater(recorder, stage, state, shared, data),
+        "distillation": recorder.updater("compiled"),
     }
-    found = {f"time_{name}": seconds for name, seconds in timing.in_turn(calls, repeats).items()}
+    found = {f"time_{name}": seconds for name, seconds in in_turn(calls, repeats).items()}
     for name, program in programs.items():
-        memory = program.compile().memory_analysis()
+        memory = program.memory_analysis()
         found[f"memory_{name}"] = memory.argument_size_in_bytes + memory.temp_size_in_bytes
     return found
 

@@ -14,20 +14,12 @@ import numpy as np
 import pandas as pd
 
 import rafa_jax as rafa
-from experiments.afa.recipes import DIGITS, MNIST, Recipe
+from experiments.afa.recipes import DIGITS, MNIST, Recipe, spelt_out
 from experiments.benchmark import numpy_episodes, peer, scaling
 from experiments.benchmark.serving import ServingConfig, under_load
-from experiments.benchmark.timing import timed, updater
-from experiments.common import old_folders
+from experiments.common.repeats import timed
 from experiments.common.runner import Experiment, Findings
-from rafa_jax import report
-from rafa_jax.methods import Schedule
-from rafa_jax.training import (
-    Count,
-    Driver,
-    Problem,
-    Settings,
-)
+from rafa_jax.training import Count, Driver, Problem, Settings
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,11 +55,11 @@ CONFIGS = {
 }
 
 
-def _recipe(config: BenchmarkConfig, driver: Driver, problem: Problem) -> dict[str, float]:
+def _recipe(config: BenchmarkConfig, problem: Problem) -> dict[str, float]:
     method = config.recipe.robust
     recorder = scaling.Recorder()
     robust = scaling.untrained(method.updated({"ppo.schedule.steps": 1}), problem, recorder)
-    alone = {"surrogate": "mixture", "second_round.distillation.steps": 0, "actor.plays": True, "ppo.schedule.steps": 0}
+    alone = {"surrogate": "mixture", "second_round": None, "actor.plays": True, "ppo.schedule.steps": 0}
     alone |= {"warm_start.residual": False, "stranger_prior": 0}
     alone |= {f"actor.side_information.{name}": False for name in method.actor.side_information.fields()}
     actor = scaling.untrained(method.updated(alone | {"detector.weights": (0, 0, 0)}), problem)
@@ -78,7 +70,7 @@ def _recipe(config: BenchmarkConfig, driver: Driver, problem: Problem) -> dict[s
         found[f"compile_seconds/{name}"], seconds = timed(run, config.repeats)
         found[f"steps_per_second/{name}"] = config.rows * problem.steps / seconds
     if "ppo" in recorder.stages:
-        found["compile_seconds/ppo"], seconds = timed(updater(driver, *recorder.stages["ppo"]), config.repeats)
+        found["compile_seconds/ppo"], seconds = timed(recorder.updater("ppo"), config.repeats)
         found["steps_per_second/ppo"] = method.ppo.schedule.batch * problem.steps / seconds
     return found
 
@@ -109,7 +101,7 @@ def _live_case(config: BenchmarkConfig) -> dict[str, float]:
     return {"milliseconds/live_step": 1000 * timed(whole, 10 * config.repeats)[1] / model.budget}
 
 
-def _linear_paths(agent: rafa.Agent, x: jax.Array) -> Any:
+def _linear_paths(agent: rafa.Agent, x: jax.Array) -> tuple[jax.Array, jax.Array]:
     trajectories = jax.vmap(lambda row: rafa.rollout(jax.random.key(0), agent, row, 26, steps=agent.horizon))(x)
     return trajectories.order, trajectories.log_probs.argmax(-1)
 
@@ -121,7 +113,7 @@ def _budget_paper(config: BenchmarkConfig, driver: Driver) -> dict[str, float]:
     budget = 26
     x = rng.random((8 * config.rows, size), np.float32)
     method = rafa.methods.Lspi(
-        "logistic_mean", candidates=size, detector=rafa.methods.DetectorSettings(Schedule(0), weights=(0, 0, 0))
+        "logistic_mean", candidates=size, detector=rafa.methods.DetectorSettings(scores=None, weights=(0, 0, 0))
     )
     agent: Any = method.fit(scaling.random_problem((size, 1), 256, (budget,), size), scaling.Recorder()).agent
     parts = {"policy": agent.policy, "surrogate": agent.surrogate}
@@ -162,10 +154,10 @@ def _run(config: BenchmarkConfig, trained: peer.Trained | None, driver: Driver) 
             [name, s["batch"], f"{s['bytes_exchanged'] / 1e6:.2f}", f"{s['flops'] / 1e9:.2f}"]
             for name, s in stages.items()
         ]
-        table: list[list[Any]] = [["update", "batch", "MB exchanged", "GFLOP a device"], *rows]
-        return Findings({"machine": machine, "updates": stages}, table, lambda: [report.table(table)])
+        table: list[list] = [["update", "batch", "MB exchanged", "GFLOP a device"], *rows]
+        return Findings({"machine": machine, "updates": stages}, table)
     parts = {
-        "recipe": lambda: _recipe(config, driver, problem),
+        "recipe": lambda: _recipe(config, problem),
         "budget": lambda: _budget_paper(config, driver),
         "live": lambda: _live_case(config),
         "peer": lambda: peer.beside_dense(8 * config.rows, config.repeats, trained),
@@ -178,9 +170,7 @@ def _run(config: BenchmarkConfig, trained: peer.Trained | None, driver: Driver) 
         ["measure", "value"],
         *([name, f"{value:,.2f}" if value < 100 else f"{value:,.0f}"] for name, value in sorted(found.items())),
     ]
-    return Findings(
-        {"machine": machine, "benchmark": found}, table, lambda: [report.paragraph(str(machine)), report.table(table)]
-    )
+    return Findings({"machine": machine, "benchmark": found}, table, note=str(machine))
 
 
 EXPERIMENT = Experiment(
@@ -189,5 +179,5 @@ EXPERIMENT = Experiment(
     CONFIGS,
     lambda config, data_dir, _: peer.load(config.model, data_dir) if config.model else None,
     _run,
-    old_folders.nested_afa,
+    spelt_out,
 )

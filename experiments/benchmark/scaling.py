@@ -10,10 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 
 import rafa_jax as rafa
+from rafa_jax._src.core.types import Tree
+from rafa_jax._src.evaluation.metrics import Figures
 from rafa_jax.training import Driver, ImageSchema, Problem, Rows, Stage
 
 _COLLECTIVE = re.compile(r"= (.*?) (?:all-reduce|all-gather|all-to-all|reduce-scatter|collective-permute)(?:-done)?\(")
 _ARRAY = re.compile(r"[a-z]+(\d*)\[([\d,]*)\]")
+Program = Any  # A `jax.stages.Compiled`, whose analyses have no fixed form.
 
 
 class Recorder(Driver):
@@ -21,15 +24,35 @@ class Recorder(Driver):
 
     def __init__(self) -> None:
         super().__init__(0)
-        self.stages: dict[str, tuple[Stage, Any, Any, Any]] = {}
+        self.stages: dict[str, tuple[Stage, Tree, Tree, Tree]] = {}
 
-    def run(self, stage: Stage, state: Any, shared: Any, data: Any) -> Any:
+    def run(self, stage: Stage, state: Tree, shared: Tree, data: Tree) -> Tree:
         if not stage.name.startswith(("priming", "second")):  # Distillation and the classifier again.
             self.stages.setdefault(stage.name.partition("_")[0], (stage, state, shared, data))
         return jax.tree.map(jnp.asarray, state)
 
-    def cached(self, name: str, compute: Callable[[], Any]) -> Any:
+    def cached(self, name: str, compute: Callable[[], Tree]) -> Tree:
         return {} if name.startswith("returns") else compute()
+
+    def program(self, name: str) -> Program:
+        """A stage's compiled update."""
+        stage, state, shared, data = self.stages[name]
+        key, step, batch = self.feed(stage, 0, data)
+        return self.compile(stage).lower(key, step, *self.devices.replicate((state, shared)), batch).compile()
+
+    def updater(self, name: str) -> Callable[[], Tree]:
+        """A function that makes one more update of a stage."""
+        stage, state, shared, data = self.stages[name]
+        update = self.compile(stage)
+        shared, state = self.devices.replicate((shared, state))
+
+        def once() -> Tree:
+            nonlocal state
+            key, step, batch = self.feed(stage, 0, data)
+            state, metrics = update(key, step, state, shared, batch)
+            return metrics
+
+        return once
 
 
 def random_problem(shape: tuple[int, int], rows: int, budgets: tuple[int, ...], classes: int = 10) -> Problem:
@@ -53,15 +76,12 @@ def bytes_exchanged(program: str) -> int:
     return sum(int(bits or 8) // 8 * math.prod(int(n) for n in shape.split(",") if n) for bits, shape in arrays)
 
 
-def read_updates(method: rafa.methods.Robust, problem: Problem) -> dict[str, dict[str, Any]]:
+def read_updates(method: rafa.methods.Robust, problem: Problem) -> dict[str, Figures]:
     recorder = Recorder()
     found = {}
     untrained(method, problem, recorder)
-    for name, (stage, state, shared, data) in recorder.stages.items():
-        key, step, batch = recorder.feed(stage, 0, data)
-        program = (
-            recorder.compile(stage).lower(key, step, *recorder.devices.replicate((state, shared)), batch).compile()
-        )
+    for name, (stage, *_) in recorder.stages.items():
+        program = recorder.program(name)
         found[name] = {
             "batch": stage.batch,
             "bytes_exchanged": bytes_exchanged(program.as_text()),

@@ -25,6 +25,7 @@ _TRAINING_ROWS = 1000
 _CASES = 1000
 _ROUNDS = 10
 _PATIENCE = 120
+Message = dict[str, Any]  # A JSON object.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,8 +81,8 @@ def _resident_megabytes(process: int) -> float:
     return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(process)])) / 1024
 
 
-def _walk(connection: http.client.HTTPConnection, row: dict[str, Any], tally: _Tally) -> dict[str, Any]:
-    body: dict[str, Any] = {}
+def _walk(connection: http.client.HTTPConnection, row: Message, tally: _Tally) -> Message:
+    body: Message = {}
     bought: list[str] = []
     while True:
         began = time.perf_counter()
@@ -100,7 +101,7 @@ def _walk(connection: http.client.HTTPConnection, row: dict[str, Any], tally: _T
         body = {"case": reply["case"], "feature": feature, "value": row[feature]}
 
 
-def _agrees(reply: dict[str, Any], model: rafa.Model, result: rafa.Result, row: int) -> bool:
+def _agrees(reply: Message, model: rafa.Model, result: rafa.Result, row: int) -> bool:
     return (
         reply["bought"] == [model.features[i] for i in result.order[row] if i >= 0]
         and all(reply[key] == getattr(result, key)[row] for key in ("prediction", "spent", "stop_reason", "is_ood"))

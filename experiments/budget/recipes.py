@@ -9,17 +9,11 @@ import numpy as np
 import rafa_jax as rafa
 from experiments.common.tasks import Task, as_priced_table, take
 from rafa_jax import InputError, datasets
-from rafa_jax.methods import DetectorSettings, IterationSettings, Lspi, Schedule
-from rafa_jax.training import (
-    Count,
-    Problem,
-    Rate,
-    Rows,
-    Settings,
-    Weight,
-    fit_descriptors,
-    fit_table_schema,
-)
+from rafa_jax._src.data.descriptors import fit_descriptors
+from rafa_jax._src.data.tables.columns import NumberColumn
+from rafa_jax._src.data.tables.schema import fit_schema
+from rafa_jax.methods import DetectorSettings, IterationSettings, Lspi
+from rafa_jax.training import Count, Problem, Rate, Rows, Settings, Weight
 
 Classifier = Literal["naive_bayes", "logistic_mean", "logistic_gaussian", "logistic_matched", "imputed_probabilities"]
 _PAPER = Lspi(
@@ -27,7 +21,7 @@ _PAPER = Lspi(
     discount=1.0,
     iteration=IterationSettings(),
     candidates=64,
-    detector=DetectorSettings(Schedule(0), Schedule(0), weights=(0.0, 0.0, 0.4), ratio_weight=0.5, distance_weight=1.0),
+    detector=DetectorSettings(scores=None, weights=(0.0, 0.0, 0.4), ratio_weight=0.5, distance_weight=1.0),
 )
 
 
@@ -107,8 +101,14 @@ def _costs(config: BudgetRecipe, default: list[float]) -> list[float]:
 
 
 def _unscaled(config: BudgetRecipe, data: datasets.Priced, tested: np.ndarray) -> Task:
-    """The paper's classifiers read values as they are."""
-    schema, prices = fit_table_schema(*as_priced_table(data._replace(costs=_costs(config, data.costs))), scaled=False)
+    """The paper's classifiers read values as they are, so each column's scale is the identity."""
+    schema, prices = fit_schema(*as_priced_table(data._replace(costs=_costs(config, data.costs))), None)
+    ends = np.array([-1e4, 1e4])
+    columns = tuple(
+        dataclasses.replace(column, knots=ends, scores=ends) if isinstance(column, NumberColumn) else column
+        for column in schema.columns
+    )
+    schema = dataclasses.replace(schema, columns=columns)
     rows = Rows(schema.encode(data.x), data.y.astype(np.int32))
     train = take(rows, ~tested)
     return Task(

@@ -1,21 +1,17 @@
 """The `budget` experiment: train the five policies, score them, and hedge."""
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 import rafa_jax as rafa
-from experiments.budget import report as budget_report
+from experiments.budget import report
 from experiments.budget.recipes import RECIPES, BudgetRecipe, BudgetTask, load_task
-from experiments.common import old_folders
-from experiments.common.runner import Curve, Experiment, Findings
-from rafa_jax.training import (
-    Driver,
-    Rows,
-)
+from experiments.common.runner import Experiment, Findings
+from rafa_jax._src.evaluation.metrics import Curve, Figures
+from rafa_jax.training import Driver, Rows
 
 POLICIES = ("static_greedy", "static_nonmyopic", "dynamic_greedy", "dynamic_nonmyopic", "random")
 _SHIPPED = "dynamic_nonmyopic"
@@ -66,7 +62,7 @@ def _run(config: BudgetRecipe, task: BudgetTask, driver: Driver) -> Findings:
         (_SHIPPED, kind) for kind in config.compare if kind != classifier
     ]
     models = {}
-    results: dict[str, Any] = {"policies": {}, "classifiers": {}}
+    results: Figures = {"policies": {}, "classifiers": {}}
     for name, kind in runs:
         model = train(name, kind, config, task, driver)
         with driver.timed("evaluation"):
@@ -79,10 +75,8 @@ def _run(config: BudgetRecipe, task: BudgetTask, driver: Driver) -> Findings:
     if task.tree is not None:
         with driver.timed("hedging"):
             results["hedging"] = _hedged(models[_SHIPPED], config, task, driver, budgets)
-    sections = functools.partial(budget_report.sections, config, task, task.tree, results)
-    return Findings(results, budget_report.table(results), sections, models[_SHIPPED])
+    page = functools.partial(report.page, config, task, results)
+    return Findings(results, report.table(results), page, models[_SHIPPED])
 
 
-EXPERIMENT = Experiment(
-    "budget", "Least-squares policy iteration under a cost budget.", RECIPES, load_task, _run, old_folders.budget
-)
+EXPERIMENT = Experiment("budget", "Least-squares policy iteration under a cost budget.", RECIPES, load_task, _run)

@@ -1,13 +1,17 @@
-"""The `--set` paths of release 0.1, which its work folders hold too, as today's."""
+"""Reads the `config.json` of work folders that earlier releases stored. Nothing here applies to `--set`."""
 
-import logging
+import contextlib
+import json
 import re
 from typing import Any
 
-from rafa_jax import InputError, methods
+from rafa_jax._src.support import files
 
-Values = dict[str, Any]
-_RENAMED = {
+Stored = dict[str, Any]  # JSON values by their dotted paths.
+
+# Where the paths of an `afa` recipe went. A path that fits none belongs to a surrogate, or is no longer a setting.
+_MOVED = {
+    r"data\..*|budgets|compiles_quickly|splits_cpu": r"\g<0>",
     r"detector\.false_alarm_rate": "false_alarm_rate",
     r"actor\.senses\.(.*)": r"method.actor.side_information.\1",
     r"actor\.warm_start": "method.warm_start.enabled",
@@ -16,19 +20,20 @@ _RENAMED = {
     r"distillation\.(.*)": r"method.warm_start.\1",
     r"reward\.(.*)": r"method.\1",
     r"warps_mixture": "method.mixture.augmented",
-    r"((actor|augment|detector|mixture|ppo|second_round)\..*)": r"method.\1",
+    r"dtype|convolutional|greys": r"method.actor.\g<0>",
+    r"(actor|detector|mixture|ppo|second_round)\..*|augment\.(?!shape).*": r"method.\g<0>",
 }
-# One setting served every network that could use it.
-_SHARED = {
-    "dtype": ("actor", "detector"),
-    "convolutional": ("actor", "detector"),
-    "greys": ("actor",),
-    "knots": (),
-    "shortlist": (),
-    "random_masks": (),
+# For each stored surrogate: its kind, the group of its settings, the others that it read, and what its name implied.
+_SURROGATES: dict[str, tuple[str, str, tuple[str, ...], Stored]] = {
+    "flow": ("flow", "flow", ("convolutional",), {}),
+    "mlp": ("mlp", "classifier", ("greys", "knots"), {}),
+    "pooled": ("mlp", "classifier", ("greys", "knots", "shortlist"), {"product": True}),
+    "resnet": ("resnet", "classifier", (), {"fifty": False}),
+    "resnet50": ("resnet", "classifier", (), {"fifty": True}),
+    "partial_vae": ("partial_vae", "vae", (), {}),
 }
-# What a folder that was stored without these settings was trained with.
-_RELEASED = {
+# What those folders were trained with, before it became a setting.
+_IMPLIED = {
     "held_out_classes": 0,
     "data.strangers": None,
     "method.stranger_prior": 0.0,
@@ -37,101 +42,46 @@ _RELEASED = {
     "method.warm_start.residual": False,
     "method.ppo.rollouts": 1,
 }
-# These settings mean nothing to an actor that starts as its teacher.
-_IMITATION = r"method\.(warm_start\.(?!enabled).*|second_round\..*|teacher_beta)"
-_KINDS = {"pooled": "mlp", "resnet50": "resnet"}
-_SURROGATES: dict[str, tuple[str, Any]] = {
-    "flow": ("flow", methods.FlowSettings()),
-    "mlp": ("classifier", methods.MlpSettings()),
-    "resnet": ("classifier", methods.ResNetSettings()),
-    "partial_vae": ("vae", methods.VaeSettings()),
-    "mixture": ("", methods.MixtureOnly()),
-}
 
 
-def afa(values: Values, recipe: Any, stored: bool) -> Values:
-    """A `stored` folder holds the settings of every surrogate, and only those of its own are kept."""
-    new = _surrogate(values, recipe)
-    if stored and "held_out_classes" not in values:
-        new |= _RELEASED
-    kind = new.get("method.surrogate", recipe.method.surrogate.kind)
-    own_group, settings = _SURROGATES.get(kind, _SURROGATES["mixture"])
-    product = str(new.get("method.surrogate.product", getattr(recipe.method.surrogate, "product", False))) == "True"
-    usable = set(settings.fields()) - (set() if product else {"shortlist"})
-    for path, value in values.items():
-        group, _, field = path.replace("sketching", "pca_weight").partition(".")
-        if path in ("surrogate", "method.surrogate", "augment.shape"):
-            continue
-        if path == "policies":
-            names = re.findall(r"\w+", value) if isinstance(value, str) else value
-            new["method.baselines"] = [name for name in names if name != "robust"]
-        elif path in _SHARED:
-            new |= {f"method.{part}.{path}": value for part in (*_SHARED[path], *["surrogate"] * (path in usable))}
-            if path == "knots" and path not in usable and not stored and value.lower() not in ("none", "null"):
-                raise InputError(f"knots applies to the MLP, not to the {kind}; leave it out.")
-        elif group == own_group:
-            new[f"method.surrogate.{field}"] = value
-        elif any(group == other and field in unused.fields() for other, unused in _SURROGATES.values()):
-            if not stored:
-                logging.getLogger(__name__).warning(f"--set {path} has no effect, since the surrogate is the {kind}.")
-        else:
-            new[next((m.expand(to) for old, to in _RENAMED.items() if (m := re.fullmatch(old, path))), path)] = value
-    if recipe.former:
-        new = _for_compiled(new, values, recipe, stored)
-    if getattr(recipe.method, "warm_start", None) and "method.warm_start.residual" not in new:
-        idle = [path for path in new if re.fullmatch(_IMITATION, path)]
-        if stored or str(new.get("method.second_round.distillation.steps", 0)) != "0":
-            new["method.warm_start.residual"] = False
-        elif idle and recipe.method.warm_start.residual:
-            logging.getLogger(__name__).warning(
-                f"--set {idle[0]} has no effect without method.warm_start.residual=false."
-            )
-    return new
+def recipe_name(folder: files.Location, name: str) -> str:
+    """The recipe that `--config=name` began there: `mnist_fast` used to train what is now `mnist_actor`."""
+    with contextlib.suppress(ValueError, TypeError, KeyError):  # `WorkFolder` reports a damaged file.
+        saved = json.loads(files.read_bytes(folder / "config.json") or "")
+        if saved["config"] == name == "mnist_fast" and any("actor." in path for path in saved["fields"]):
+            return "mnist_actor"
+    return name
 
 
-def _for_compiled(new: Values, given: Values, recipe: Any, stored: bool) -> Values:
-    """A stored folder may hold the actor's recipe, which had the same name. A new run never turns into that."""
-    # A setting for every network, or a list of no baselines, asks for no actor.
-    idle = {f"method.actor.{path}" for path in _SHARED if path in given}
-    idle |= set() if new.get("method.baselines") else {"method.baselines"}
-    foreign = (set(new) - idle - set(recipe.fields())) & set(recipe.former.fields())
-    if foreign and stored:
-        return new | {"former": True}
-    if foreign:
-        raise InputError(
-            f"{min(foreign)} is a setting of an actor, and this recipe trains a compiled policy; "
-            "leave it out, or run experiments.afa with --config=mnist_actor."
-        )
-    return {path: value for path, value in new.items() if path not in idle}
+def upgraded(stored: Stored) -> Stored:
+    """The stored settings of any experiment, by today's paths."""
+    if "policies" in stored:
+        return _afa(stored)
+    if "recipe.policies" in stored:
+        own = {path: value for path, value in stored.items() if not path.startswith("recipe.")}
+        return own | _under("recipe", _afa(_within("recipe", stored)))
+    if "stroke_sets" in stored:
+        return {"stroke_detector.local": False} | stored
+    return {re.sub(r"^(?=classifier$|subsets$|iteration\.)", "method.", path): value for path, value in stored.items()}
 
 
-def _surrogate(values: Values, recipe: Any) -> Values:
-    """The released names `pooled` and `resnet50` stand for a kind and one of its switches."""
-    name = values.get("surrogate", values.get("method.surrogate"))
-    if name is None:
-        return {}
-    name = name.strip("'\"")
-    kind = _KINDS.get(name, name)
-    new: Values = {"method.surrogate": kind}
-    if kind == "flow" != recipe.method.surrogate.kind and recipe.spare_flow:
-        new |= {f"method.surrogate.{path}": value for path, value in recipe.spare_flow.fields().items()}
-    if "surrogate" in values and kind != "mixture":
-        new["method.surrogate.product"] = name == "pooled"
-        new |= {} if name == "pooled" else {"method.surrogate.shortlist": None}
-        new |= {"method.surrogate.fifty": name == "resnet50"} if kind == "resnet" else {}
-    return new
+def _afa(stored: Stored) -> Stored:
+    found: Stored = _IMPLIED | {"method.baselines": [name for name in stored["policies"] if name != "robust"]}
+    for path, value in stored.items():
+        if moved := next((m.expand(new) for old, new in _MOVED.items() if (m := re.fullmatch(old, path))), None):
+            found[moved] = value
+    found |= _under("method.detector", {name: stored[name] for name in ("dtype", "convolutional")})
+    if stored["surrogate"] not in _SURROGATES:
+        return found | {"method.surrogate": stored["surrogate"]}
+    kind, group, shared, implied = _SURROGATES[stored["surrogate"]]
+    own = {"product": False, "shortlist": None} | {name: stored[name] for name in ("dtype", "random_masks", *shared)}
+    own |= {path.replace("sketching", "pca_weight"): value for path, value in _within(group, stored).items()}
+    return found | {"method.surrogate": kind} | _under("method.surrogate", own | implied)
 
 
-def nested_afa(values: Values, config: Any, stored: bool) -> Values:
-    """For a config that holds an `afa` recipe as `recipe`."""
-    inner = {path.removeprefix("recipe."): value for path, value in values.items() if path.startswith("recipe.")}
-    if stored and "stroke_sets" in values:
-        values = {"stroke_detector.local": False} | values
-    moved = afa(inner, config.recipe, stored) if inner and hasattr(config, "recipe") else inner
-    return {path: value for path, value in values.items() if not path.startswith("recipe.")} | {
-        f"recipe.{path}": value for path, value in moved.items()
-    }
+def _within(group: str, values: Stored) -> Stored:
+    return {path.removeprefix(f"{group}."): value for path, value in values.items() if path.startswith(f"{group}.")}
 
 
-def budget(values: Values, recipe: Any, stored: bool) -> Values:
-    return {re.sub(r"^(?=classifier$|subsets$|iteration\.)", "method.", path): value for path, value in values.items()}
+def _under(group: str, values: Stored) -> Stored:
+    return {f"{group}.{path}": value for path, value in values.items()}

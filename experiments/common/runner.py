@@ -2,55 +2,70 @@
 
 import argparse
 import dataclasses
+import functools
 import json
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Generic, TypeVar
 
 import threadpoolctl
 from absl import app, logging
 from absl.flags import argparse_flags
 
 import rafa_jax as rafa
+from experiments.common import old_folders
 from experiments.common.hosts import add_flags, join_hosts
-from rafa_jax import InputError, datasets, report
-from rafa_jax.training import (
-    Driver,
-    Preempted,
-    WorkFolder,
-    tune_process,
-)
+from experiments.common.tasks import Task
+from rafa_jax import InputError, datasets
+from rafa_jax._src.evaluation.metrics import Figures
+from rafa_jax._src.evaluation.page import Table, render, text_table
+from rafa_jax._src.support.process import tune_process
+from rafa_jax._src.train.work_folder import WorkFolder
+from rafa_jax.training import Driver, Preempted, Settings
 
 _TERMINATED = 143
-Curve = dict[str, Any]
-Table = Sequence[Sequence[object]]
+_TABLE_PAGE = Path(__file__).with_name("table.html")
+Assignments = dict[str, str]  # The text of each `--set`, by its path.
+Config = TypeVar("Config", bound=Settings)
+Data = TypeVar("Data")
 
 
 @dataclasses.dataclass(frozen=True)
 class Findings:
-    """What an experiment returns: its part of `results.json`, the printed table, the report's body, and the model."""
+    """What an experiment returns: its part of `results.json`, the printed table, and the model.
 
-    results: dict[str, Any]
+    `page(title)` renders the report. Without it, the report is the `note` and the table.
+    """
+
+    results: Figures
     table: Table
-    report: Callable[[], Sequence[str]]
+    page: Callable[[str], str] | None = None
     model: rafa.Model | None = None
+    note: str = ""
 
 
 @dataclasses.dataclass(frozen=True)
-class Experiment:
+class Experiment(Generic[Config, Data]):
     """`load(config, data_dir, seed)` runs before anything is written, and `run(config, data, driver)` after.
 
-    The first of `configs` is the default. `migrate(values, config, stored)` brings released paths up to date.
+    Attributes:
+      configs: The first is the default, unless `default_config` names another for the paths that are set.
+      spelt_out: Turns the short forms among the assignments into whole paths.
+      short_flags: Flags that stand for a `--set`, each with its path and its help.
+      extensible: Settings that may change when a work folder resumes.
     """
 
     name: str
     summary: str
-    configs: Mapping[str, Any]
-    load: Callable[[Any, Path, int], Any]
-    run: Callable[[Any, Any, Driver], Findings]
-    migrate: Callable[[dict[str, Any], Any, bool], dict[str, Any]] = lambda values, *_: values
+    configs: Mapping[str, Config]
+    load: Callable[[Config, Path, int], Data]
+    run: Callable[[Config, Data, Driver], Findings]
+    spelt_out: Callable[[Config, Assignments], Assignments] = lambda _, assignments: assignments
+    short_flags: Mapping[str, tuple[str, str]] = dataclasses.field(default_factory=dict)
+    default_config: Callable[[Assignments], str | None] = lambda _: None
+    extensible: Collection[str] = ()
 
     def main(self) -> None:
         logging.set_verbosity(logging.WARNING)  # absl's default prints JAX's search for backends.
@@ -60,8 +75,10 @@ class Experiment:
     def parse(self, arguments: Sequence[str]) -> argparse.Namespace:
         parser = argparse_flags.ArgumentParser(prog=f"python -m experiments.{self.name}", description=self.summary)
         add = parser.add_argument
-        add("--config", default=next(iter(self.configs)), help=f"one of {', '.join(self.configs)}; default %(default)s")
+        add("--config", help=f"one of {', '.join(self.configs)}; by default the first")
         add("--set", action="append", default=[], metavar="a.b=value", help="overrides one field; repeatable")
+        for flag, (path, text) in self.short_flags.items():
+            add(f"--{flag}", dest="set", action="append", type=f"{path}={{}}".format, metavar=flag.upper(), help=text)
         add("--list_fields", action="store_true", help="print the config's fields and their values, and exit")
         add("--data_dir", type=Path, default=datasets.default_data_dir(), help="one folder for each data set")
         add("--workdir", help=f"default runs/{self.name}-<config>; the same command resumes it")
@@ -83,42 +100,28 @@ class Experiment:
             return 130
         return 0
 
-    def config(self, name: str, assignments: Sequence[str] = ()) -> tuple[Any, list[str]]:
+    def config(self, name: str, assignments: Sequence[str] = ()) -> tuple[Config, list[str]]:
         """A config with its overrides, and the paths that those set."""
         if name not in self.configs:
             raise InputError(f"There is no config {name!r}; choose from {', '.join(self.configs)}.")
-        return self._overridden(self.configs[name], assignments)
+        values = self.spelt_out(self.configs[name], _by_path(assignments))
+        return self.configs[name].updated(values).pinned(), list(values)
 
-    def _overridden(self, config: Any, assignments: Sequence[str]) -> tuple[Any, list[str]]:
-        values = {}
-        for assignment in assignments:
-            path, equals, text = (part.strip() for part in assignment.partition("="))
-            if not equals:
-                raise InputError(f"--set {assignment} has no value; write --set field=value.")
-            values[path] = text
-        values = self.migrate(values, config, False)
-        return config.updated(values).pinned(), list(values)
-
-    def _asked(self, flags: argparse.Namespace, folder: WorkFolder) -> tuple[Any, list[str]]:
-        """The command that began a folder resumes it, even if it sets paths that only the folder's recipe has."""
-        recipe, _ = self.config(flags.config)
-        try:
-            return self._overridden(recipe, flags.set)
-        except InputError:
-            stored = folder.stored(recipe, lambda values: self.migrate(values, recipe, True))
-            return self._overridden(stored, flags.set)
+    def _stored(self, values: old_folders.Stored) -> old_folders.Stored:
+        return {path: value for path, value in old_folders.upgraded(values).items() if path not in self.extensible}
 
     def _execute(self, flags: argparse.Namespace) -> None:
         began = time.monotonic()
-        header = {"config": flags.config, "seed": flags.seed}
-        folder = WorkFolder(flags.workdir or f"runs/{self.name}-{flags.config}", {"experiment": self.name} | header)
-        asked, chosen = self._asked(flags, folder)
+        name = flags.config or self.default_config(_by_path(flags.set)) or next(iter(self.configs))
+        header = {"config": name, "seed": flags.seed}
+        folder = WorkFolder(flags.workdir or f"runs/{self.name}-{name}", {"experiment": self.name} | header)
+        asked, chosen = self.config(old_folders.recipe_name(folder.path, name), flags.set)
         if flags.list_fields:
             print("\n".join(f"{path}={value}" for path, value in asked.fields().items()))
             return
         if flags.seed < 0:
             raise InputError(f"--seed is {flags.seed}; give 0 or more.")
-        config = folder.resumed(asked, chosen, lambda stored: self.migrate(stored, asked, True))
+        config = folder.resumed(asked, chosen, self._stored)
         tune_process(
             quick_compilation=getattr(config, "compiles_quickly", False),
             two_cpu_devices=getattr(config, "splits_cpu", False),
@@ -143,19 +146,30 @@ class Experiment:
                     seconds = driver.seconds | {"total": time.monotonic() - began}
                     self._write(folder, header | {"seconds": {k: round(s, 1) for k, s in seconds.items()}}, findings)
 
-    def _write(self, folder: WorkFolder, header: dict[str, Any], findings: Findings) -> None:
+    def _write(self, folder: WorkFolder, header: Figures, findings: Findings) -> None:
         if findings.model:
             findings.model.save(folder.path / "model")
         title = f"{self.name}: {header['config']}, seed {header['seed']}"
-        folder.write_text("report.html", report.page(title, findings.report()))
+        plain = functools.partial(render, template=_TABLE_PAGE, rows=findings.table, note=findings.note)
+        folder.write_text("report.html", (findings.page or plain)(title))
         folder.write_text("results.json", json.dumps(header | findings.results, indent=1))
-        print(report.text_table(findings.table))
+        print(text_table(findings.table))
         print(f"Wrote {folder.path / 'report.html'}", file=sys.stderr)
 
 
-def _outline(data: Any) -> Any:
+def _by_path(assignments: Sequence[str]) -> Assignments:
+    values = {}
+    for assignment in assignments:
+        path, equals, text = (part.strip() for part in assignment.partition("="))
+        if not equals:
+            raise InputError(f"--set {assignment} has no value; write --set field=value.")
+        values[path] = text
+    return values
+
+
+def _outline(data: object) -> Figures:
     """The names and sizes of the sets of rows in `data`, which decide the programs that a host runs."""
     if isinstance(data, dict):
         return {name: _outline(item) for name, item in data.items()}
-    sets = {"train": data.problem.train, "test": data.test} | data.ood if hasattr(data, "problem") else {}
+    sets = {"train": data.problem.train, "test": data.test} | data.ood if isinstance(data, Task) else {}
     return {name: len(rows.y) for name, rows in sets.items()}

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 import rafa_jax as rafa
-from rafa_jax import report
+from rafa_jax._src.evaluation.metrics import auroc
 from rafa_jax.training import Driver, Problem, Rows
 
 _INK_ROWS = 5000
@@ -62,7 +62,7 @@ def trivial_aurocs(
     curve = {}
     for name, rows in strangers.items():
         pairs = zip(own, scores(rows), strict=True)
-        areas = np.array([[report.auroc(a, b)[0] for a, b in zip(x.T, y.T, strict=True)] for x, y in pairs])
+        areas = np.array([[auroc(a, b)[0] for a, b in zip(x.T, y.T, strict=True)] for x, y in pairs])
         curve[f"auroc_nearest/{name}"] = areas[:, 0].tolist()
         curve[f"auroc_statistics/{name}"] = np.maximum(areas, 1 - areas)[:, 1:].max(1).tolist()
     return curve

@@ -1,4 +1,4 @@
-"""The data sets of the `tables` experiment, as data frames."""
+"""The data sets of the experiments on tables, as data frames."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -43,7 +43,7 @@ _LOGITS: dict[int, Callable[[np.ndarray], np.ndarray]] = {
 
 
 class TableSet(NamedTuple):
-    """Classes count from 0. `part` is each row's side of a published split: `train`, `validation` or `test`."""
+    """A data set's classes count from 0. `part` is each row's side of a split: `train`, `validation` or `test`."""
 
     x: pd.DataFrame
     y: np.ndarray
@@ -63,6 +63,13 @@ def load_table(name: TableName, data_dir: Path, seed: int) -> TableSet:
         return _from_files(name, data_dir)
     except (OSError, ValueError, KeyError) as error:
         raise InputError(f"Cannot read the data set {name} in {data_dir} ({error}); see --data_dir.") from error
+
+
+def read_csv(data_dir: Path, name: str) -> pd.DataFrame:
+    try:
+        return pd.read_csv(data_dir / name)
+    except OSError as error:
+        raise InputError(f"Cannot read {error.filename}; see docs/data.md for how to get it.") from error
 
 
 def _from_files(name: str, data_dir: Path) -> TableSet:

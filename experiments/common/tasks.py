@@ -10,14 +10,9 @@ import pandas as pd
 
 from experiments.common.strangers import with_ink_of
 from rafa_jax import InputError, datasets
-from rafa_jax.training import (
-    Count,
-    ImageSchema,
-    Problem,
-    Rows,
-    Settings,
-    fit_table_schema,
-)
+from rafa_jax._src.data.datasets.images import converted, resized
+from rafa_jax._src.data.tables.schema import fit_schema
+from rafa_jax.training import Count, ImageSchema, Problem, Rows, Settings
 
 HELD_OUT = "held_out_classes"
 _MATCHED = "_matched"
@@ -72,7 +67,7 @@ class Task:
         return dataclasses.replace(self, problem=dataclasses.replace(self.problem, **changes))
 
 
-def take(rows: Rows, which: Any) -> Rows:
+def take(rows: Rows, which: np.ndarray | slice) -> Rows:
     return Rows(rows.x[which], rows.y[which])
 
 
@@ -116,7 +111,7 @@ def _ood_images(config: DataSettings, data_dir: Path, source: datasets.ImageSet)
                 raise
             logging.getLogger(__name__).warning(f"Detection of {name} is not run. {error}")
             continue
-        images = datasets.converted(name, other.test[: config.test][: config.strangers], other.white, source)
+        images = converted(name, other.test[: config.test][: config.strangers], other.white, source)
         assert source.train is not None
         found[name] = with_ink_of(images, source.train) if name.endswith(_MATCHED) else images
     return found
@@ -150,7 +145,7 @@ def _image_task(config: DataSettings, data_dir: Path) -> Task:
     assert source.train is not None and source.train_labels is not None and source.test_labels is not None
 
     def encoded(pixels: np.ndarray) -> np.ndarray:
-        return schema.encode(datasets.resized(pixels, config.side) if config.side else pixels)
+        return schema.encode(resized(pixels, config.side) if config.side else pixels)
 
     ood = {name: unlabelled(encoded(pixels)) for name, pixels in others.items()}
     train = Rows(encoded(source.train), source.train_labels.astype(np.int32))
@@ -174,7 +169,7 @@ def _generated(config: DataSettings, seed: int) -> Task:
     tested = config.test or 4000
     data = _GENERATORS[config.name](rng, (config.train or 20_000) + config.validation + config.calibration + tested)
     table, costs = as_priced_table(data)
-    schema, prices = fit_table_schema(table[tested:], costs)
+    schema, prices = fit_schema(table[tested:], costs, None)
     rows = Rows(schema.encode(table), data.y.astype(np.int32))
     noise = schema.encode(rng.uniform(data.x.min(0), data.x.max(0), (tested, data.x.shape[1])))
     train = take(rows, slice(tested, None))

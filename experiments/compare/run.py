@@ -1,5 +1,6 @@
 """The `compare` experiment: several methods on one task, each beside the first by a paired interval."""
 
+import contextlib
 import dataclasses
 import functools
 import inspect
@@ -7,34 +8,29 @@ import pkgutil
 import sys
 import zlib
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import scipy.stats
 
 import rafa_jax as rafa
+from experiments.common.repeats import over_seeds, t_margin
 from experiments.common.runner import Experiment, Findings
-from experiments.compare.trial import CompareConfig, Trial
-from rafa_jax import InputError, methods, report
+from experiments.compare.config import CONFIGS, CompareConfig
+from experiments.compare.trial import Trial
+from rafa_jax import InputError, methods
+from rafa_jax._src.evaluation.figures import curve_figure, literal
+from rafa_jax._src.evaluation.metrics import Figures
+from rafa_jax._src.evaluation.page import Table, render
+from rafa_jax._src.support.errors import silenced
 from rafa_jax.training import Driver
 
-Run = dict[str, Any]
 # The alarm changes no purchase and no answer, and its training would blur the times.
+# These values are part of the names under which work folders keep their fits.
 _NO_DETECTOR = methods.DetectorSettings(methods.Schedule(0), methods.Schedule(0), weights=(0.0, 0.0, 0.0))
-_LABELS = {"accuracy": "Accuracy", "auroc": "AUROC", "total_cost": "Bill plus the cost of errors"}
-
-
-def _up_to(budget: int) -> tuple[float, ...]:
-    return tuple(range(1, budget + 1))
-
-
-CONFIGS = {
-    "digits": CompareConfig("digits", _up_to(8)),
-    "cube_nm": CompareConfig("cube_nm", _up_to(5), test_rows=2000),
-    "syn1": CompareConfig("syn1", _up_to(11), test_rows=2000),
-    "california": CompareConfig("california", _up_to(8)),
-    "bank": CompareConfig("bank", _up_to(15), "auroc"),
-    "thyroid": CompareConfig("thyroid", (10, 25, 40, 55, 70), error_cost=1000.0),
+_LABELS = {
+    "accuracy": "Accuracy",
+    "auroc": "AUROC",
+    "mae": "Mean absolute error",
+    "total_cost": "Bill plus the cost of errors",
 }
 
 
@@ -59,16 +55,10 @@ def find_method(name: str) -> rafa.Method:
 
 def margin(scores: np.ndarray) -> float:
     """Half the 95 % interval of the mean of `scores` `(seeds, 1 + blocks)`, from the test rows and from the seeds."""
-    samples = [each for each in (scores[:, 0], scores[:, 1:].mean(0)) if len(each) > 1]
-    variances = np.array([each.var(ddof=1) / len(each) for each in samples])
-    if not variances.any():
-        return 0.0
-    shares = variances / variances.sum()
-    freedom = 1 / sum(share**2 / (len(each) - 1) for share, each in zip(shares, samples, strict=True))  # Welch's.
-    return float(scipy.stats.t.ppf(0.975, freedom) * np.sqrt(variances.sum()))
+    return t_margin(scores[:, 0], scores[:, 1:].mean(0))
 
 
-def standings(scores: dict[str, np.ndarray], lower_is_better: bool) -> dict[str, dict[str, Any]]:
+def standings(scores: dict[str, np.ndarray], lower_is_better: bool) -> dict[str, Figures]:
     """From the best down: each mean, its difference from the best, and half that difference's paired interval."""
     ranked = sorted(scores, key=lambda name: scores[name][:, 0].mean(), reverse=not lower_is_better)
     found = {}
@@ -93,16 +83,21 @@ def _stem(name: str, method: rafa.Method) -> str:
     return f"{name.replace(':', '.')}_{zlib.crc32((repr(method.fields()) + source).encode()):08x}"
 
 
-def _runs(trial: Trial, name: str, method: rafa.Method, driver: Driver) -> list[Run]:
-    stem = _stem(name, method)
-    return [
-        driver.cached(f"{stem}_seed{seed}", functools.partial(trial.run, method, seed, seed == driver.seed))
-        for seed in range(driver.seed, driver.seed + trial.config.seeds)
-    ]
+def _runs(trial: Trial, name: str, method: rafa.Method, driver: Driver) -> list[Figures]:
+    def run(seed: int) -> Figures:
+        return trial.run(method, seed, times_buying=seed == driver.seed)
+
+    # What `fit` has to say of a user's table was said when it was read.
+    with silenced() if trial.own else contextlib.nullcontext():
+        return over_seeds(driver, f"{_stem(name, method)}_seed", run, trial.config.seeds)
 
 
 def _run(config: CompareConfig, data: tuple[Trial, dict[str, rafa.Method]], driver: Driver) -> Findings:
     trial, entrants = data
+    if (digest := trial.own and trial.own.digest) and driver.cached("table", lambda: digest) != digest:
+        raise InputError(
+            f"{driver.workdir} holds a run on another table, or at other prices; choose another --workdir."
+        )
     runs = {name: _runs(trial, name, method, driver) for name, method in entrants.items()}
     # Each is `(seeds, budgets, 1 + blocks)`.
     curves = {
@@ -110,13 +105,13 @@ def _run(config: CompareConfig, data: tuple[Trial, dict[str, rafa.Method]], driv
         for name, each in runs.items()
     }
     priced = config.error_cost is not None
-    measure = "total_cost" if priced else config.measure
+    measure = "total_cost" if priced else trial.quality
     scores = {name: each[measure][:, -1] if priced else each[measure].mean(1) for name, each in curves.items()}
-    ranking = standings(scores, lower_is_better=priced)
+    ranking = standings(scores, lower_is_better=measure in ("total_cost", "mae"))
     first = next(iter(ranking))
-    found: dict[str, dict[str, Any]] = {}
+    found: dict[str, Figures] = {}
     for name, each in curves.items():
-        found[name] = {"budget": config.budgets} | {key: part[..., 0].mean(0).tolist() for key, part in each.items()}
+        found[name] = {"budget": trial.budgets} | {key: part[..., 0].mean(0).tolist() for key, part in each.items()}
         found[name] |= _differences(each[measure] - curves[first][measure])
         # Of the first seed, since later ones reuse its compiled programs.
         found[name] |= {"score": ranking[name]} | {key: runs[name][0][key] for key in ("training", "rows_a_second")}
@@ -126,17 +121,17 @@ def _run(config: CompareConfig, data: tuple[Trial, dict[str, rafa.Method]], driv
             found[name]["purchases"] = standing
     table = _table(measure, {name: found[name] for name in ranking})
     results = {"measure": measure, "seeds": config.seeds, "test_rows": len(trial.test), "methods": found}
-    return Findings(results, table, lambda: _report(config, results, first, table))
+    return Findings(results, table, functools.partial(_page, trial, results, first, table))
 
 
-def _differences(gaps: np.ndarray) -> dict[str, Any]:
+def _differences(gaps: np.ndarray) -> Figures:
     means = gaps[..., 0].mean(0)
     margins = np.array([margin(gap) for gap in gaps.swapaxes(0, 1)])
     return {"difference": means.tolist(), "difference_interval": np.c_[means - margins, means + margins].tolist()}
 
 
-def _table(measure: str, found: dict[str, dict[str, Any]]) -> list[list[object]]:
-    def cells(each: dict[str, Any]) -> dict[str, str]:
+def _table(measure: str, found: dict[str, Figures]) -> list[list[object]]:
+    def cells(each: Figures) -> dict[str, str]:
         score = each["score"]
         return {
             measure: f"{score['mean']:#.4g}",
@@ -152,26 +147,32 @@ def _table(measure: str, found: dict[str, dict[str, Any]]) -> list[list[object]]
     return [["method", *next(iter(rows.values()))], *body]
 
 
-def _report(config: CompareConfig, results: dict[str, Any], first: str, table: list[list[object]]) -> list[str]:
+def _page(trial: Trial, results: Figures, first: str, table: Table, title: str) -> str:
     label = _LABELS[results["measure"]]
-    where = "averaged over the budgets" if config.error_cost is None else "at the last budget"
-    panels = {config.measure: _LABELS[config.measure], "difference": f"{label}, less that of {first}"}
-    return [
-        report.paragraph(
-            f"{label}, {where}, on {results['test_rows']:,} {config.report_on} rows. Seeds: {config.seeds}. "
-            "The 95 % intervals are paired, and cover the choice of rows and, if there are several, of seeds. "
-            "Training is timed on the first seed, with compilation; rows a second at the last budget, without."
-        ),
-        report.table(table),
-        report.figure(report.curve_figure(results["methods"], panels, "Mean bill", "spent"), "Quality against money."),
-    ]
-
-
-def _extensible(values: dict[str, Any], config: CompareConfig, stored: bool) -> dict[str, Any]:
-    """A work folder takes more methods and seeds, since each fit is kept by itself."""
-    return {path: value for path, value in values.items() if not (stored and path in ("methods", "seeds"))}
+    panels = {trial.quality: _LABELS[trial.quality], "difference": literal(f"{label}, less that of {first}")}
+    return render(
+        title,
+        Path(__file__).with_name("report.html"),
+        config=trial.config,
+        label=label,
+        test_rows=len(trial.test),
+        rows=table,
+        drawing=curve_figure(results["methods"], panels, "Mean bill", "spent"),
+    )
 
 
 EXPERIMENT = Experiment(
-    "compare", "Several methods on one task, with paired intervals.", CONFIGS, _load, _run, _extensible
+    "compare",
+    "Several methods on one task, with paired intervals.",
+    CONFIGS,
+    _load,
+    _run,
+    short_flags={
+        "csv": ("data", "a table of your own: any file that rafa.fit reads"),
+        "target": ("target", "its column to predict"),
+        "costs": ("costs", "its price list; by default each column costs 1"),
+        "budget": ("budget", "the most to spend on one of its cases; by default the price of everything"),
+    },
+    default_config=lambda assignments: "csv" if "target" in assignments else None,
+    extensible=("methods", "seeds"),  # Each fit is kept by itself.
 )

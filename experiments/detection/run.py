@@ -3,18 +3,20 @@
 import dataclasses
 import functools
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pandas as pd
-import sklearn.datasets
 from sklearn.model_selection import train_test_split
 
 import rafa_jax as rafa
+from experiments.common.repeats import over_seeds
 from experiments.common.runner import Experiment, Findings
 from experiments.common.strangers import nearest_distances, simple_statistics
+from experiments.common.table_sets import TableSet, load_table
 from experiments.detection import shift
-from rafa_jax import InputError, report
+from rafa_jax import InputError
+from rafa_jax._src.evaluation.metrics import Figures, auroc
 from rafa_jax.training import Count, Driver, Settings, Weight, Whole
 
 _UNITS = (1 / 88, 88)  # Between mg/dL and µmol/L of creatinine.
@@ -37,7 +39,8 @@ class DetectionConfig(Settings):
     shift: Weight = 1.0
 
 
-CONFIGS = {
+Config = DetectionConfig | shift.ShiftConfig
+CONFIGS: dict[str, Config] = {
     "digits": DetectionConfig("digits", 12, held_out_classes=2, splits=5),
     "wine": DetectionConfig("wine", 4, held_out_classes=1),
     "breast_cancer": DetectionConfig("breast_cancer", 5),
@@ -45,13 +48,13 @@ CONFIGS = {
 }
 
 
-def _load(config: Any, data_dir: Path, seed: int) -> Any:
+def _load(config: Config, data_dir: Path, seed: int) -> TableSet | list[pd.DataFrame]:
     if isinstance(config, shift.ShiftConfig):
         return shift.load(config, data_dir)
-    x, y = getattr(sklearn.datasets, f"load_{config.data}")(return_X_y=True)
-    if y.max() + 1 - config.held_out_classes < 2:
+    data = load_table(config.data, data_dir, seed)
+    if data.y.max() + 1 - config.held_out_classes < 2:
         raise InputError(f"held_out_classes is {config.held_out_classes}, which leaves fewer than two; lower it.")
-    return x, y
+    return data
 
 
 def _scores(model: rafa.Model, train: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -66,7 +69,8 @@ def _scores(model: rafa.Model, train: np.ndarray, x: np.ndarray) -> tuple[np.nda
     return result.is_ood, np.nan_to_num(np.column_stack([result.ood_score, *distances, statistics]))
 
 
-def _split(config: DetectionConfig, x: np.ndarray, y: np.ndarray, split: int, seed: int) -> list[dict[str, Any]]:
+def _split(config: DetectionConfig, data: TableSet, seed: int, split: int) -> list[Figures]:
+    x, y = np.ascontiguousarray(data.x), data.y
     unseen = np.isin(y, (config.held_out_classes * split + np.arange(config.held_out_classes)) % (y.max() + 1))
     train, test, labels, _ = train_test_split(
         x[~unseen], y[~unseen], test_size=0.3, stratify=y[~unseen], random_state=1000 * seed + split
@@ -86,11 +90,11 @@ def _split(config: DetectionConfig, x: np.ndarray, y: np.ndarray, split: int, se
             changed = test[:, column] != 0  # A zero is the same in any unit.
             strangers += [("other_units", rows[asked & changed])] if outside.mean() > 0.5 else []
     alarms, usual = _scores(model, train, test)
-    found: list[dict[str, Any]] = [{"kind": "ordinary", "flagged": alarms.mean()}]
+    found: list[Figures] = [{"kind": "ordinary", "flagged": alarms.mean()}]
     for kind, rows in strangers:
         if len(rows):
             alarms, strange = _scores(model, train, rows)
-            areas = np.array([report.auroc(a, b)[0] for a, b in zip(usual.T, strange.T, strict=True)])
+            areas = np.array([auroc(a, b)[0] for a, b in zip(usual.T, strange.T, strict=True)])
             named = dict(zip(("auroc", "raw", "standardised"), areas.tolist(), strict=False))
             found.append(
                 {"kind": kind, "flagged": alarms.mean(), "auroc_statistics": np.maximum(areas, 1 - areas)[3:].max()}
@@ -99,14 +103,12 @@ def _split(config: DetectionConfig, x: np.ndarray, y: np.ndarray, split: int, se
     return found
 
 
-def _run(config: Any, data: Any, driver: Driver) -> Findings:
+def _run(config: Config, data: TableSet | list[pd.DataFrame], driver: Driver) -> Findings:
     if isinstance(config, shift.ShiftConfig):
+        assert isinstance(data, list)
         return shift.run(config, data, driver)
-    x, y = data
-    splits = (
-        driver.cached(f"split_{i}", functools.partial(_split, config, x, y, i, driver.seed))
-        for i in range(config.splits)
-    )
+    assert isinstance(data, TableSet)
+    splits = over_seeds(driver, "split_", functools.partial(_split, config, data, driver.seed), config.splits, 0)
     kinds = pd.DataFrame([row for rows in splits for row in rows]).groupby("kind", sort=False)
     means = kinds.mean()
     # The baseline gets the better of its two scales for each kind.
@@ -117,7 +119,7 @@ def _run(config: Any, data: Any, driver: Driver) -> Findings:
         *([kind, *("" if np.isnan(v) else f"{v:.3f}" for v in row)] for kind, row in means.iterrows()),
     ]
     results = {"kinds": {kind: row.dropna().to_dict() for kind, row in means.iterrows()}}
-    return Findings(results, table, lambda: [report.table(table)])
+    return Findings(results, table)
 
 
 EXPERIMENT = Experiment("detection", "Strange rows in a table, beside two baselines.", CONFIGS, _load, _run)

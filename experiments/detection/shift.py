@@ -9,8 +9,9 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.model_selection import cross_val_score
 
 import rafa_jax as rafa
+from experiments.common.repeats import over_seeds
 from experiments.common.runner import Findings
-from rafa_jax import InputError, report
+from experiments.common.table_sets import read_csv
 from rafa_jax.training import Count, Driver, Settings, Weight
 
 
@@ -26,31 +27,33 @@ class ShiftConfig(Settings):
 
 
 def load(config: ShiftConfig, data_dir: Path) -> list[pd.DataFrame]:
-    try:
-        return [pd.read_csv(data_dir / config.data / f"{name}.csv") for name in ("train", "test", "costs")]
-    except OSError as error:
-        raise InputError(f"Cannot read {error.filename}; see docs/data.md for how to get it.") from error
+    return [read_csv(data_dir, f"{config.data}/{name}.csv") for name in ("train", "test", "costs")]
 
 
 def run(config: ShiftConfig, tables: list[pd.DataFrame], driver: Driver) -> Findings:
     train, test, costs = tables
     pooled = pd.concat([train, test], ignore_index=True)
 
-    def flagged(name: str, rows: pd.DataFrame) -> float:
-        def measure() -> float:
-            options = {"costs": costs, "budget": config.budget, "error_cost": config.error_cost, "seed": driver.seed}
-            model = rafa.fit(rows[: len(train)], config.target, **options)
-            return float(np.asarray(model.acquire(rows[len(train) :]).is_ood).mean())
+    def flagged(rows: pd.DataFrame) -> float:
+        model = rafa.fit(
+            rows[: len(train)],
+            config.target,
+            costs=costs,
+            budget=config.budget,
+            error_cost=config.error_cost,
+            seed=driver.seed,
+        )
+        return float(np.asarray(model.acquire(rows[len(train) :]).is_ood).mean())
 
-        return driver.cached(name, measure)
+    def when_pooled(split: int) -> float:
+        return flagged(pooled.iloc[driver.rng("pooling", split).permutation(len(pooled))])
 
-    shuffled = [pooled.iloc[driver.rng("pooling", i).permutation(len(pooled))] for i in range(config.splits)]
     is_test = np.arange(len(pooled)) >= len(train)
     boosting = HistGradientBoostingClassifier(max_iter=50, random_state=0)
     results = {
-        "flagged_as_published": flagged("published", pooled),
-        "flagged_when_pooled": float(np.mean([flagged(f"pooled_{i}", rows) for i, rows in enumerate(shuffled)])),
+        "flagged_as_published": driver.cached("published", lambda: flagged(pooled)),
+        "flagged_when_pooled": float(np.mean(over_seeds(driver, "pooled_", when_pooled, config.splits, 0))),
         "auroc_of_file": float(cross_val_score(boosting, pooled, is_test, cv=3, scoring="roc_auc").mean()),
     }
     table = [["measure", "value"], *([name, f"{value:.3f}"] for name, value in results.items())]
-    return Findings(results, table, lambda: [report.table(table)])
+    return Findings(results, table)

@@ -2,11 +2,11 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -130,11 +130,11 @@ class Analyst:
             return self._held_out(rough, family, panel, _SELECTION_ROWS, 2)
         return self._held_out(self._models(family)[0], family, panel, _TUNING_ROWS, 5)
 
-    def _best_model(self, family: str, panel: Panel) -> tuple[Any, np.ndarray]:
+    def _best_model(self, family: str, panel: Panel) -> tuple[BaseEstimator, np.ndarray]:
         tried = [(model, self._held_out(model, family, panel, _TUNING_ROWS, 3)) for model in self._models(family)]
         return min(tried, key=lambda pair: self._loss(pair[1]))
 
-    def _models(self, family: str) -> Sequence[Any]:
+    def _models(self, family: str) -> Sequence[BaseEstimator]:
         if family == "linear" and self._numeric:
             return [Ridge(alpha) for alpha in (1.0, 30.0, 300.0)]
         if family == "linear":
@@ -148,7 +148,7 @@ class Analyst:
         losses = ("squared_error", "absolute_error")
         return [HistGradientBoostingRegressor(loss, **options, **fixed) for options in grid for loss in losses]
 
-    def _held_out(self, model: Any, family: str, panel: Panel, rows: int, folds: int) -> np.ndarray:
+    def _held_out(self, model: BaseEstimator, family: str, panel: Panel, rows: int, folds: int) -> np.ndarray:
         y = self._y[:rows]
         splits, method = (KFold(folds), "predict") if self._numeric else (StratifiedKFold(folds), "predict_proba")
         return cross_val_predict(model, self._design(family, panel)[: len(y)], y, cv=splits, method=method)

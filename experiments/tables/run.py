@@ -2,26 +2,30 @@
 
 import dataclasses
 import functools
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-import scipy.stats
-from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import train_test_split
 
 import rafa_jax as rafa
+from experiments.common.repeats import over_seeds, t_margin
 from experiments.common.runner import Experiment, Findings
 from experiments.common.table_sets import BRANCHES, NUMERIC, TableName, TableSet, load_table, purchases_needed
 from experiments.tables.panels import Analyst
-from rafa_jax import InputError, report
-from rafa_jax.methods import Auto, DetectorSettings, Schedule
+from rafa_jax import InputError
+from rafa_jax._src.evaluation import metrics
+from rafa_jax._src.evaluation.evaluate import row_scores
+from rafa_jax._src.evaluation.metrics import Figures
+from rafa_jax._src.evaluation.trial import Scores
+from rafa_jax.methods import Auto, DetectorSettings
 from rafa_jax.training import Count, Driver, Settings, Share, Weight, Whole
 
-Scores = dict[str, float]
+Means = dict[str, float]
 _IN_MONEY = ("cost", "recall", "repricing")
 # The alarm changes no purchase and no answer, and on a small table it takes most of the time.
-_AUTO = Auto(detector=DetectorSettings(Schedule(0), Schedule(0), weights=(0.0, 0.0, 0.0)))
+_AUTO = Auto(detector=DetectorSettings(scores=None, weights=(0.0, 0.0, 0.0)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,11 +81,11 @@ def _priced(data: TableName, splits: int, low: float) -> TablesConfig:
 
 
 def _floor(data: TableName, error_cost: float, floor_class: int, test_share: float) -> TablesConfig:
-    options: dict[str, Any] = {"error_costs": (error_cost,), "floor_class": floor_class, "test_share": test_share}
-    return TablesConfig(data, None, 10, (0.0,), "recall", published_split=False, **options)
+    config = TablesConfig(data, None, 10, (0.0,), "recall", test_share=test_share, error_costs=(error_cost,))
+    return dataclasses.replace(config, published_split=False, floor_class=floor_class)
 
 
-def _sefa(data: TableName, measure: Any = "accuracy") -> TablesConfig:
+def _sefa(data: TableName, measure: Literal["accuracy", "auroc", "purchases"] = "accuracy") -> TablesConfig:
     return TablesConfig(data, None, 1, (0.0,), measure)
 
 
@@ -139,19 +143,19 @@ class Split:
         self._test_x = self._x.iloc[self._test]
         self._test_y = self._y[self._test]
 
-    def of_model(self) -> dict[str, Scores]:
+    def of_model(self) -> dict[str, Means]:
         """By budget or error cost."""
         config = self._config
         if config.error_costs:
             return {f"{cost:g}": self._at_error_cost(cost) for cost in config.error_costs}
         if config.budget:
-            return {str(budget): self._ours(self._fit(budget=budget)) for budget in config.budgets}
+            return {str(budget): self._ours(self._tested(self._fit(budget=budget))[0]) for budget in config.budgets}
         model = self._fit()
         if config.measure == "purchases":
-            order = model.acquire(self._test_x, detect=False).order
-            needed, least = purchases_needed(config.data, self._test_x, order)
+            needed, least = purchases_needed(config.data, self._test_x, self._tested(model)[0].order)
             return {"all": {"fit": float(needed.mean()), "least": float(least.mean())}}
-        curve = {str(budget): self._ours(model, budget) for budget in range(1, self._x.shape[1] + 1)}
+        tested = self._tested(model, range(1, self._x.shape[1] + 1))
+        curve = {str(budget): self._ours(scores) for budget, scores in enumerate(tested, 1)}
         return curve | {"all": {"fit": float(np.mean([scores["fit"] for scores in curve.values()]))}}
 
     def of_panel(self) -> dict[str, float]:
@@ -159,10 +163,7 @@ class Split:
         config = self._config
         if config.measure == "cost":
             panels = {cost: self._analyst.cheapest(cost) for cost in config.error_costs}
-            return {
-                f"{cost:g}": panel.bill + cost * (1 - self._accuracy(panel.outputs.argmax(1)))
-                for cost, panel in panels.items()
-            }
+            return {f"{cost:g}": each.bill + cost * (1 - self._score(each.outputs)) for cost, each in panels.items()}
         return {str(b): self._score(self._analyst.of_size(b, max(config.budgets)).outputs) for b in config.budgets}
 
     @functools.cached_property
@@ -179,86 +180,79 @@ class Split:
         options |= {"unobtainable": True}
         return rafa.fit(*train, validation=validation, regression=regression, method=_AUTO, seed=self._seed, **options)
 
-    def _at_error_cost(self, error_cost: float) -> Scores:
+    def _at_error_cost(self, error_cost: float) -> Means:
         config = self._config
         floor = {config.floor_class: config.floor} if config.measure == "recall" else None
         model = self._fit(costs=self._costs, error_cost=error_cost, sensitivity=floor)
         if config.measure == "repricing":
             return self._repriced(model, error_cost)
-        result = model.acquire(self._test_x, detect=False)
-        scores = {"bill": float(result.spent.mean()), "accuracy": self._accuracy(result.prediction)}
+        (scores,) = self._tested(model)
+        means = {"bill": scores.mean("spent"), "accuracy": scores.mean("accuracy")}
         if floor:
-            recall = float((result.prediction[self._test_y == config.floor_class] == config.floor_class).mean())
-            return {"fit": recall, "met": float(recall >= config.floor)} | scores
-        return {"fit": self._total(result, error_cost)} | scores
+            recall = scores.take(self._test_y == config.floor_class).mean("accuracy")
+            return {"fit": recall, "met": float(recall >= config.floor)} | means
+        return {"fit": scores.mean("total_cost")} | means
 
-    def _repriced(self, model: rafa.Model, error_cost: float) -> Scores:
+    def _repriced(self, model: rafa.Model, error_cost: float) -> Means:
         assert self._costs is not None
         scores = {}
         for feature in self._config.doubled:
             costs = self._costs.assign(cost=self._costs.cost * np.where(self._costs.feature == feature, 2, 1))
             models = {"with_costs": model.with_costs(costs), "refit": self._fit(costs=costs, error_cost=error_cost)}
             for name, each in models.items():
-                scores[f"{feature}/{name}"] = self._total(each.acquire(self._test_x, detect=False), error_cost)
+                scores[f"{feature}/{name}"] = self._tested(each)[0].mean("total_cost")
         return scores
 
-    def _total(self, result: rafa.Result, error_cost: float) -> float:
-        return float(result.spent.mean()) + error_cost * (1 - self._accuracy(result.prediction))
+    def _tested(self, model: rafa.Model, budgets: Iterable[float] | None = None) -> list[Scores]:
+        return row_scores(model, self._test_x, self._test_y, budgets)
 
-    def _accuracy(self, answers: np.ndarray) -> float:
-        return float((answers == self._test_y).mean())
-
-    def _ours(self, model: rafa.Model, budget: int | None = None) -> Scores:
-        result = model.acquire(self._test_x, budget=budget, detect=False)
-        if result.interval is None:
-            return {"fit": self._score(result.probabilities)}
-        covered = (result.interval[:, 0] <= self._test_y) & (self._test_y <= result.interval[:, 1])
-        return {"fit": self._score(result.prediction), "coverage": float(covered.mean())}
+    def _ours(self, scores: Scores) -> Means:
+        if scores.is_numeric:
+            return {"fit": scores.mean("mae"), "coverage": scores.mean("coverage")}
+        return {"fit": scores.mean("auroc" if self._config.measure == "auroc" else "accuracy")}
 
     def _score(self, outputs: np.ndarray) -> float:
+        """Of a panel's estimates or class probabilities."""
         if self._config.measure == "absolute_error":
             return float(np.abs(outputs - self._test_y).mean())
-        if self._config.measure == "accuracy":
-            return self._accuracy(outputs.argmax(1))
-        return float(roc_auc_score(np.eye(outputs.shape[1])[self._test_y], outputs))
+        if self._config.measure == "auroc":
+            return metrics.class_auroc(self._test_y, outputs)[0]
+        return float((outputs.argmax(1) == self._test_y).mean())
 
 
-def _scores(split: Split, driver: Driver, name: str) -> dict[str, Scores]:
-    scores: dict[str, Scores] = driver.cached(f"model_{name}", split.of_model)
-    for point, score in driver.cached(f"panel_{name}", split.of_panel).items():
-        scores[point]["fixed_panel"] = score
-    return scores
+def _over_splits(config: TablesConfig, data: TableSet, blanks: float, driver: Driver) -> list[dict[str, Means]]:
+    split = functools.partial(Split, config, data, blanks)
+    ours = over_seeds(driver, f"model_{blanks}_", lambda seed: split(seed).of_model(), config.splits)
+    panels = over_seeds(driver, f"panel_{blanks}_", lambda seed: split(seed).of_panel(), config.splits)
+    for own, panel in zip(ours, panels, strict=True):
+        for point, score in panel.items():
+            own[point]["fixed_panel"] = score
+    return ours
 
 
-def _summary(splits: list[Scores]) -> dict[str, Any]:
+def _summary(splits: list[Means]) -> Figures:
     """Each score by split, and the paired difference from the panel with half its 95 % interval."""
-    found: dict[str, Any] = {name: [scores[name] for scores in splits] for name in splits[0]}
+    found: Figures = {name: [scores[name] for scores in splits] for name in splits[0]}
     if "fixed_panel" in found:
         gaps = np.subtract(found["fit"], found["fixed_panel"])
         found["difference"] = float(gaps.mean())
         if len(gaps) > 1:
-            found["margin"] = float(scipy.stats.t.ppf(0.975, len(gaps) - 1) * scipy.stats.sem(gaps))
+            found["margin"] = t_margin(gaps)
     return found
 
 
 def _run(config: TablesConfig, data: TableSet, driver: Driver) -> Findings:
     axis = "error_cost" if config.error_costs else "budget"
-    found: dict[str, dict[str, Any]] = {}
+    found: dict[str, Figures] = {}
     for blanks in config.blanks:
-        seeds = range(driver.seed, driver.seed + config.splits)
-        splits = [_scores(Split(config, data, blanks, seed), driver, f"{blanks}_{seed}") for seed in seeds]
+        splits = _over_splits(config, data, blanks, driver)
         for point in splits[0]:
             found.setdefault(point, {})[str(blanks)] = _summary([split[point] for split in splits])
     rows = [(point, blanks, scores) for point, each in found.items() for blanks, scores in each.items()]
     names = list(rows[0][2])
     table: list[list[object]] = [[axis, "share blank", *names]]
     table += [[point, blanks, *(f"{np.mean(scores[name]):.4g}" for name in names)] for point, blanks, scores in rows]
-    results = {f"{config.measure}_by_{axis}": found}
-    if config.budget:
-        results[f"{config.measure}_by_blanks"] = found[str(config.budget)]
-    return Findings(
-        results, table, lambda: [report.paragraph(f"The measure is {config.measure}."), report.table(table)]
-    )
+    return Findings({f"{config.measure}_by_{axis}": found}, table, note=f"The measure is {config.measure}.")
 
 
 EXPERIMENT = Experiment("tables", "rafa.fit beside the best fixed panel.", CONFIGS, _load, _run)

@@ -11,7 +11,7 @@ from sklearn.metrics import recall_score, roc_auc_score
 
 import rafa_jax as rafa
 from rafa_jax._src.apps.cli.main import main
-from rafa_jax._src.evaluation.page import page
+from rafa_jax._src.evaluation.page import render
 from tests import clinic
 
 NAMES = {"fine": "fine", "flu": "=flu", "gout": "<b>gout$_$"}
@@ -127,7 +127,7 @@ def test_a_report_replaces_an_earlier_report_and_is_refused_anything_else_before
         raise rafa.InputError("The work began.")
 
     monkeypatch.setattr("rafa_jax._src.apps.cli.evaluate.evaluate", evaluate)
-    (folder / "earlier.html").write_text(page("<old>", []))
+    (folder / "earlier.html").write_text(render("<old>"))
     (folder / "own.html").write_text('<!doctype html><html lang="en"><head><title>Evaluation</title>')
     (folder / "link.html").symlink_to("train.csv")
     assert "The work began" in run("evaluate", "model", "test.csv", "--report", "earlier.html", status=2).err

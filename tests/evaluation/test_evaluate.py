@@ -5,6 +5,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import rafa_jax as rafa
+from rafa_jax._src.evaluation.evaluate import row_scores
 from tests import clinic
 from tests.model.test_rules import build
 
@@ -24,6 +25,15 @@ def test_each_row_of_the_table_is_acquire_at_that_budget(evaluation):
         area = roc_auc_score(np.arange(600) >= 300, [*usual.ood_score, *unusual.ood_score])
         expected = [usual.spent.mean(), (usual.prediction == LABELS).mean(), usual.is_ood.mean(), area, area]
         assert measures == pytest.approx(expected, abs=1e-4)
+
+
+def test_the_scores_of_rows_are_those_of_acquire():
+    model = build("greedy_mixture")
+    for budget, scores in zip((1.5, 2.8), row_scores(model, ROWS, LABELS, (1.5, 2.8)), strict=True):
+        result = model.acquire(ROWS, budget, detect=False)
+        assert scores.by_row("accuracy").tolist() == (result.prediction == LABELS).tolist()
+        assert scores.mean("spent") == pytest.approx(result.spent.mean())
+        assert scores.mean("auroc") == pytest.approx(roc_auc_score(LABELS, result.probabilities, multi_class="ovr"))
 
 
 def test_the_page_escapes_names_and_shows_itself_in_a_notebook(evaluation, tmp_path):

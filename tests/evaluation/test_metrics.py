@@ -4,7 +4,7 @@ import scipy.stats
 from sklearn.metrics import roc_auc_score
 
 from rafa_jax._src.core.conformal import Scores, conformal_bound
-from rafa_jax._src.evaluation import curves, metrics
+from rafa_jax._src.evaluation import metrics
 
 
 def test_auroc_matches_scikit_learn_with_ties_and_its_interval_covers():
@@ -38,7 +38,9 @@ def test_the_conformal_threshold_holds_its_rate_in_expectation():
 def test_copies_of_the_rows_make_no_interval_narrower():
     values = np.random.default_rng(0).random(200)
     copies, groups = np.repeat(values, 4), np.repeat(np.arange(200), 4)
-    assert curves.mean("m", copies, groups)["m_interval"] == pytest.approx(curves.mean("m", values)["m_interval"], 1e-3)
-    assert curves.rate("r", copies < 0.2, groups)["r_interval"] == pytest.approx(
-        curves.rate("r", values < 0.2)["r_interval"]
+    assert metrics.mean("m", copies, groups)["m_interval"] == pytest.approx(
+        metrics.mean("m", values)["m_interval"], 1e-3
+    )
+    assert metrics.rate("r", copies < 0.2, groups)["r_interval"] == pytest.approx(
+        metrics.rate("r", values < 0.2)["r_interval"]
     )

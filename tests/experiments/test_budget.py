@@ -17,8 +17,8 @@ def workdir(tmp_path_factory):
     (workdir / "tree.csv").write_text("\n".join(["node,parent", *rows]))
     settings = (
         "train=2500",
-        "iteration.iterations=8",
-        "iteration.refit_steps=10",
+        "method.iteration.iterations=8",
+        "method.iteration.refit_steps=10",
         "points=4",
         f"tree={workdir / 'tree.csv'}",
     )

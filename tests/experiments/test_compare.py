@@ -7,9 +7,11 @@ import pytest
 import scipy.stats
 
 import rafa_jax as rafa
+from experiments.common.repeats import t_margin
 from experiments.compare import run as compare
+from experiments.compare.config import CompareConfig
 from experiments.compare.run import EXPERIMENT, find_method, margin, standings
-from experiments.compare.trial import BLOCKS, CompareConfig, Trial
+from experiments.compare.trial import BLOCKS, Trial
 from rafa_jax import methods
 
 # One feature of iris at a time: the petal's width tells the species far better than the sepal's.
@@ -97,6 +99,12 @@ def test_with_one_seed_the_interval_is_that_of_a_paired_t_test():
     assert second["difference"] + second["margin"] * np.array([-1, 1]) == pytest.approx(expected)
 
 
+def test_the_interval_between_two_sets_of_seeds_is_welchs():
+    ours, theirs = np.array([0.7, 0.9, 0.6]), np.array([0.5, 0.52, 0.51, 0.55])
+    low, high = scipy.stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval()
+    assert t_margin(ours, theirs) == pytest.approx((high - low) / 2)
+
+
 @pytest.mark.parametrize(("of_seeds", "of_rows"), [(1, 0.1), (0.1, 1), (0.4, 1)])
 def test_the_interval_covers_the_noise_of_seeds_and_of_rows(of_seeds, of_rows):
     rng = np.random.default_rng(0)
@@ -125,6 +133,9 @@ def test_only_a_method_that_learns_from_its_detector_keeps_it():
         ("methods=dime,dime", "each once"),
         ("data=diamonds", "no data set 'diamonds'"),
         ("budgets=3,2", "rising order"),
+        ("data=my.csv", "give --target too"),
+        ("target=y", "--csv FILE"),
+        ("budget=3", "go with --csv"),
         ("test_rows=10", "Intervals need 20 test rows"),
     ],
 )

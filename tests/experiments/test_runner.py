@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import rafa_jax as rafa
+from experiments.ablation import run as ablation
 from experiments.afa.run import EXPERIMENT
 from experiments.benchmark import scaling
 from experiments.common import hosts
@@ -20,20 +21,19 @@ from rafa_jax._src.train.sources import Warp
     ("arguments", "message"),
     [
         (["--config=minst"], "choose from digits, mnist"),
-        (["--set", "ppo.shedule.steps=3"], "Did you mean 'method.ppo.schedule.steps'"),
-        (["--set=ppo.clip=wide"], "give a number"),
-        (["--set=flow.schedule.batch=0"], "1 or more"),
-        (["--set=reward.beta=nan"], "finite"),
+        (["--set", "method.ppo.shedule.steps=3"], "Did you mean 'method.ppo.schedule.steps'"),
+        (["--set=method.ppo.clip=wide"], "valid number"),
+        (["--set=method.surrogate.schedule.batch=0"], "greater than or equal to 1"),
+        (["--set=method.beta=nan"], "finite"),
+        (["--set=reward.beta=0.1"], "no setting 'reward.beta'"),
         (["--set=budgets=5,2"], "rising order"),
-        (["--set=surrogate=vae"], "choose from flow"),
-        (["--set=second_round.distillation.steps=5"], "needs the mlp surrogate"),
-        (["--config=mnist_actor", "--set=actor.widths=64,64"], "cannot start from surrogate.widths"),
-        (["--config=mnist_fast", "--set=method.beta=0.1"], "trains a compiled policy"),
-        (["--config=mnist_fast", "--set=actor.widths=64,64"], "--config=mnist_actor"),
-        (["--config=cifar10", "--set=knots=8"], "not to the resnet"),
-        (["--set=knots=8"], "not to the flow"),
-        (["--set=ppo.discount=7"], "from 0 to 1"),
-        (["--set=vae.depth=2"], "no setting"),
+        (["--set=method.surrogate=pooled"], "choose from flow"),
+        (["--set=method.second_round.distillation.steps=5"], "needs the mlp surrogate"),
+        (["--config=mnist_actor", "--set=method.actor.widths=64,64"], "cannot start from surrogate.widths"),
+        (["--config=mnist_fast", "--set=method.beta=0.1"], "no setting 'method.beta'"),
+        (["--config=mnist_fast", "--set=policies=robust,random"], "no setting 'method.baselines'"),
+        (["--set=method.surrogate.knots=8"], "no setting 'method.surrogate.knots'"),
+        (["--set=method.ppo.discount=7"], "less than or equal to 1"),
         (["--config=cube", "--set=convolutional=true"], "needs images"),
         (["--set=data.validation=5000"], "lower them"),
         (["--coordinator=127.0.0.1:1"], "together"),
@@ -45,38 +45,39 @@ def test_bad_flags_get_one_line_and_write_nothing(tmp_path, capsys, arguments, m
     assert message in error and error.count("\n") == 1 and not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize(
-    "paths",
-    [
-        ("flow.schedule.steps", "reward.beta", "actor.widths"),
-        ("method.surrogate.schedule.steps", "method.beta", "method.actor.widths"),
-    ],
-    ids=["released", "current"],
-)
-def test_overrides_reach_nested_fields_with_their_types(paths):
-    assignments = [f"{path}={value}" for path, value in zip(paths, ("7", "-0.5", "[8,4]"), strict=True)]
+def test_overrides_reach_nested_fields_with_their_types():
+    assignments = ["method.surrogate.schedule.steps=7", "method.beta=-0.5", "method.actor.widths=[8,4]"]
     recipe, _ = EXPERIMENT.config("digits", [*assignments, "data.test=none"])
     assert recipe.method.surrogate.schedule == Schedule(7, 64, 5e-3)
     assert (recipe.method.beta, recipe.method.actor.widths, recipe.data.test) == (-0.5, (8, 4), None)
 
 
 def test_fields_that_must_agree_are_checked_after_all_overrides():
-    recipe, _ = EXPERIMENT.config("mnist_actor", ["actor.widths=8", "actor.widths=64,32", "classifier.widths=64,64"])
+    recipe, _ = EXPERIMENT.config(
+        "mnist_actor", ["method.actor.widths=8", "method.actor.widths=64,32", "method.surrogate.widths=64,64"]
+    )
     assert (recipe.method.actor.widths, recipe.method.surrogate.widths) == ((64, 32), (64, 64))
 
 
 @pytest.mark.parametrize(
-    ("name", "surrogate", "expected"),
+    ("experiment", "name", "assignments", "changes"),
     [
-        ("fashion_mnist", "flow", {"schedule.steps": 3500, "product": False}),
-        ("digits", "pooled", {"widths": (512, 256), "product": True}),
-        ("mnist_tuned", "mlp", {"knots": 12, "product": False, "shortlist": None}),
-        ("cifar10", "resnet50", {"fifty": True, "random_masks": 0.3}),
+        (EXPERIMENT, "mnist", ["dtype=bfloat16"], dict.fromkeys(["actor", "surrogate", "detector"], "bfloat16")),
+        (EXPERIMENT, "fashion_mnist", ["dtype=bfloat16"], dict.fromkeys(["actor", "detector"], "bfloat16")),
+        (EXPERIMENT, "mnist_fast", ["dtype=bfloat16", "method.detector.dtype=float32"], {"surrogate": "bfloat16"}),
+        (ablation.EXPERIMENT, "flat", ["recipe.convolutional=true"], {"actor": True, "detector": True}),
     ],
 )
-def test_a_released_name_of_a_surrogate_means_what_it_did(name, surrogate, expected):
-    found = EXPERIMENT.config(name, [f"surrogate={surrogate}"])[0].method.surrogate.fields()
-    assert {path: found[path] for path in expected} == expected
+def test_a_short_form_sets_every_network_that_has_the_setting(experiment, name, assignments, changes):
+    before, after = (experiment.config(name, each)[0].fields() for each in ([], assignments))
+    assert {path.split(".")[-2]: value for path, value in after.items() if value != before[path]} == changes
+
+
+def test_a_second_round_gets_an_actor_that_imitates_and_an_idle_setting_gets_a_notice(caplog):
+    second = ["method.surrogate=mlp", "method.surrogate.widths=64,64", "method.second_round.distillation.steps=5"]
+    assert not EXPERIMENT.config("mnist", second)[0].method.warm_start.residual and not caplog.text
+    assert EXPERIMENT.config("mnist", ["method.teacher_beta=1"])[0].method.warm_start.residual
+    assert "method.teacher_beta has no effect" in caplog.text
 
 
 @pytest.mark.parametrize("name", ["mnist", "mnist_fast", "cifar10"])
@@ -127,7 +128,9 @@ def test_the_network_is_contacted_only_when_asked():
 
 
 def test_from_scratch_skips_the_teacher_and_bfloat16_keeps_float32_outputs():
-    recipe, _ = EXPERIMENT.config("digits", ["actor.warm_start=false", "dtype=bfloat16", "detector.scores.steps=0"])
+    recipe, _ = EXPERIMENT.config(
+        "digits", ["method.warm_start.enabled=false", "dtype=bfloat16", "method.detector.scores.steps=0"]
+    )
     problem, recorder = scaling.random_problem((8, 8), 64, (4,)), scaling.Recorder()
     student = scaling.untrained(recipe.method.updated({"detector.weights": (0, 0, 0)}), problem, recorder).agent
     assert "distillation" not in recorder.stages and not student.policy.adds_best

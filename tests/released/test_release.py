@@ -1,11 +1,13 @@
 """What release c1dcaf1 stored still opens, and gives the answers that it gave."""
 
+import dataclasses
 import importlib
 import json
 import pkgutil
 import re
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -69,14 +71,16 @@ def test_every_type_of_the_package_has_a_stored_name():
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
-def test_every_released_set_path_works_and_a_folder_keeps_its_values(recipe):
-    experiment, name = EXPERIMENTS[recipe.split()[0]], recipe.split()[1]
-    texts = {path: ",".join(map(str, v)) if isinstance(v, list) else v for path, v in RECIPES[recipe].items()}
-    config, _ = experiment.config(name)
-    today_name = "mnist_actor" if recipe == "afa mnist_fast" else name
-    by_flags, paths = experiment.config(today_name, [f"{path}={text}" for path, text in texts.items()])
-    stored = config.updated(experiment.migrate(RECIPES[recipe], config, True)).fields()
-    assert {path: by_flags.fields()[path] for path in paths} == {path: stored[path] for path in paths}
+def test_a_folder_of_every_released_recipe_keeps_its_values(recipe, tmp_path):
+    name, config = recipe.split()
+    record = {"experiment": name, "config": config, "seed": 0, "fields": RECIPES[recipe]}
+    (tmp_path / "config.json").write_text(json.dumps(record))
+    experiment = dataclasses.replace(EXPERIMENTS[name], load=mock.Mock(side_effect=KeyboardInterrupt))
+    with mock.patch("experiments.common.runner.tune_process"):
+        assert experiment.execute(experiment.parse([f"--config={config}", f"--workdir={tmp_path}"])) == 130
+    stored = experiment.load.call_args.args[0].fields()
+    for old, new in {"reward.beta": "beta", "actor.wariness": "teacher_beta", "dtype": "detector.dtype"}.items():
+        assert old not in RECIPES[recipe] or stored[f"method.{new}"] == RECIPES[recipe][old]
     for path, value in RECIPES[recipe].items():
         if re.search(r"(^|\.)(data|mixture|ppo|(stroke_)?detector|iteration)\.|budgets", path) and "alarm" not in path:
             today = re.sub(r"^(recipe\.|)", r"\1method.", path) if path not in stored else path

@@ -30,8 +30,8 @@ def record_stages():
         return afa.EXPERIMENT.config(name, assignments)[0].method
 
     bare = {"detector.scores.steps": 0, "detector.weights": (0, 0, 0), "ppo.schedule.steps": 0}
-    scaling.untrained(digits("digits", "augment.share=0.5", "warps_mixture=true"), problem, recorder)
-    for method in (digits("digits_eddi"), digits("digits", "surrogate=mlp")):
+    scaling.untrained(digits("digits", "method.augment.share=0.5", "method.mixture.augmented=true"), problem, recorder)
+    for method in (digits("digits_eddi"), digits("digits", "method.surrogate=mlp")):
         scaling.untrained(method.updated(bare), problem, recorder)
     other = scaling.Recorder()
     scaling.untrained(air.DIGITS.method.updated(bare), scaling.random_problem((8, 8), 256, (4,), classes=1), other)
@@ -41,7 +41,7 @@ def record_stages():
     other = scaling.Recorder()
     fit_whole_image_msma(other, "whole", small, problem.train.x, problem.image_shape, 0.5)
     recorder.stages["whole"] = other.stages["scores"]
-    config, _ = budget.EXPERIMENT.config("orthants", ["train=800", "iteration.refit_steps=3"])
+    config, _ = budget.EXPERIMENT.config("orthants", ["train=800", "method.iteration.refit_steps=3"])
     budget.train("dynamic_nonmyopic", "logistic_mean", config, budget.load_task(config, None, 0), recorder)
     return recorder
 

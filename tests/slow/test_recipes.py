@@ -11,14 +11,24 @@ from experiments.ablation import run as ablation
 from experiments.afa import run as afa
 from experiments.detection import run as detection
 from rafa_jax._src.data.datasets.images import load_images
-from tests.experiments.tiny import TINY
+from tests.experiments.tiny import SHORT, TINY
 
 pytestmark = pytest.mark.slow
 DIGITS = load_images("digits", None)
 ON_DIGITS = ["data.name=digits", "data.ood=photo_patches", "data.validation=100", "data.calibration=100"]
-TWO_ROUNDS = [*ON_DIGITS, "mixture.components=4", "mixture.batch=128", "knots=4", "actor.widths=48,32"]
-TWO_ROUNDS += ["classifier.widths=48,48,48", "classifier.schedule.steps=150", "second_round.distillation.steps=150"]
-TWO_ROUNDS += ["second_round.classifier.steps=150"]
+TWO_ROUNDS = [
+    *ON_DIGITS,
+    "method.mixture.components=4",
+    "method.mixture.batch=128",
+    "method.surrogate.knots=4",
+    "method.actor.widths=48,32",
+]
+TWO_ROUNDS += [
+    "method.surrogate.widths=48,48,48",
+    "method.surrogate.schedule.steps=150",
+    "method.second_round.distillation.steps=150",
+]
+TWO_ROUNDS += ["method.second_round.classifier.steps=150"]
 
 
 def run(experiment, config, workdir, assignments, flags=()):
@@ -29,9 +39,9 @@ def run(experiment, config, workdir, assignments, flags=()):
 
 
 def test_air_beats_random_and_its_model_reproduces_the_curve(tmp_path):
-    curves = run(air.EXPERIMENT, "digits", tmp_path, ["policies=robust,random", "flow.schedule.steps=600"], TINY)[
-        "policies"
-    ]
+    curves = run(
+        air.EXPERIMENT, "digits", tmp_path, ["policies=robust,random", "method.surrogate.schedule.steps=600"], TINY
+    )["policies"]
     result = rafa.load(tmp_path / "model").acquire(DIGITS.test)
     assert np.mean((result.reconstruction - DIGITS.test / 16) ** 2) == pytest.approx(
         curves["robust"]["mse"][-1], rel=1e-3
@@ -40,13 +50,18 @@ def test_air_beats_random_and_its_model_reproduces_the_curve(tmp_path):
 
 
 def test_the_papers_own_networks_train(tmp_path):
-    small = ["dtype=float32", "flow.schedule.batch=16", "flow.couplings=2", "flow.schedule.learning_rate=0.01"]
+    small = [
+        "dtype=float32",
+        "method.surrogate.schedule.batch=16",
+        "method.surrogate.couplings=2",
+        "method.surrogate.schedule.learning_rate=0.01",
+    ]
     small += [
-        "actor.groups=8",
-        "detector.scores.batch=8",
-        "detector.density.batch=16",
-        "ppo.epochs=1",
-        "ppo.minibatches=1",
+        "method.actor.groups=8",
+        "method.detector.scores.batch=8",
+        "method.detector.density.batch=16",
+        "method.ppo.epochs=1",
+        "method.ppo.minibatches=1",
     ]
     curves = run(afa.EXPERIMENT, "mnist_paper", tmp_path, [*ON_DIGITS, *small, "policies=robust"], TINY)["policies"]
     model = rafa.load(tmp_path / "model")
@@ -63,14 +78,17 @@ def test_the_papers_own_networks_train(tmp_path):
 @pytest.mark.parametrize(
     ("config", "assignments"),
     [
-        ("digits_eddi", ["vae.schedule.steps=800"]),
-        ("cifar10", [*ON_DIGITS, "classifier.schedule.steps=400", "mixture.temper=0.3", "augment.share=0"]),
+        ("digits_eddi", ["method.surrogate.schedule.steps=800"]),
+        (
+            "cifar10",
+            [*ON_DIGITS, "method.surrogate.schedule.steps=400", "method.mixture.temper=0.3", "method.augment.share=0"],
+        ),
         ("mnist_tuned", TWO_ROUNDS),
         ("mnist_actor", TWO_ROUNDS),
     ],
 )
 def test_other_surrogates_beat_random_buying(tmp_path, config, assignments):
-    curves = run(afa.EXPERIMENT, config, tmp_path, [*assignments, "policies=robust,random"], TINY)["policies"]
+    curves = run(afa.EXPERIMENT, config, tmp_path, [*assignments, "policies=robust,random"], SHORT)["policies"]
     accuracy = (rafa.load(tmp_path / "model").acquire(DIGITS.test).prediction == DIGITS.test_labels).mean()
     assert (
         accuracy == pytest.approx(curves["robust"]["accuracy"][-1])
@@ -79,8 +97,15 @@ def test_other_surrogates_beat_random_buying(tmp_path, config, assignments):
 
 
 def test_the_compiled_recipe_stops_early_and_flags_strangers(tmp_path):
-    small = [*ON_DIGITS, "budgets=4,12", "held_out_classes=0", "confidences=0.9", "mixture.components=4", "knots=4"]
-    small += ["mixture.batch=128", "classifier.widths=48,48,48", "classifier.schedule.steps=400"]
+    small = [
+        *ON_DIGITS,
+        "budgets=4,12",
+        "held_out_classes=0",
+        "confidences=0.9",
+        "method.mixture.components=4",
+        "method.surrogate.knots=4",
+    ]
+    small += ["method.mixture.batch=128", "method.surrogate.widths=48,48,48", "method.surrogate.schedule.steps=400"]
     small += ["method.draft.schedule.steps=0", "method.compilation.schedule.steps=150"]
     small += [f"method.compilation.tree.{each}" for each in ("nodes=1000", "rows=4000", "fine_rows=200")]
     results = run(afa.EXPERIMENT, "mnist_fast", tmp_path, small)
@@ -110,8 +135,15 @@ def test_ppo_looks_ahead_where_greedy_fails(tmp_path):
 
 
 def test_every_ablation_arm_beats_random_buying(tmp_path):
-    small = [*ON_DIGITS, "data.ood=", "data.side=8", "budgets=2,4", "mixture.components=4", "actor.groups=8"]
-    small += ["ppo.schedule.steps=100", "detector.scores.steps=20", "detector.density.steps=10"]
+    small = [
+        *ON_DIGITS,
+        "data.ood=",
+        "data.side=8",
+        "budgets=2,4",
+        "method.mixture.components=4",
+        "method.actor.groups=8",
+    ]
+    small += ["method.ppo.schedule.steps=100", "method.detector.scores.steps=20", "method.detector.density.steps=10"]
     arms = ["arms=information,flat,graph,wolpertinger,negative", "seeds=2", "ddpg.schedule.steps=800"]
     results = run(ablation.EXPERIMENT, "grouping", tmp_path, [*arms, *(f"recipe.{a}" for a in small)])
     accuracy = {arm: curve["accuracy"][-1] for arm, curve in results["policies"].items()}

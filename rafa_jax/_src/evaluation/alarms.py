@@ -2,13 +2,12 @@
 
 import collections
 import math
-from typing import Any
 
 import numpy as np
 import scipy.stats
 
 from rafa_jax._src.core.outcome import Outcome
-from rafa_jax._src.evaluation.metrics import design_effect
+from rafa_jax._src.evaluation.metrics import Figures, design_effect
 from rafa_jax._src.evaluation.trial import Trial
 from rafa_jax._src.model.model import Model
 from rafa_jax._src.model.result import causes_of
@@ -29,7 +28,7 @@ def most_by_chance(rows: int, calibration_rows: int, false_alarm_rate: float) ->
     return int((np.cumsum(chances) < 1 - _LEVEL).sum())
 
 
-def review(model: Model, trial: Trial, outcome: Outcome, is_ood: np.ndarray) -> dict[str, Any]:
+def review(model: Model, trial: Trial, outcome: Outcome, is_ood: np.ndarray) -> Figures:
     """`warning` is None unless there are too many."""
     count = int(is_ood.sum())
     rate = model._fitted.false_alarm_rate

@@ -113,12 +113,13 @@ def _best_panel(panel: Model, trial: Trial, own: Scores) -> tuple[int | None, Sc
     best = stored
     for length in lengths:
         other = scored(_cut(panel, length))
-        if other.mean_total_cost < best.mean_total_cost:
+        if other.mean("total_cost") < best.mean("total_cost"):
             cheapest = length
             best = other
-        if other.spent.mean() >= best.mean_total_cost:  # A longer panel would lose on its bill alone.
+        if other.spent.mean() >= best.mean("total_cost"):  # A longer panel would lose on its bill alone.
             break
-    return (cheapest, best) if metrics.mean_interval(stored.total_cost - best.total_cost)[0] > 0 else (None, stored)
+    saved = stored.total_cost - best.total_cost
+    return (cheapest, best) if saved.mean() > metrics.margin(saved) else (None, stored)
 
 
 def _concluded(agent: Agent, chunk: Batch) -> tuple[Array, Array, Array | None]:

@@ -1,13 +1,13 @@
 """Should we switch? The model against the best fixed panel and against buying everything, row by row."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from rafa_jax._src.data.tables.frames import listed
 from rafa_jax._src.evaluation import curves
 from rafa_jax._src.evaluation.baselines import Rivals
+from rafa_jax._src.evaluation.metrics import Figures, mean
 from rafa_jax._src.evaluation.not_ordered import widened
 from rafa_jax._src.evaluation.trial import Scores
 from rafa_jax._src.model.model import Model
@@ -20,27 +20,27 @@ def amount(value: float) -> str:
     return f"{value:,.2f}" if abs(value) >= 1 else f"{value + 0.0:.3g}"
 
 
-def saving(own: Scores, other: Scores) -> dict[str, Any]:
+def saving(own: Scores, other: Scores) -> Figures:
     """What the model saves on a row: in total cost, or in the bill if errors have no cost."""
     if own.total_cost is None or other.total_cost is None:
-        return curves.mean("saving", other.spent - own.spent, own.groups)
-    return curves.mean("saving", other.total_cost - own.total_cost, own.groups)
+        return mean("saving", other.spent - own.spent, own.groups)
+    return mean("saving", other.total_cost - own.total_cost, own.groups)
 
 
-def _against(own: Scores, rivals: Rivals, model: Model) -> dict[str, dict[str, Any]]:
+def _against(own: Scores, rivals: Rivals, model: Model) -> dict[str, Figures]:
     gain = f"{own.quality_name}_difference"
     return {
         name: curves.quality(other)
         | ({} if other.is_numeric else curves.by_class(other, model.classes))
         | saving(own, other)
-        | curves.mean("bill_saving", other.spent - own.spent, own.groups)
-        | curves.mean(gain, own.quality.astype(float) - other.quality, own.groups)
+        | mean("bill_saving", other.spent - own.spent, own.groups)
+        | mean(gain, own.quality.astype(float) - other.quality, own.groups)
         | {"rows": len(own.spent)}
         for name, other in rivals.scores.items()
     }
 
 
-def compare(own: Scores, rivals: Rivals, model: Model, redrawn: Sequence[tuple[Scores, Rivals]] = ()) -> dict[str, Any]:
+def compare(own: Scores, rivals: Rivals, model: Model, redrawn: Sequence[tuple[Scores, Rivals]] = ()) -> Figures:
     """`redrawn` holds the same for other draws of the results that the records lack."""
     others = [_against(*pair, model) for pair in redrawn]
     against = {
@@ -56,7 +56,7 @@ def compare(own: Scores, rivals: Rivals, model: Model, redrawn: Sequence[tuple[S
     return {"verdict": [_sentence(subjects[name], found) for name, found in against.items()], "against": against}
 
 
-def _sentence(subject: str, found: dict[str, Any]) -> str:
+def _sentence(subject: str, found: Figures) -> str:
     value = found["saving"]
     low, high = found["saving_interval"]
     counted = "in tests and errors together" if "total_cost" in found else "in tests"
@@ -70,7 +70,7 @@ def _sentence(subject: str, found: dict[str, Any]) -> str:
     return f"Against {subject}, the model {money}{doubt}. {_quality(found)}"
 
 
-def _quality(found: dict[str, Any]) -> str:
+def _quality(found: Figures) -> str:
     is_numeric = "mae" in found
     key = "mae_difference" if is_numeric else "accuracy_difference"
     name = "mean absolute error" if is_numeric else "accuracy"

@@ -1,7 +1,6 @@
 """The measures that a curve holds at each budget."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import jax
 import numpy as np
@@ -14,24 +13,8 @@ from rafa_jax._src.core.types import Array, Batch, Rows, as_values
 from rafa_jax._src.data.schema import Label
 from rafa_jax._src.detector.combined import PARTS
 from rafa_jax._src.evaluation import metrics
+from rafa_jax._src.evaluation.metrics import Curve, Figures, as_curve, mean, rate
 from rafa_jax._src.evaluation.trial import Scores, Trial
-
-Curve = dict[str, Any]
-
-
-def rate(name: str, hits: np.ndarray, groups: np.ndarray | None = None) -> dict[str, Any]:
-    if not len(hits):
-        return {name: None, f"{name}_interval": None}
-    rows = metrics.design_effect(hits, groups)
-    return {name: float(hits.mean()), f"{name}_interval": metrics.rate_interval(hits.sum() / rows, len(hits) / rows)}
-
-
-def mean(name: str, values: np.ndarray, groups: np.ndarray | None = None) -> dict[str, Any]:
-    return {name: float(values.mean()), f"{name}_interval": metrics.mean_interval(values, groups)}
-
-
-def as_curve(points: Sequence[dict[str, Any]]) -> Curve:
-    return {key: [point[key] for point in points] for key in points[0]}
 
 
 def measure(
@@ -54,20 +37,18 @@ def measure(
     return as_curve(points)
 
 
-def _point(agent: Agent, outcome: Outcome, trial: Trial) -> dict[str, Any]:
+def _point(agent: Agent, outcome: Outcome, trial: Trial) -> Figures:
     if agent.reconstructs:
         errors = np.ma.masked_invalid(outcome.reconstruction - np.asarray(as_values(trial.x))) ** 2
         return {"spent": outcome.spent.mean() * agent.prices.unit} | mean("mse", errors.mean(1).compressed())
     scores = trial.scores(agent, outcome)
     found = quality(scores)
-    if scores.interval is not None and agent.bins is not None and agent.bins.stretch is not None:
-        low, high = scores.interval.T
-        slack = 1e-6 * np.abs(scores.truth - agent.bins.origin)  # The ends are float32, and often equal a target.
-        found |= rate("coverage", (low - slack <= scores.truth) & (scores.truth <= high + slack), scores.groups)
+    if agent.bins is not None and agent.bins.stretch is not None:
+        found |= rate("coverage", scores.by_row("coverage"), scores.groups)
     return found
 
 
-def quality(scores: Scores) -> dict[str, Any]:
+def quality(scores: Scores) -> Figures:
     """The mean bill, the total cost if errors have one, and the accuracy or the mean absolute error."""
     found = {"spent": float(scores.spent.mean())}
     if scores.total_cost is not None:
@@ -75,19 +56,17 @@ def quality(scores: Scores) -> dict[str, Any]:
     return found | (mean if scores.is_numeric else rate)(scores.quality_name, scores.quality, scores.groups)
 
 
-def by_class(scores: Scores, classes: Sequence[Label]) -> dict[str, Any]:
+def by_class(scores: Scores, classes: Sequence[Label]) -> Figures:
     """`recall/<class>` for each class that has rows, and `class_auroc` if two do."""
-    found: dict[str, Any] = {}
-    y = scores.truth
-    present = np.unique(y)
+    found: Figures = {}
+    present = np.unique(scores.truth)
     for k in present:
-        own = scores.take(y == k)
+        own = scores.take(scores.truth == k)
         found |= {f"{key}/{classes[k]}": value for key, value in rate("recall", own.quality, own.groups).items()}
     if len(present) > 1:
-        # The mean of one against the rest. Averaging the intervals' ends errs on the wide side.
-        chances = np.exp(scores.log_probs)
-        areas, intervals = zip(*(metrics.auroc(chances[y != k, k], chances[y == k, k]) for k in present), strict=True)
-        found |= {"class_auroc": float(np.mean(areas)), "class_auroc_interval": np.mean(intervals, 0).tolist()}
+        found["class_auroc"], found["class_auroc_interval"] = metrics.class_auroc(
+            scores.truth, np.exp(scores.log_probs)
+        )
     return found
 
 
@@ -99,7 +78,7 @@ def _near_constant(agent: Agent, x: np.ndarray) -> np.ndarray:
     return (constant[columns] | (columns < 0)).all(1)
 
 
-def _detection(usual: Outcome, unusual: Outcome) -> dict[str, Any]:
+def _detection(usual: Outcome, unusual: Outcome) -> Figures:
     area, interval = metrics.auroc(usual.ood_score, unusual.ood_score)
     parts = {
         f"auroc_{name}": metrics.auroc(usual.ood_parts[:, i], unusual.ood_parts[:, i]) for i, name in enumerate(PARTS)
@@ -130,9 +109,7 @@ def anytime_error(devices: Devices, agent: Agent, rows: Rows, budget: float, see
     errors = answers != np.tile(rows.y, len(seeds))[:, None]
     areas = metrics.error_areas(errors, spent, budget / agent.prices.unit).reshape(len(seeds), -1).mean(0)
     grid = np.linspace(0, units, 53)
-    return {
-        "area": float(areas.mean()),
-        "area_interval": metrics.mean_interval(areas),
+    return mean("area", areas) | {
         "final_error": float(errors[:, -1].mean()),
         "anytime_error": np.mean([np.interp(grid, *row) for row in zip(spent, errors, strict=True)], 0).tolist(),
         "purchases_by_step": [

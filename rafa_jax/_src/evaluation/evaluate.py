@@ -12,15 +12,17 @@ import pandas as pd
 from rafa_jax._src.core import money
 from rafa_jax._src.core.outcome import Outcome
 from rafa_jax._src.core.precision import methods_in_own_config, own_config
+from rafa_jax._src.core.prices import Prices
 from rafa_jax._src.core.types import Rows
+from rafa_jax._src.data.rules import Rules
 from rafa_jax._src.data.schema import Label
 from rafa_jax._src.data.tables.image_labels import labelled_images
 from rafa_jax._src.data.tables.schema import TableSchema
 from rafa_jax._src.data.tables.targets import labelled_table, measured_table
 from rafa_jax._src.evaluation import baselines, comparison, curves, not_ordered, report, subgroups, summary
-from rafa_jax._src.evaluation.curves import Curve
+from rafa_jax._src.evaluation.metrics import Curve, Figures, as_curve
 from rafa_jax._src.evaluation.page import REPORT
-from rafa_jax._src.evaluation.trial import Scores, Trial
+from rafa_jax._src.evaluation.trial import Given, Scores, Trial
 from rafa_jax._src.model.calibration import labelled_rows
 from rafa_jax._src.model.fitted import FITTED
 from rafa_jax._src.model.model import Model, Result
@@ -29,8 +31,8 @@ from rafa_jax._src.support import files, outputs
 from rafa_jax._src.support.errors import InputError, notice, silenced
 from rafa_jax._src.train.driver import Driver
 
-_DEFAULT_POINTS = 8
 _REDRAWS = 3
+Rule = Any  # A stopping rule as `acquire` takes it, None for off, or `FITTED`.
 
 
 @methods_in_own_config
@@ -96,11 +98,11 @@ class Evaluation:
         if (whole := self._rivals.scores.get("everything")) is not None:
             prices = self._agent.prices
             point = {"budget": money.one_in_currency(prices.total, prices.unit)} | curves.quality(whole)
-            found["everything"] = curves.as_curve([point | self._by_class(whole)])
+            found["everything"] = as_curve([point | self._by_class(whole)])
         return found
 
     @functools.cached_property
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> Figures:
         """At the last budget: recalls, AUROC, calibration, confusion, bills, alarms, purchases and their paths."""
         result = self._results[-1]
         found = summary.summarise(self._model, self._trial, self._outcomes[-1], result, self._full_curve)
@@ -110,7 +112,7 @@ class Evaluation:
         return not_ordered.widened(found, [each.summary for each in self._redrawn]) | {"not_ordered": views}
 
     @functools.cached_property
-    def comparison(self) -> dict[str, Any]:
+    def comparison(self) -> Figures:
         """At the last budget: the paired saving `against` the best fixed panel and against buying everything, the
         `verdict` in sentences, and the `subgroups`. [The report](report.md) explains them.
         """
@@ -183,32 +185,32 @@ class Evaluation:
     def _full_curve(self) -> Curve:
         if self._agent.reconstructs:
             return self.curve
-        return self.curve | curves.as_curve([self._by_class(self._scores(i)) for i in range(len(self._outcomes))])
+        return self.curve | as_curve([self._by_class(self._scores(i)) for i in range(len(self._outcomes))])
 
-    def _by_class(self, scores: Scores) -> dict[str, Any]:
+    def _by_class(self, scores: Scores) -> Figures:
         return {} if scores.is_numeric else curves.by_class(scores, self._model.classes)
 
     def _scores(self, point: int) -> Scores:
         return self._trial.scores(self._agent, self._outcomes[point])
 
-    def _run(self, x: np.ndarray, given: Any, detect: bool, seed: int) -> list[Outcome]:
+    def _run(self, x: np.ndarray, given: Given, detect: bool, seed: int) -> list[Outcome]:
         return self._model._fitted.outcomes(x, given, self._trial.rules, detect, self._trial.devices, seed)
 
 
 @own_config
 def evaluate(
     model: Model,
-    data: Any,
-    target: Any = None,
+    data: Given,
+    target: Given = None,
     *,
     budgets: Iterable[float] | None = None,
-    ood: Mapping[str, Any] | None = None,
+    ood: Mapping[str, Given] | None = None,
     repeats: int = 1,
     driver: Driver | None = None,
     budget: float | None = None,
-    error_cost: Any = FITTED,
-    confidence: Any = FITTED,
-    tolerance: Any = FITTED,
+    error_cost: Rule = FITTED,
+    confidence: Rule = FITTED,
+    tolerance: Rule = FITTED,
     by: Sequence[Label] = (),
 ) -> Evaluation:
     """Scores a model on rows whose values and labels are all at hand. Each point equals `acquire` at that budget.
@@ -241,12 +243,10 @@ def evaluate(
         raise InputError("ood must map names to rows, and repeats must be a whole number of 1 or more.")
     if budget is not None and budgets is not None:
         raise InputError("Give budget or budgets, not both.")
-    last = model._fitted.rules_for(budget, error_cost, confidence, tolerance)
-    points = _budgets(model, budgets, last.budget)
-    rules = [model._fitted.rules_for(**last.options() | {"budget": point}) for point in points]
-    x, truth, given = _encoded(model, data, target)
-    together = None if isinstance(data, Rows) else labelled_rows.groups_of(model._fitted, given, x, None)
-    groups = subgroups.find(model._schema, given, by)
+    trial = _trial(model, data, target, budgets, model._fitted.rules_for(budget, error_cost, confidence, tolerance))
+    schema, given = model._schema, trial.given
+    together = None if isinstance(data, Rows) else labelled_rows.groups_of(model._fitted, given, trial.x, None)
+    trial = dataclasses.replace(trial, groups=together, subgroups=subgroups.find(schema, given, by))
     strangers = {
         str(name): (other.x, other.x) if isinstance(other, Rows) else (model.encode(other), other)
         for name, other in (ood or {}).items()
@@ -255,8 +255,35 @@ def evaluate(
         notice("The model has no detector, so the ood sets are not scored.")
     seed = driver.seed if driver else 0
     devices = driver.devices if driver else model._fitted.devices
-    trial = Trial(x, truth, given, strangers, points, rules, range(seed, seed + repeats), devices, groups, together)
+    trial = dataclasses.replace(trial, strangers=strangers, seeds=range(seed, seed + repeats), devices=devices)
     return Evaluation(model, _in_use(model, trial, seed))
+
+
+@own_config
+def row_scores(
+    model: Model,
+    data: Given,
+    target: Given = None,
+    budgets: Iterable[float] | None = None,
+    *,
+    confidence: Rule = FITTED,
+    in_use: bool = False,
+) -> list[Scores]:
+    """How each row fares at each of `budgets`, by default the model's: `evaluate` without alarms and intervals.
+
+    The rows are taken as recorded, unless `in_use`.
+    """
+    last = model._fitted.rules_for(confidence=confidence)
+    trial = _trial(model, data, target, [last.budget] if budgets is None else budgets, last)
+    trial = _in_use(model, trial, 0) if in_use else trial
+    outcomes = model._fitted.outcomes(trial.x, trial.given, trial.rules, False, trial.devices)
+    return [trial.scores(model.agent, outcome) for outcome in outcomes]
+
+
+def _trial(model: Model, data: Given, target: Given, budgets: Iterable[float] | None, last: Rules) -> Trial:
+    points = even_budgets(model.agent.prices, last.budget) if budgets is None else _listed(budgets)
+    rules = [model._fitted.rules_for(**last.options() | {"budget": point}) for point in points]
+    return Trial(*_encoded(model, data, target), points, rules, model._fitted.devices)
 
 
 def _in_use(model: Model, recorded: Trial, seed: int) -> Trial:
@@ -269,7 +296,7 @@ def _in_use(model: Model, recorded: Trial, seed: int) -> Trial:
     return dataclasses.replace(recorded, x=x, strangers=strangers, recorded=recorded)
 
 
-def _encoded(model: Model, data: Any, target: Any) -> tuple[np.ndarray, np.ndarray, Any]:
+def _encoded(model: Model, data: Given, target: Given) -> tuple[np.ndarray, np.ndarray, Given]:
     """The rows that have a label, their truth, and the same rows as they were given."""
     schema = model._schema
     if isinstance(data, Rows):
@@ -290,11 +317,13 @@ def _encoded(model: Model, data: Any, target: Any) -> tuple[np.ndarray, np.ndarr
     return x[y >= 0], y[y >= 0], np.asarray(data)[y >= 0]
 
 
-def _budgets(model: Model, budgets: Iterable[float] | None, budget: float) -> list[float]:
-    prices = model.agent.prices
-    if budgets is None:
-        units = np.linspace(0, min(prices.units(budget), prices.total), _DEFAULT_POINTS + 1)
-        return money.in_currency(np.unique(units.round().astype(int)), prices.unit).tolist()
+def even_budgets(prices: Prices, budget: float, steps: int = 8) -> list[float]:
+    """From 0 to `budget`, or to the price of everything, in whole units of price."""
+    units = np.linspace(0, min(prices.units(budget), prices.total), steps + 1)
+    return money.in_currency(np.unique(units.round().astype(int)), prices.unit).tolist()
+
+
+def _listed(budgets: Iterable[float]) -> list[float]:
     listed = (
         [money.decimal(b) if isinstance(b, np.floating) else b for b in budgets]
         if isinstance(budgets, Iterable)

@@ -1,11 +1,12 @@
 """Figures that several reports share."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+
+from rafa_jax._src.evaluation.metrics import Curve
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#7f7f7f", "#e69f00", "#56b4e9", "#000000")
 _MARKERS = "osD^vP*X"
@@ -25,20 +26,22 @@ def panels(columns: int, rows: int = 1, size: tuple[float, float] = (4.4, 3.5)) 
     return drawing, axes
 
 
-def draw_curves(axis: Axes, curves: Mapping[str, Mapping[str, Any]], key: str, x: str = "budget") -> None:
+def draw_curves(axis: Axes, curves: Mapping[str, Curve], key: str, x: str = "budget") -> None:
     """One line for each policy that has `key`, with error bars where it has the interval too."""
     measure, _, subset = key.partition("/")
     for i, (name, curve) in enumerate(curves.items()):
         if key in curve:
             interval = curve.get(f"{measure}_interval" + (f"/{subset}" if subset else ""))
             bars = None if interval is None else np.abs(np.transpose(interval) - curve[key])
-            style: dict[str, Any] = {"color": COLOURS[i % len(COLOURS)], "marker": _MARKERS[i % len(_MARKERS)]}
-            axis.errorbar(curve[x], curve[key], bars, label=literal(name), capsize=2, lw=1.4, markersize=4, **style)
+            colour, marker = COLOURS[i % len(COLOURS)], _MARKERS[i % len(_MARKERS)]
+            axis.errorbar(
+                curve[x], curve[key], bars, label=literal(name), color=colour, marker=marker, ms=4, lw=1.4, capsize=2
+            )
     axis.grid(alpha=0.25)
 
 
 def curve_figure(
-    curves: Mapping[str, Mapping[str, Any]],
+    curves: Mapping[str, Curve],
     measures: Mapping[str, str],
     x_label: str,
     x: str = "budget",
@@ -54,7 +57,7 @@ def curve_figure(
         draw_curves(axis, curves, key, x)
         axis.set(xlabel=x_label, ylabel=label)
     # Left to find its own handles, a legend omits names that start with an underscore.
-    handles: list[Any] = axes[0].containers
+    handles: list = axes[0].containers
     labels = [str(handle.get_label()) for handle in handles]
     columns = max(1, 40 * across // (6 + max(map(len, labels), default=0)))
     drawing.legend(handles, labels, loc="outside upper center", ncols=columns, frameon=False)

@@ -1,10 +1,15 @@
 """Scores and their 95 % intervals, in NumPy."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 import scipy.stats
 
 _Z = 1.959964
 Interval = tuple[float, float]
+Figures = dict[str, Any]  # Plain values by name, as JSON holds them. Beside a measure stands its `*_interval`.
+Curve = Figures  # Each value is a list over the budgets.
 
 
 def design_effect(values: np.ndarray, groups: np.ndarray | None) -> float:
@@ -20,18 +25,34 @@ def design_effect(values: np.ndarray, groups: np.ndarray | None) -> float:
 
 def rate_interval(hits: float, total: float) -> Interval:
     """Wilson's interval, which stays sensible near 0 and 1."""
-    rate = hits / total
+    share = hits / total
     pull = _Z**2 / total
-    half = _Z * np.sqrt(rate * (1 - rate) / total + pull / (4 * total))
-    return float(max(0.0, (rate + pull / 2 - half) / (1 + pull))), float(
-        min(1.0, (rate + pull / 2 + half) / (1 + pull))
-    )
+    half = _Z * np.sqrt(share * (1 - share) / total + pull / (4 * total))
+    low, high = np.clip((share + pull / 2 + np.array([-half, half])) / (1 + pull), 0, 1).tolist()
+    return low, high
 
 
-def mean_interval(values: np.ndarray, groups: np.ndarray | None = None) -> Interval:
-    half = _Z * np.std(values, ddof=1) / np.sqrt(len(values)) if len(values) > 1 else 0.0
-    half *= np.sqrt(design_effect(values, groups))
-    return float(np.mean(values) - half), float(np.mean(values) + half)
+def rate(name: str, hits: np.ndarray, groups: np.ndarray | None = None) -> Figures:
+    if not len(hits):
+        return {name: None, f"{name}_interval": None}
+    rows = design_effect(hits, groups)
+    return {name: float(hits.mean()), f"{name}_interval": rate_interval(hits.sum() / rows, len(hits) / rows)}
+
+
+def margin(values: np.ndarray, groups: np.ndarray | None = None) -> float:
+    """Half the interval of a mean over many rows."""
+    if len(values) < 2:
+        return 0.0
+    return float(_Z * np.std(values, ddof=1) * np.sqrt(design_effect(values, groups) / len(values)))
+
+
+def mean(name: str, values: np.ndarray, groups: np.ndarray | None = None) -> Figures:
+    centre, half = float(values.mean()), margin(values, groups)
+    return {name: centre, f"{name}_interval": (centre - half, centre + half)}
+
+
+def as_curve(points: Sequence[Figures]) -> Curve:
+    return {key: [point[key] for point in points] for key in points[0]}
 
 
 def auroc(negatives: np.ndarray, positives: np.ndarray) -> tuple[float, Interval]:
@@ -44,6 +65,14 @@ def auroc(negatives: np.ndarray, positives: np.ndarray) -> tuple[float, Interval
     area = float(beaten.mean())
     half = _Z * float(np.sqrt(beaten.var() / m + beating.var() / n))
     return area, (max(0.0, area - half), min(1.0, area + half))
+
+
+def class_auroc(truth: np.ndarray, chances: np.ndarray) -> tuple[float, list[float]]:
+    """The mean of each class against the rest. Averaging the intervals' ends errs on the wide side."""
+    areas, intervals = zip(
+        *(auroc(chances[truth != k, k], chances[truth == k, k]) for k in np.unique(truth)), strict=True
+    )
+    return float(np.mean(areas)), np.mean(intervals, 0).tolist()
 
 
 def reliability(confidence: np.ndarray, right: np.ndarray, bins: int = 10) -> np.ndarray:

@@ -1,14 +1,13 @@
 """What an evaluation says of records in which some tests were not ordered."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from rafa_jax._src.data.tables import unordered
 from rafa_jax._src.data.tables.frames import listed
 from rafa_jax._src.data.tables.schema import TableSchema
-from rafa_jax._src.evaluation.curves import Curve
+from rafa_jax._src.evaluation.metrics import Curve, Figures
 from rafa_jax._src.model.model import Model
 
 _MEASURES = ("total_cost", "spent", "accuracy", "mae", "mse", "coverage", "false_alarms")
@@ -20,7 +19,7 @@ _RANGES = (
 )
 
 
-def review(model: Model, recorded: np.ndarray, order: np.ndarray, in_use: Curve, as_recorded: Curve) -> dict[str, Any]:
+def review(model: Model, recorded: np.ndarray, order: np.ndarray, in_use: Curve, as_recorded: Curve) -> Figures:
     """`recorded` are the encoded rows with their blanks, and `order` is what the model buys for them in use."""
     schema = model._schema
     missing = unordered.not_ordered(model.agent.prices, recorded)
@@ -51,7 +50,7 @@ def review(model: Model, recorded: np.ndarray, order: np.ndarray, in_use: Curve,
     }
 
 
-def widened(found: dict[str, Any], redrawn: Sequence[dict[str, Any]]) -> dict[str, Any]:
+def widened(found: Figures, redrawn: Sequence[Figures]) -> Figures:
     """`found`, with the spread over other draws of the missing results added to its intervals, by Rubin's rule."""
     wider = {}
     for name, bounds in _RANGES.items():

@@ -1,84 +1,55 @@
-"""A self-contained HTML page. Every piece of text is escaped."""
+"""Self-contained HTML pages, from Jinja2 templates that escape every piece of text."""
 
-import html
 import io
 import re
 import warnings
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from pathlib import Path
 
+import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 
 from rafa_jax._src.support import outputs
 
-_STYLE = """
-body{font:16px/1.5 system-ui,sans-serif;color:#1c2430;max-width:62rem;margin:2rem auto;padding:0 1rem}
-h2{margin-top:2.2rem}svg{max-width:100%;height:auto;overflow:visible}figure{margin:1rem 0}
-figcaption,.note{color:#55606e;font-size:.9rem}
-div{overflow-x:auto;margin:1rem 0}table{border-collapse:collapse;font-variant-numeric:tabular-nums}
-th,td{padding:.25rem .8rem;text-align:right;border-bottom:1px solid #dde2e8}
-th:first-child,td:first-child{text-align:left}
-@media print{body{font-size:12px;margin:0}h2{break-after:avoid}figure,table{break-inside:avoid}}
-"""
-_SVG: Any = {"svg.fonttype": "none", "svg.image_inline": True, "svg.hashsalt": "rafa_jax"}
+TEMPLATES = Path(__file__).with_name("templates")
 # How the pages of every release begin. One that begins otherwise is a user's own.
 _BEGINNING = re.compile(
     rb'<!doctype html><html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
-    rb"<title>[^<]*</title><style>\s*body\{font:16px/1\.5 system-ui,sans-serif;color:#1c2430;"
+    rb"\s*<title>[^<]*</title><style>\s*body\{font:16px/1\.5 system-ui,sans-serif;color:#1c2430;"
 )
 REPORT = outputs.Kind("an earlier report", lambda file: _BEGINNING.match(file.read(2**16)) is not None)
-Rows = Sequence[Sequence[object]]
+Table = Sequence[Sequence[object]]  # The first row is the header.
 
 
-def heading(text: str) -> str:
-    """A section's title."""
-    return f"<h2>{html.escape(text)}</h2>"
+def render(title: str, template: Path = TEMPLATES / "page.html", **context: object) -> str:
+    """`template` extends `page.html`, and may import the macros of `parts.html`."""
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader([template.parent, TEMPLATES]),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"svg": _svg, "shown": format}
+    return environment.get_template(template.name).render(title=title, **context)
 
 
-def paragraph(text: str) -> str:
-    """A paragraph of plain text."""
-    return f"<p>{html.escape(text)}</p>"
-
-
-def note(text: str) -> str:
-    """A paragraph of small print."""
-    return f'<p class="note">{html.escape(text)}</p>'
-
-
-def table(rows: Rows) -> str:
-    """The first row is the header."""
-
-    def line(cells: Sequence[object], tag: str) -> str:
-        return "<tr>" + "".join(f"<{tag}>{html.escape(str(cell))}</{tag}>" for cell in cells) + "</tr>"
-
-    return "<div><table>" + line(rows[0], "th") + "".join(line(row, "td") for row in rows[1:]) + "</table></div>"
-
-
-def text_table(rows: Rows) -> str:
-    """The same table for a terminal."""
+def text_table(rows: Table) -> str:
+    """A table for a terminal."""
     cells = [[str(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in cells)
     return "\n".join("  ".join(line).rstrip() for line in lines)
 
 
-def figure(drawing: Figure, caption: str) -> str:
-    """Inline SVG, whose text the browser draws: it has the reader's fonts, and Matplotlib's lack most scripts."""
+def _svg(drawing: Figure) -> str:
+    """What follows `<svg`. The browser draws its text, since Matplotlib's fonts lack most scripts."""
     document = io.StringIO()
-    with matplotlib.rc_context(_SVG), warnings.catch_warnings():
+    with (
+        matplotlib.rc_context({"svg.fonttype": "none", "svg.image_inline": True, "svg.hashsalt": "rafa_jax"}),
+        warnings.catch_warnings(),
+    ):
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
         drawing.savefig(document, format="svg", dpi=110, metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
-    element = document.getvalue().partition("<svg")[2]
-    text = html.escape(caption)
-    return f'<figure><svg role="img" aria-label="{text}"{element}<figcaption>{text}</figcaption></figure>'
-
-
-def page(title: str, parts: Iterable[str]) -> str:
-    """The whole page, from the parts that the other functions return."""
-    title = html.escape(title)
-    return (
-        '<!doctype html><html lang="en"><head><meta charset="utf-8">'
-        f'<meta name="viewport" content="width=device-width"><title>{title}</title><style>{_STYLE}</style></head>'
-        f"<body><h1>{title}</h1>\n" + "\n".join(parts) + "\n</body></html>\n"
-    )
+    return document.getvalue().partition("<svg")[2]

@@ -1,9 +1,8 @@
 """The commonest ways through the purchases, as a tree."""
 
-import heapq
 import itertools
 from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
@@ -21,30 +20,47 @@ _MOST_FORKS = 6  # Along one path, so that the chart fits a page's width.
 _LEAST_SHARE = 0.005
 _RECENT = 8
 _LEAST_CONTRAST = 0.3  # Between the shares of a branch and of its siblings that meet its condition.
-Node = dict[str, Any]
+
+
+class Node(TypedDict):
+    """The `share` of all cases that reach it, the results that lead there (`when`), what all those cases `buy` next,
+    and their `answers` and mean `bill`. It `ends` if they buy no more. `others` is the share of all cases that leave
+    it by a branch that is not shown.
+    """
+
+    share: float
+    when: str
+    buy: list[str]
+    answers: str
+    bill: float
+    ends: bool
+    branches: list["Node"]
+    others: float
+
+
+class _Branch(NamedTuple):
+    """Its `rows` part from their `siblings` at `step`."""
+
+    parent: Node
+    rows: np.ndarray
+    siblings: np.ndarray
+    step: int
+    forks: int
 
 
 def commonest(model: Model, x: np.ndarray, scores: Scores, answers: list[Label]) -> Node:
-    """Grows the tree by its largest branch first.
-
-    A node has the `share` of all cases that reach it, the results that lead there (`when`), what all those cases `buy`
-    next, their `answers` and mean `bill`, and its `branches`. It `ends` if they buy no more. `others` is the share of
-    all cases that leave it by a branch that is not shown.
-    """
+    """Grows the tree by its largest branch first."""
     tree = _Tree(model, x, scores, answers)
-    root, offers = tree.node(np.arange(len(x)), 0, "")
-    numbers = itertools.count()
-    waiting: list[Any] = [(-len(rows), next(numbers), 1, root, rows, *rest) for rows, *rest in offers]
-    heapq.heapify(waiting)
+    root, waiting = tree.node(np.arange(len(x)), 0, "", 0)
     for _ in range(_MOST_NODES):
-        if not waiting or -waiting[0][0] < max(2, _LEAST_SHARE * len(x)):
+        waiting.sort(key=lambda branch: -len(branch.rows))
+        if not waiting or len(waiting[0].rows) < max(2, _LEAST_SHARE * len(x)):
             break
-        _, _, forks, parent, rows, siblings, step = heapq.heappop(waiting)
-        node, offers = tree.node(rows, step, tree.condition(rows, siblings, step))
+        parent, rows, siblings, step, forks = waiting.pop(0)
+        node, offers = tree.node(rows, step, tree.condition(rows, siblings, step), forks)
         parent["branches"].append(node)
         parent["others"] = round(parent["others"] - node["share"], 12)
-        for rows, *rest in offers if forks < _MOST_FORKS else ():
-            heapq.heappush(waiting, (-len(rows), next(numbers), forks + 1, node, rows, *rest))
+        waiting += offers if forks < _MOST_FORKS else []
     return root
 
 
@@ -58,15 +74,15 @@ class _Tree:
         self._scores = scores
         self._order = np.pad(scores.order, ((0, 0), (0, 1)), constant_values=STOP)
 
-    def node(self, rows: np.ndarray, step: int, when: str) -> tuple[Node, list[tuple[np.ndarray, np.ndarray, int]]]:
-        """The node of `rows`, which agree up to `step`; and each branch's rows, their siblings, and its step."""
+    def node(self, rows: np.ndarray, step: int, when: str, forks: int) -> tuple[Node, list[_Branch]]:
+        """The node of `rows`, which agree up to `step`, and the branches that leave it."""
         order = self._order[rows]
         fork = step + int(((order != order[0]).any(0) | (order[0] == STOP))[step:].argmax())
         stops = order[:, fork] == STOP
         ways = np.where(stops, STOP - (0 if self._scores.is_numeric else self._scores.answer[rows]), order[:, fork])
         distinct = np.unique(ways)
         ends = len(distinct) == 1
-        node = {
+        node: Node = {
             "share": len(rows) / len(self._x),
             "when": when,
             "buy": [self._features[i] for i in order[0, step:fork]],
@@ -76,7 +92,9 @@ class _Tree:
             "branches": [],
             "others": 0.0 if ends else len(rows) / len(self._x),
         }
-        return node, [] if ends else [(rows[ways == way], rows[ways != way], fork) for way in distinct]
+        return node, [] if ends else [
+            _Branch(node, rows[ways == way], rows[ways != way], fork, forks + 1) for way in distinct
+        ]
 
     def _answers(self, rows: np.ndarray) -> str:
         scores = self._scores.take(rows)

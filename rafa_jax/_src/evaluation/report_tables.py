@@ -1,12 +1,10 @@
 """The tables of an evaluation, for the page and the terminal alike."""
 
-from typing import Any
-
 import numpy as np
 
-from rafa_jax._src.evaluation import page
 from rafa_jax._src.evaluation.comparison import amount
-from rafa_jax._src.evaluation.curves import Curve
+from rafa_jax._src.evaluation.metrics import Curve, Figures, Interval
+from rafa_jax._src.evaluation.page import Table
 
 MEASURES = {
     "accuracy": "accuracy",
@@ -42,8 +40,8 @@ def label_of(key: str) -> str:
     return f"recall of {label}" if slash else _COLUMNS[measure]
 
 
-def summary_table(found: dict[str, Any]) -> page.Rows:
-    def row(name: str, value: float | None, interval: Any, is_amount: bool = False) -> list[str]:
+def summary_table(found: Figures) -> Table:
+    def row(name: str, value: float | None, interval: Interval, is_amount: bool = False) -> list[str]:
         if value is None:
             return [name, "no rows", ""]
         shown = [f"{v:.2f}" if is_amount and max(value, 1) == value else f"{v:.4f}" for v in (value, *interval)]
@@ -61,7 +59,7 @@ def summary_table(found: dict[str, Any]) -> page.Rows:
     return [[f"{found['rows']:,} rows", "value", "95 % interval"], *rows, *recalls]
 
 
-def views_table(views: dict[str, dict[str, float]]) -> page.Rows:
+def views_table(views: dict[str, dict[str, float]]) -> Table:
     """The model in use and as recorded."""
     labels = _COLUMNS | {"coverage": MEASURES["coverage"], "false_alarms": MEASURES["ood_rate"]}
     keys = [key for key in labels if key in views["in_use"]]
@@ -69,7 +67,7 @@ def views_table(views: dict[str, dict[str, float]]) -> page.Rows:
     return [["the model", *(labels[key] for key in keys)], *rows]
 
 
-def _cell(point: dict[str, Any], key: str, with_interval: bool = False) -> str:
+def _cell(point: Figures, key: str, with_interval: bool = False) -> str:
     if point.get(key) is None:
         return ""
     measure, slash, label = key.partition("/")
@@ -78,7 +76,7 @@ def _cell(point: dict[str, Any], key: str, with_interval: bool = False) -> str:
     return shown(point[key]) + (f" ({shown(interval[0])} to {shown(interval[1])})" if interval else "")
 
 
-def baseline_table(curves: dict[str, Curve], against: dict[str, Any]) -> page.Rows:
+def baseline_table(curves: dict[str, Curve], against: Figures) -> Table:
     """The panel is the one of the comparison, which may be shorter than the budget allows."""
     points = {name: {key: values[-1] for key, values in curve.items()} for name, curve in curves.items()} | against
     recalls = [key for key in points["model"] if key.startswith("recall/")]
@@ -87,7 +85,7 @@ def baseline_table(curves: dict[str, Curve], against: dict[str, Any]) -> page.Ro
     return [["at the full budget", *map(label_of, keys)], *rows]
 
 
-def subgroup_table(name: str, groups: dict[str, dict[str, Any]]) -> page.Rows:
+def subgroup_table(name: str, groups: dict[str, Figures]) -> Table:
     """A row for each measure and a column for each group, with 95 % intervals."""
     present = dict.fromkeys(key for point in groups.values() for key in point)
     labels = {"saving": "saving against the panel"} | _COLUMNS | {"ood_rate": MEASURES["ood_rate"]}
@@ -100,7 +98,7 @@ def subgroup_table(name: str, groups: dict[str, dict[str, Any]]) -> page.Rows:
     return [[f"by {name}", *groups], ["rows", *(f"{point['rows']:,}" for point in groups.values())], *rows]
 
 
-def confusion_table(found: dict[str, Any]) -> page.Rows:
+def confusion_table(found: Figures) -> Table:
     """With many classes, the commonest mistakes stand in for the matrix."""
     labels = list(found["recall"])
     answers = found["answers"]

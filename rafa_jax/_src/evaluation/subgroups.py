@@ -1,7 +1,6 @@
 """Results by the groups of a column, such as sex."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,6 +13,7 @@ from rafa_jax._src.data.tables.numerals import read_columns
 from rafa_jax._src.data.tables.schema import TableSchema
 from rafa_jax._src.data.tables.spellings import Vocabulary, case_matters, filled_values, merged
 from rafa_jax._src.evaluation import comparison, curves
+from rafa_jax._src.evaluation.metrics import Figures, rate
 from rafa_jax._src.evaluation.trial import Scores, Trial
 from rafa_jax._src.support.errors import InputError
 
@@ -21,7 +21,7 @@ _MOST_GROUPS = 12
 _QUARTILES = (0.25, 0.5, 0.75)
 
 
-def find(schema: Schema, table: Any, by: Any) -> dict[str, dict[str, np.ndarray]]:
+def find(schema: Schema, table: object, by: Sequence[Label]) -> dict[str, dict[str, np.ndarray]]:
     """For each column named, the rows of each of its groups. The model need not use the column."""
     names = as_list(by, "by")
     if not names:
@@ -55,15 +55,15 @@ def _groups(cells: pd.Series, blanks: Sequence[str], is_category: bool) -> dict[
 
 def measure(
     trial: Trial, own: Scores, is_ood: np.ndarray | None, panel: Scores | None, classes: Sequence[Label]
-) -> dict[str, dict[str, dict[str, Any]]]:
+) -> dict[str, dict[str, Figures]]:
     """A group's `saving` is against the fixed `panel`, on those of its rows that the baselines were run on."""
     sample = trial.sample
 
-    def of_group(members: np.ndarray) -> dict[str, Any]:
+    def of_group(members: np.ndarray) -> Figures:
         scores = own.take(members)
         found = {"rows": int(members.sum())} | curves.quality(scores)
         found |= {} if own.is_numeric else curves.by_class(scores, classes)
-        found |= {} if is_ood is None else curves.rate("ood_rate", is_ood[members], scores.groups)
+        found |= {} if is_ood is None else rate("ood_rate", is_ood[members], scores.groups)
         if panel is not None and members[sample].sum() > 1:
             found |= comparison.saving(own.take(sample[members[sample]]), panel.take(members[sample]))
         return found

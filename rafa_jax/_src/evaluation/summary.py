@@ -1,12 +1,10 @@
 """A closer look at one budget: each class, calibration, and what is bought."""
 
-from typing import Any
-
 import numpy as np
 
 from rafa_jax._src.core.outcome import Outcome
 from rafa_jax._src.evaluation import alarms, metrics, paths
-from rafa_jax._src.evaluation.curves import Curve, mean, rate
+from rafa_jax._src.evaluation.metrics import Curve, Figures, mean, rate
 from rafa_jax._src.evaluation.trial import Scores, Trial
 from rafa_jax._src.model.model import Model, Result
 
@@ -17,7 +15,7 @@ _SHOWN_ROWS = 400
 _NAMES = {name: name for name in ("accuracy", "mae", "coverage", "mse")} | {"total_cost": "mean_total_cost"}
 
 
-def summarise(model: Model, trial: Trial, outcome: Outcome, result: Result, curve: Curve) -> dict[str, Any]:
+def summarise(model: Model, trial: Trial, outcome: Outcome, result: Result, curve: Curve) -> Figures:
     """`outcome` and `result` are those of the last budget of `curve`."""
     last = {key: values[-1] for key, values in curve.items()}
     found = {"rows": len(trial.x), "budget": last["budget"]} | mean("mean_bill", result.spent, trial.groups)
@@ -37,7 +35,7 @@ def summarise(model: Model, trial: Trial, outcome: Outcome, result: Result, curv
     }
 
 
-def _of_classes(model: Model, trial: Trial, scores: Scores, result: Result, last: dict[str, Any]) -> dict[str, Any]:
+def _of_classes(model: Model, trial: Trial, scores: Scores, result: Result, last: Figures) -> Figures:
     """`confusion` counts the rows by true class, then by answer."""
     labels = list(map(str, model.classes))
     answers = list(map(str, trial.rules[-1].labels(model.classes)))
@@ -55,7 +53,7 @@ def _of_classes(model: Model, trial: Trial, scores: Scores, result: Result, last
     )
 
 
-def _of_numbers(scores: Scores) -> dict[str, Any]:
+def _of_numbers(scores: Scores) -> Figures:
     """`estimates` holds the target and its estimate for some of the rows."""
     assert scores.interval is not None
     shown = np.random.default_rng(0).permutation(len(scores.truth))[:_SHOWN_ROWS]
@@ -68,7 +66,7 @@ def _of_numbers(scores: Scores) -> dict[str, Any]:
     )
 
 
-def _bills(spent: np.ndarray) -> dict[str, Any]:
+def _bills(spent: np.ndarray) -> Figures:
     """The `shares` of the rows at each of the `amounts`. Where those are many, they are the middles of ranges."""
     amounts, counts = np.unique(spent, return_counts=True)
     if len(amounts) > _MOST_BILLS:
@@ -79,7 +77,7 @@ def _bills(spent: np.ndarray) -> dict[str, Any]:
     return spread | {"amounts": amounts.tolist(), "shares": (counts / len(spent)).tolist()}
 
 
-def _calibration(result: Result, y: np.ndarray) -> dict[str, Any]:
+def _calibration(result: Result, y: np.ndarray) -> Figures:
     confidence = result.probabilities.max(1)
     right = result.probabilities.argmax(1) == y
     rng = np.random.default_rng(0)

@@ -1,7 +1,7 @@
 """The rows and rules of an evaluation, and how each row fares under them."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -10,8 +10,11 @@ from rafa_jax._src.core.episode import Agent
 from rafa_jax._src.core.outcome import Outcome
 from rafa_jax._src.core.sharding import Devices
 from rafa_jax._src.data.rules import Rules
+from rafa_jax._src.evaluation import metrics
 
 _MOST_BASELINE_ROWS = 10_000
+Given = Any  # Rows or labels in any form that `fit` takes.
+Measure = Literal["spent", "accuracy", "mae", "coverage", "total_cost", "auroc"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,13 +31,13 @@ class Trial:
 
     x: np.ndarray
     truth: np.ndarray
-    given: Any
-    strangers: dict[str, tuple[np.ndarray, Any]]
+    given: Given
     budgets: list[float]
     rules: list[Rules]
-    seeds: range
     devices: Devices
-    subgroups: dict[str, dict[str, np.ndarray]]
+    seeds: range = range(1)
+    strangers: dict[str, tuple[np.ndarray, Given]] = dataclasses.field(default_factory=dict)
+    subgroups: dict[str, dict[str, np.ndarray]] = dataclasses.field(default_factory=dict)
     groups: np.ndarray | None = None
     recorded: "Trial | None" = None
 
@@ -56,18 +59,29 @@ class Trial:
         error_cost = self.rules[-1].error_cost
         if agent.bins is None:
             answer = outcome.prediction
-            interval = None
+            interval = covered = None
             quality = answer == self.truth
             mistakes = None if error_cost is None else np.array(error_cost)[self.truth, answer]
         else:
             answer, *ends = (outcome.estimate.astype(float) + agent.bins.origin).T
             interval = np.transpose(ends)
+            slack = 1e-6 * np.abs(self.truth - agent.bins.origin)  # The ends are float32, and often equal a target.
+            covered = (ends[0] - slack <= self.truth) & (self.truth <= ends[1] + slack)
             quality = np.abs(answer - self.truth)
             mistakes = None if error_cost is None else np.array(error_cost) * quality
         spent = money.in_currency(outcome.spent, agent.prices.unit)
         total_cost = None if mistakes is None else spent + mistakes
         return Scores(
-            self.truth, answer, outcome.log_probs, interval, spent, quality, total_cost, outcome.order, self.groups
+            self.truth,
+            answer,
+            outcome.log_probs,
+            interval,
+            covered,
+            spent,
+            quality,
+            total_cost,
+            outcome.order,
+            self.groups,
         )
 
 
@@ -79,6 +93,7 @@ class Scores:
     answer: np.ndarray
     log_probs: np.ndarray
     interval: np.ndarray | None
+    covered: np.ndarray | None
     spent: np.ndarray
     quality: np.ndarray
     total_cost: np.ndarray | None
@@ -90,7 +105,7 @@ class Scores:
         return self.interval is not None
 
     @property
-    def quality_name(self) -> str:
+    def quality_name(self) -> Measure:
         return "mae" if self.is_numeric else "accuracy"
 
     @property
@@ -98,10 +113,16 @@ class Scores:
         """The mean, of which less is better for either kind of target."""
         return float(self.quality.mean() if self.is_numeric else 1 - self.quality.mean())
 
-    @property
-    def mean_total_cost(self) -> float:
-        assert self.total_cost is not None
-        return float(self.total_cost.mean())
+    def by_row(self, measure: Measure) -> np.ndarray:
+        known = {"spent": self.spent, "total_cost": self.total_cost, "coverage": self.covered}
+        values = self.quality if measure == self.quality_name else known[measure]
+        assert values is not None
+        return values
+
+    def mean(self, measure: Measure) -> float:
+        if measure == "auroc":
+            return metrics.class_auroc(self.truth, np.exp(self.log_probs))[0]
+        return float(self.by_row(measure).mean())
 
     def take(self, rows: np.ndarray) -> "Scores":
         return Scores(**{name: None if field is None else field[rows] for name, field in vars(self).items()})  # type: ignore[arg-type]
