@@ -56,7 +56,7 @@ def test_the_model_buys_what_pays_and_says_what_it_picked(model):
     result = model.acquire(test)
     assert (result.prediction == test.illness).mean() > 0.82 and result.spent.mean() < 2.7
     assert abs(result.probabilities.max(1).mean() - (result.prediction == test.illness).mean()) < 0.05
-    assert result.is_ood.mean() < 0.09
+    assert 0.01 < result.is_ood.mean() < 0.09
     assert (
         set(model.info["validation_loss"]) == {"anchored", "greedy", "lookahead", "static", "tree"}
         and model.info["policy"] in model.info["validation_loss"]
@@ -100,7 +100,7 @@ def test_every_option_of_fit_has_a_flag(monkeypatch, tmp_path):
         given.update(options)
         raise rafa.InputError("Stopped before training.")
 
-    monkeypatch.setattr("rafa_jax._src.apps.cli.fit.fit", fit)
+    monkeypatch.setattr("rafa_jax._src.fit.fit", fit)
     flags = "--groups g --categorical a b --blanks ND,- -999 --decimal , --method lspi --workdir run"
     flags += " --sensitivity a=b=0.9 ill=0.95 --known age sex --no-regression"
     assert main(["fit", "t.csv", "--target", "y", "--out", str(tmp_path / "model"), *flags.split()]) == 2
@@ -126,7 +126,7 @@ def test_a_report_replaces_an_earlier_report_and_is_refused_anything_else_before
     def evaluate(*arguments, **options):
         raise rafa.InputError("The work began.")
 
-    monkeypatch.setattr("rafa_jax._src.apps.cli.evaluate.evaluate", evaluate)
+    monkeypatch.setattr("rafa_jax._src.evaluation.evaluate.evaluate", evaluate)
     (folder / "earlier.html").write_text(render("<old>"))
     (folder / "own.html").write_text('<!doctype html><html lang="en"><head><title>Evaluation</title>')
     (folder / "link.html").symlink_to("train.csv")

@@ -32,7 +32,7 @@ def test_any_other_failure_of_the_disk_is_one_line(monkeypatch, capsys):
     def full(options):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("rafa_jax._src.apps.cli.serve.run", full)
+    monkeypatch.setattr("rafa_jax._src.apps.cli.commands.serve", full)
     assert main(["serve", "model"]) == 2 and capsys.readouterr().err == "error: No space left on device\n"
 
 

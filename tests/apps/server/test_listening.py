@@ -6,7 +6,7 @@ import time
 import pytest
 
 from rafa_jax._src.apps.cli.main import main
-from rafa_jax._src.apps.server import connections
+from rafa_jax._src.apps.server import listening
 from rafa_jax._src.apps.server.service import Service
 from tests.apps.server.serving import connected, serving
 
@@ -50,7 +50,7 @@ def test_a_proxy_may_take_the_root_path_off_or_leave_it_on(model, root):
     ids=["nothing", "headers", "body", "refused body", "second request"],
 )
 def test_a_request_that_stalls_is_dropped(address, monkeypatch, caplog, sent):
-    monkeypatch.setattr(connections, "PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(listening, "PATIENCE_SECONDS", 0.1)
     with socket.create_connection(("127.0.0.1", int(address.rpartition(":")[2])), timeout=60) as connection:
         connection.sendall(sent)
         assert b"422" not in connection.makefile("rb").read()[:12]  # It returns once the server has closed.
@@ -64,7 +64,7 @@ def test_a_client_that_waits_for_its_answer_is_not_dropped(address, monkeypatch)
         time.sleep(1)
         return advance(*arguments)
 
-    monkeypatch.setattr(connections, "PATIENCE_SECONDS", 0.7)
+    monkeypatch.setattr(listening, "PATIENCE_SECONDS", 0.7)
     monkeypatch.setattr(Service, "advance", slowly)
     with connected(address) as client:
         assert client.post("/case", json={}).status_code == 200

@@ -11,8 +11,8 @@ import pandas as pd
 import pytest
 
 import rafa_jax as rafa
+from rafa_jax._src.apps.cli.commands import predictions_csv
 from rafa_jax._src.apps.cli.main import main
-from rafa_jax._src.apps.cli.predict import predictions_csv
 from rafa_jax._src.apps.server.service import Service
 from rafa_jax._src.apps.server.warming import warm
 from tests import clinic

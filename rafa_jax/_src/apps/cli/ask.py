@@ -3,26 +3,23 @@
 import argparse
 import contextlib
 import os
-import shlex
 import signal
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from rafa_jax._src.apps.cli.case_files import CaseFiles, unused_path
-from rafa_jax._src.apps.cli.models import opened, table_schema
-from rafa_jax._src.apps.cli.options import given_rules
-from rafa_jax._src.apps.cli.wording import reasons, shown, standing, warning
-from rafa_jax._src.apps.slips import suspicion
+from rafa_jax._src.apps.cli.case_files import CaseFiles
+from rafa_jax._src.apps.cli.options import given_rules, opened
+from rafa_jax._src.apps.cli.wording import reasons, say, shown, standing, warning
+from rafa_jax._src.apps.shared import suspicion
+from rafa_jax._src.data.schema import Label
 from rafa_jax._src.data.tables.cells import name_key
 from rafa_jax._src.data.tables.columns import CategoryColumn, Column, NumberColumn
 from rafa_jax._src.data.tables.price_list import find_features
 from rafa_jax._src.data.tables.schema import TableSchema
 from rafa_jax._src.model.case.case import Case
-from rafa_jax._src.model.model import Model
 from rafa_jax._src.model.result import STOP_REASONS
 from rafa_jax._src.support.errors import InputError, notice
 
@@ -39,19 +36,14 @@ class _Undo(Exception):
     """The user takes back their last answer."""
 
 
-def _say(text: str, end: str = "\n") -> None:
-    with contextlib.suppress(OSError):  # The terminal may be gone, and the case must still be saved.
-        print(text, end=end, file=sys.stderr, flush=True)
-
-
 def _read(prompt: str) -> str:
     """Raises `EOFError` once there is nobody to answer."""
     while True:
-        _say(prompt, end="")
+        say(prompt, end="")
         try:
             return input().strip()
         except UnicodeDecodeError:
-            _say(f"That is not text in {sys.stdin.encoding}; try again.")
+            say(f"That is not text in {sys.stdin.encoding}; try again.")
         except OSError as error:
             raise EOFError from error
 
@@ -75,110 +67,91 @@ def _answer(schema: TableSchema, column: Column, why: Callable[[], list[str]]) -
         if text.lower() == "undo":
             raise _Undo
         if not text:
-            _say("Type a value, or 'unavailable', 'why', 'undo', 'save' or 'quit'.")
+            say("Type a value, or 'unavailable', 'why', 'undo', 'save' or 'quit'.")
         elif text.lower() == "why":
-            _say("\n".join(why()))
+            say("\n".join(why()))
         elif text.lower() in ("unavailable", "skip"):
             return None
         elif text.lower() == "blank" or np.isnan(encoded):
             return ""
         elif _breaks_flag(column, text, encoded):
-            _say(f"{column.name} is 0 or 1, and {text!r} is neither; type one of the two.")
+            say(f"{column.name} is 0 or 1, and {text!r} is neither; type one of the two.")
         elif np.isinf(encoded):
-            _say(f"{text!r} is not a number like 1234.5, or reads two ways; try again.")
+            say(f"{text!r} is not a number like 1234.5, or reads two ways; try again.")
         elif (reason := suspicion(column, text, encoded)) and name_key(text) != doubted:
-            _say(f"{text!r} {reason}. Type it again to confirm, or correct it.")
+            say(f"{text!r} {reason}. Type it again to confirm, or correct it.")
             doubted = name_key(text)
         else:
             return text
 
 
-def _next(model: Model, case: Case) -> Case:
-    _say("\n" + standing(model, case))
+def _next(schema: TableSchema, case: Case) -> Case:
+    say("\n" + standing(case))
     if case.is_ood:
-        _say(warning(case))
+        say(warning(case))
     offers = [
         f"{c.feature} (price {c.price:g}" + (")" if c.gain is None else f", {c.gain:.2f} bits)")
         for c in case.candidates()
     ]
-    _say(f"Next: {offers[0]}." + (f" Alternatives: {', '.join(offers[1:])}." if offers[1:] else ""))
-    schema = table_schema(model)
-    columns = schema.columns_of(model.features.index(case.next_feature))
-    values: dict[Any, str | None] = {}
+    say(f"Next: {offers[0]}." + (f" Alternatives: {', '.join(offers[1:])}." if offers[1:] else ""))
+    columns = schema.columns_of(schema.features.index(case.next_feature))
+    values: dict[Label, str | None] = {}
     while len(values) < len(columns):
         column = columns[len(values)]
         try:
             values[column.name] = _answer(schema, column, lambda: reasons(case))
         except _Leave as leave:
             if leave.save and values:
-                _say(f"{case.next_feature} is not complete, so its values will be asked for again.")
+                say(f"{case.next_feature} is not complete, so its values will be asked for again.")
             raise
         except _Undo:
             if values:
                 values.popitem()
             elif case.can_undo:
-                _say(f"Took back {case.history[-1].feature}.")
+                say(f"Took back {case.history[-1].feature}.")
                 return case.undo()
             else:
-                _say("There is nothing to undo.")
+                say("There is nothing to undo.")
     if all(value is None for value in values.values()):
         return case.skip(case.next_feature)
     return case.observe(case.next_feature, values if len(values) > 1 else values[columns[0].name])
 
 
-def _takes_back(model: Model, case: Case) -> bool:
+def _takes_back(case: Case) -> bool:
     """The last answer may be a slip too. Only a person is asked, since a script would not expect the question."""
     if not case.can_undo or not sys.stdin.isatty():
         return False
-    _say(f"\n{standing(model, case)}" + (f"\n{warning(case)}" if case.is_ood else ""))
+    say(f"\n{standing(case)}" + (f"\n{warning(case)}" if case.is_ood else ""))
     with contextlib.suppress(EOFError, KeyboardInterrupt):
         while (text := _read("No more questions. Press Enter to finish, or type 'why' or 'undo': ").lower()) == "why":
-            _say("\n".join(reasons(case)))
+            say("\n".join(reasons(case)))
         return text == "undo"
     return False
 
 
-def _leave(case: Case, path: Path, store: CaseFiles, costs: str | None) -> None:
-    store.save(case, path)
-    _say("Saved. Go on with " + shlex.join(["--resume", str(path), *(() if costs is None else ("--costs", costs))]))
-
-
-def _keep(case: Case, path: Path, store: CaseFiles, costs: str | None) -> None:
-    """A save that fails ends the dialogue, but first tries to put the answers in a new file."""
-    try:
-        store.save(case, path)
-    except InputError:
-        with contextlib.suppress(InputError):
-            _leave(case, unused_path(case), store, costs)
-        raise
-
-
-def _dialogue(model: Model, case: Case, store: CaseFiles, save_to: Path | None, costs: str | None) -> Case | None:
+def _dialogue(schema: TableSchema, case: Case, store: CaseFiles, save_to: Path | None) -> Case | None:
     """The finished case, or None if the user left. With `save_to`, it is saved after every answer."""
     while True:
         try:
-            if save_to:
-                _keep(case, save_to, store, costs)
+            store.keep(case, save_to)
             if case.next_feature is not None:
-                case = _next(model, case)
-            elif _takes_back(model, case):
+                case = _next(schema, case)
+            elif _takes_back(case):
                 case = case.undo()
             else:
                 return case
         except (EOFError, KeyboardInterrupt):
-            _say("")
-            if save_to:
-                _keep(case, save_to, store, costs)
-            _leave(case, save_to or unused_path(case), store, costs)
+            say("")
+            store.keep(case, save_to)
+            store.leave(case, save_to)
             return None
         except _Leave as leave:
             try:
                 if leave.save:
-                    named = leave.path and Path(os.path.expanduser(leave.path))
-                    _leave(case, named or save_to or unused_path(case), store, costs)
+                    store.leave(case, Path(os.path.expanduser(leave.path)) if leave.path else save_to)
                 return None
             except InputError as error:
-                _say(str(error))
+                say(str(error))
 
 
 @contextlib.contextmanager
@@ -196,9 +169,9 @@ def _hangup_as_interrupt() -> Iterator[None]:
         yield
 
 
-def _known(schema: TableSchema, items: list[str]) -> dict[Any, str]:
+def _known(schema: TableSchema, items: list[str]) -> dict[Label, str]:
     """The values of `--known`, which get the checks of typed ones."""
-    known: dict[Any, str] = {}
+    known: dict[Label, str] = {}
     for item in items:
         name, sign, text = item.partition("=")
         if not sign:
@@ -216,10 +189,9 @@ def _known(schema: TableSchema, items: list[str]) -> dict[Any, str]:
     return known
 
 
-def run(options: argparse.Namespace) -> None:
-    model = opened(options)
-    schema = table_schema(model)
-    store = CaseFiles()
+def ask(options: argparse.Namespace) -> None:
+    model, schema = opened(options)
+    store = CaseFiles(options.costs)
     if options.resume is None:
         case = model.start(known=_known(schema, options.known), **given_rules(options))
     elif options.known or given_rules(options):
@@ -233,22 +205,22 @@ def run(options: argparse.Namespace) -> None:
     if save_to := options.save or options.resume:
         store.save(case, save_to)
     if case.name:
-        _say(f"Case: {case.name}")
-    _say("Answer with a value, or 'unavailable'. 'why' explains, and 'undo' takes back the last answer.")
+        say(f"Case: {case.name}")
+    say("Answer with a value, or 'unavailable'. 'why' explains, and 'undo' takes back the last answer.")
     if model.agent.prices.charges_blanks or model.agent.prices.first_flag:
-        _say("Answer 'blank' for a test that was ordered and gave no result.")
-    _say("'save [FILE]' leaves and keeps the case; 'quit' just leaves.")
+        say("Answer 'blank' for a test that was ordered and gave no result.")
+    say("'save [FILE]' leaves and keeps the case; 'quit' just leaves.")
     with _hangup_as_interrupt():
-        finished = _dialogue(model, case, store, save_to, options.costs)
+        finished = _dialogue(schema, case, store, save_to)
     if finished is not None:
-        _conclude(model, finished)
+        _conclude(finished)
 
 
-def _conclude(model: Model, case: Case) -> None:
+def _conclude(case: Case) -> None:
     if case.name:
         print(f"Case: {case.name}")
     print(f"Prediction: {shown(case.prediction, case)}")
-    print(standing(model, case))
+    print(standing(case))
     print(f"Stopped: {case.stop_reason} ({STOP_REASONS[case.stop_reason or '']}).")
     if case.is_ood:
         print(warning(case))

@@ -4,9 +4,11 @@ import contextlib
 import itertools
 import os
 import re
+import shlex
 from pathlib import Path
 from typing import IO
 
+from rafa_jax._src.apps.cli.wording import say
 from rafa_jax._src.model.case.case import Case
 from rafa_jax._src.model.case.history import SavedCase
 from rafa_jax._src.model.model import Model
@@ -22,7 +24,8 @@ class CaseFiles:
     from it or written to it. That also keeps two terminals from erasing each other's answers.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, costs: str | None) -> None:
+        self._costs = costs
         self._held: dict[str, bytes] = {}
 
     def resume(self, model: Model, path: Path) -> Case:
@@ -55,6 +58,23 @@ class CaseFiles:
         outputs.write((path, kind, data))
         self._held[place] = data
 
+    def leave(self, case: Case, path: Path | None) -> None:
+        """Saves it, by default in a new file, and says how to go on."""
+        path = path or _unused_path(case)
+        self.save(case, path)
+        costs = () if self._costs is None else ("--costs", self._costs)
+        say(f"Saved. Go on with {shlex.join(['--resume', str(path), *costs])}")
+
+    def keep(self, case: Case, path: Path | None) -> None:
+        """Saves it if it has a `path`. A save that fails ends the dialogue, but first tries a new file."""
+        try:
+            if path:
+                self.save(case, path)
+        except InputError:
+            with contextlib.suppress(InputError):
+                self.leave(case, None)
+            raise
+
 
 def _is_unused(data: bytes) -> bool:
     with contextlib.suppress(InputError):
@@ -63,7 +83,7 @@ def _is_unused(data: bytes) -> bool:
     return False
 
 
-def unused_path(case: Case) -> Path:
+def _unused_path(case: Case) -> Path:
     stem = "-".join(["case", *re.findall(r"\w+", (case.name or "")[:_LONGEST_NAME])])
     paths = (Path(f"{stem}.json" if number == 1 else f"{stem}-{number}.json") for number in itertools.count(1))
     return next(path for path in paths if not os.path.lexists(path))

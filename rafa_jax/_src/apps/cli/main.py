@@ -8,9 +8,9 @@ import re
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
-from rafa_jax._src.apps.cli import results
+from rafa_jax._src.apps.cli import stdout
 from rafa_jax._src.methods.names import METHOD_NAMES, POLICIES, SURROGATES
 from rafa_jax._src.support import process
 from rafa_jax._src.support.errors import InputError, TrainingError
@@ -22,7 +22,7 @@ class _Parser(argparse.ArgumentParser):
         raise InputError(f"{message}; see {self.prog} --help.")
 
 
-def _later(name: str) -> Callable[[Any], Any]:
+def _later(name: str) -> Callable[[object], object]:
     """A function of this package, as `module:name`, imported when it is called. So `--help` needs no JAX."""
     return lambda argument: pkgutil.resolve_name(f"rafa_jax._src.apps.cli.{name}")(argument)
 
@@ -31,18 +31,17 @@ _number = _later("options:number")
 _number_or_file = _later("options:number_or_file")
 
 
+def _add_list(parser: argparse._ActionsContainer, flag: str, metavar: str, summary: str) -> None:
+    parser.add_argument(flag, action="extend", nargs="+", default=[], metavar=metavar, help=summary)
+
+
 def _add_reading(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("reading the table")
     group.add_argument("--groups", metavar="COLUMN", help="rows with one value here stay on one side of every split")
-    for name, summary in (
-        ("categorical", "columns that are categories, kept exactly as written"),
-        ("numeric", "columns that are numbers"),
-        ("ignore", "columns to leave out"),
-    ):
-        group.add_argument(f"--{name}", action="extend", nargs="+", default=[], metavar="COLUMN", help=summary)
-    group.add_argument(
-        "--blanks", action="extend", nargs="+", default=[], metavar="TEXT", help="more texts that mean a blank, like ND"
-    )
+    _add_list(group, "--categorical", "COLUMN", "columns that are categories, kept exactly as written")
+    _add_list(group, "--numeric", "COLUMN", "columns that are numbers")
+    _add_list(group, "--ignore", "COLUMN", "columns to leave out")
+    _add_list(group, "--blanks", "TEXT", "more texts that mean a blank, like ND")
     group.add_argument("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark: . or ,")
 
 
@@ -67,9 +66,7 @@ def _add_promises(parser: argparse.ArgumentParser) -> None:
         help="whether it is a number to estimate; by default if it looks continuous",
     )
     group.add_argument("--coverage", type=_number, default=0.9, help="of a number's interval; default %(default)s")
-    group.add_argument(
-        "--sensitivity", action="extend", nargs="+", metavar="CLASS=RECALL", help="the least recall of a class"
-    )
+    _add_list(group, "--sensitivity", "CLASS=RECALL", "the least recall of a class")
     group.add_argument(
         "--sensitivity_confidence",
         type=_number,
@@ -79,14 +76,7 @@ def _add_promises(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_known(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--known",
-        action="extend",
-        nargs="+",
-        default=[],
-        metavar="FEATURE",
-        help="features at hand for every row; free",
-    )
+    _add_list(parser, "--known", "FEATURE", "features at hand for every row; free")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -95,7 +85,7 @@ def _parser() -> argparse.ArgumentParser:
 
     def command(name: str, summary: str, *positional: str) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=summary)
-        sub.set_defaults(run=_later(f"{name}:run"))
+        sub.set_defaults(run=_later(f"commands:{name}"))
         for argument in positional:
             sub.add_argument(argument, help="a model folder" if argument == "model" else "a CSV, xlsx or Parquet file")
         return sub
@@ -121,12 +111,7 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--false_alarm_rate", type=_number, default=0.05, help="of is_ood; default %(default)s")
     sub.add_argument("--seed", type=int, default=0, help="the same seed gives the same model; default %(default)s")
     sub.add_argument("--workdir", help="a folder for checkpoints; the same command then resumes")
-    sub.add_argument(
-        "--progress",
-        action=argparse.BooleanOptionalAction,
-        default=True,
-        help="show progress on stderr",
-    )
+    sub.add_argument("--progress", action=argparse.BooleanOptionalAction, default=True, help="show progress on stderr")
     _add_promises(sub)
     _add_reading(sub)
 
@@ -134,9 +119,7 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--json", action="store_true", help="print JSON in place of tables")
     sub.add_argument("--report", help="the HTML page to write; default <model>-report.html")
     sub.add_argument("--target", help="the label's column, if it is not named as in training")
-    sub.add_argument(
-        "--by", action="extend", nargs="+", default=[], metavar="COLUMN", help="give results by these columns' groups"
-    )
+    _add_list(sub, "--by", "COLUMN", "give results by these columns' groups")
     _add_rules(sub)
 
     sub = command("calibrate", "make a model's rates exact on labelled rows that did not train it", "model", "table")
@@ -147,13 +130,14 @@ def _parser() -> argparse.ArgumentParser:
     _add_rules(sub)
 
     sub = command("predict", "one line of CSV for each row, on stdout", "model", "table")
-    sub.add_argument("--keep", action="extend", nargs="+", default=[], help="columns to copy to the output")
+    _add_list(sub, "--keep", "KEEP", "columns to copy to the output")
     sub.add_argument("--probabilities", action="store_true", help="add every class's probability")
     sub.add_argument("--causes", action="store_true", help="add the features that raised each alarm")
     _add_known(sub)
     _add_rules(sub)
 
     sub = command("ask", "one case, question by question", "model")
+    sub.set_defaults(run=_later("ask:ask"))
     sub.add_argument(
         "--known", action="append", default=[], metavar="FEATURE=VALUE", help="a value already at hand; repeatable"
     )
@@ -167,14 +151,7 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--port", type=int, default=8000, help="0 takes any free one; default %(default)s")
     sub.add_argument("--max_bytes", type=int, default=1_000_000, help="of a request's body; default %(default)s")
     sub.add_argument("--root_path", default="", metavar="/PREFIX", help="the path under which a proxy shows it")
-    sub.add_argument(
-        "--allowed_hosts",
-        action="extend",
-        nargs="+",
-        default=[],
-        metavar="NAME",
-        help="host names to answer to, beside localhost and numeric addresses",
-    )
+    _add_list(sub, "--allowed_hosts", "NAME", "host names to answer to, beside localhost and numeric addresses")
     _add_rules(sub)
     return parser
 
@@ -199,9 +176,9 @@ def _complain(error: Exception) -> None:
 def main(arguments: Sequence[str] | None = None) -> int:
     process.collect_rarely()
     try:
-        with results.guarded_stdout():
+        with stdout.guarded_stdout():
             options = _parser().parse_args(arguments)
-            results.check_apart_from(_files(options))
+            stdout.check_apart_from(_files(options))
             process.compile_quickly()
             # Training compiles hundreds of programs that suit one table only.
             with contextlib.nullcontext() if "out" in options else keeping_programs():

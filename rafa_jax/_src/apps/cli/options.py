@@ -1,10 +1,12 @@
-"""From the text of a command's options to their values."""
+"""From the text of a command's options to their values, and to the model that they name."""
 
 import argparse
 import math
-from typing import Any
 
+from rafa_jax._src.apps.shared import GivenRules
 from rafa_jax._src.data.tables.numerals import read_cells, read_number, unreadable
+from rafa_jax._src.data.tables.schema import TableSchema
+from rafa_jax._src.model.model import Model, load
 from rafa_jax._src.support.errors import InputError, notice
 
 
@@ -39,9 +41,18 @@ def floors(items: list[str]) -> dict[str, float]:
     return found
 
 
-def given_rules(options: argparse.Namespace) -> dict[str, Any]:
-    return {
-        name: value
-        for name in ("budget", "error_cost", "confidence", "tolerance")
-        if (value := getattr(options, name)) is not None
-    }
+def given_rules(options: argparse.Namespace) -> GivenRules:
+    names = ("budget", "error_cost", "confidence", "tolerance")
+    return {name: value for name in names if (value := getattr(options, name)) is not None}
+
+
+def opened(options: argparse.Namespace, predicts: bool = True) -> tuple[Model, TableSchema]:
+    """The model of a table, at the prices of `--costs`. A command that `predicts` needs classes too."""
+    model = load(options.model)
+    if options.costs is not None:
+        model = model.with_costs(options.costs)
+    if not isinstance(model._schema, TableSchema):
+        raise InputError("This model takes images, not a table; use it from Python with rafa_jax.load.")
+    if predicts and model.agent.reconstructs:
+        raise InputError("This model reconstructs rows and has no classes; use it from Python with rafa_jax.load.")
+    return model, model._schema

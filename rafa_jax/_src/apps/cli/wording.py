@@ -1,17 +1,23 @@
 """A live case in sentences, for the terminal."""
 
+import contextlib
 import math
-from typing import Any
+import sys
 
 import numpy as np
 
+from rafa_jax._src.data.schema import Label
 from rafa_jax._src.model.case.case import Case
-from rafa_jax._src.model.model import Model
 
 _SHOWN_CLASSES = 5
 
 
-def shown(answer: Any, case: Case) -> str:
+def say(text: str, end: str = "\n") -> None:
+    with contextlib.suppress(OSError):  # The terminal may be gone, and the case must still be saved.
+        print(text, end=end, file=sys.stderr, flush=True)
+
+
+def shown(answer: Label, case: Case) -> str:
     """A number gets the digits that its interval can tell apart."""
     if case.interval is None:
         return str(answer)
@@ -21,13 +27,12 @@ def shown(answer: Any, case: Case) -> str:
     return f"{round(answer, 2 - math.floor(math.log10(width))):.15g}"
 
 
-def standing(model: Model, case: Case) -> str:
-    if case.interval is not None and model.agent.bins is not None:
+def standing(case: Case) -> str:
+    if case.interval is not None and (bins := case._agent.bins) is not None:
         estimate, low, high = (shown(value, case) for value in (case.prediction, *case.interval))
-        coverage = model.agent.bins.coverage * 100
-        return f"Estimate: {estimate} ({coverage:g}% interval {low} to {high}). Bill: {case.spent:g}."
+        return f"Estimate: {estimate} ({bins.coverage * 100:g}% interval {low} to {high}). Bill: {case.spent:g}."
     likeliest = np.argsort(-case.probabilities, kind="stable")[:_SHOWN_CLASSES]
-    odds = ", ".join(f"{model.classes[k]} {case.probabilities[k]:.1%}" for k in likeliest)
+    odds = ", ".join(f"{case._fitted.classes[k]} {case.probabilities[k]:.1%}" for k in likeliest)
     return f"Probabilities: {odds}. Bill: {case.spent:g}."
 
 

@@ -3,7 +3,7 @@
 import html
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import anyio
 from fastapi import FastAPI, Request
@@ -12,17 +12,17 @@ from fastapi.responses import HTMLResponse, Response
 from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
 
-from rafa_jax._src.apps.server.addresses import KnownHosts, UnderRoot
-from rafa_jax._src.apps.server.examples import usual_row
-from rafa_jax._src.apps.server.guards import Guard, collecting_notices, refused
 from rafa_jax._src.apps.server.messages import Batch, Description, Predictions, Standing, Turn
+from rafa_jax._src.apps.server.middleware import Guard, KnownHosts, UnderRoot, collecting_notices, refused
 from rafa_jax._src.apps.server.service import Refusal, Service
+from rafa_jax._src.apps.server.warming import example_row
 from rafa_jax._src.support import process
 
 _FORM = Path(__file__).parent / "form"
 _OWN_FILES_ONLY = "default-src 'self'; img-src data:; base-uri 'self'; form-action 'none'; frame-ancestors 'self'"
 _MOST_PROBLEMS = 20
 _NOT_JSON = "Send a JSON object in UTF-8, with the header Content-Type: application/json."
+Body = TypeVar("Body", Turn, Batch)
 Reply = TypeVar("Reply", Standing, Predictions)
 
 
@@ -39,11 +39,11 @@ def make_app(service: Service, max_bytes: int, root_path: str = "", allowed_host
     page = (_FORM / "index.html").read_text(encoding="utf-8")
     if root_path:  # The page may be reached without its final slash.
         page = page.replace("<head>", f'<head>\n<base href="{html.escape(root_path)}/">')
-    example = {"rows": [usual_row(service.model)]}
+    example = {"rows": [example_row(service.model)]}
     # More threads than cores would only hold more memory. The one to spare lets a case pass a long batch.
     workers = anyio.CapacityLimiter(process.cores() + 1)
 
-    async def answer(work: Callable[[Any], Reply], body: Any) -> Reply:
+    async def answer(work: Callable[[Body], Reply], body: Body) -> Reply:
         with collecting_notices() as notices:
             reply = await anyio.to_thread.run_sync(work, body, limiter=workers)
         reply.notices = list(dict.fromkeys(notices))

@@ -10,7 +10,7 @@ _LONGEST_TEXT = 1000
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")  # JSON can spell one, and no library reads it.
 
 
-def checked_cell(value: Any) -> Any:
+def checked_cell(value: object) -> object:
     """Raises `ValueError` unless it is one cell of a table."""
     if isinstance(value, dict | list):
         raise ValueError("give one number or text, or null for a blank")
@@ -25,7 +25,7 @@ def checked_cell(value: Any) -> Any:
     return value
 
 
-def _value(value: Any) -> Any:
+def _value(value: object) -> object:
     return (
         {checked_cell(name): checked_cell(cell) for name, cell in value.items()}
         if isinstance(value, dict)
@@ -33,21 +33,22 @@ def _value(value: Any) -> Any:
     )
 
 
-def _feature(name: Any) -> Any:
+def _feature(name: object) -> object:
     if isinstance(name, bool) or not isinstance(name, str | int):
         raise ValueError("give the name of a feature")
     return checked_cell(name)
 
 
-def _saved(case: Any) -> Any:
+def _saved(case: object) -> object:
     if not isinstance(case, str | dict | None):
         raise ValueError("give the case as the last reply held it")
     return case
 
 
+Label = Any  # A feature or a class as the table names it. A union would let pydantic turn it into another type.
 Name = Annotated[str, Field(max_length=_LONGEST_TEXT)]
-Feature = Annotated[Any, AfterValidator(_feature)]
-Value = Annotated[Any, AfterValidator(_value)]
+Feature = Annotated[Label, AfterValidator(_feature)]
+Value = Annotated[object, AfterValidator(_value)]
 
 
 class Turn(BaseModel):
@@ -58,7 +59,7 @@ class Turn(BaseModel):
     known: dict[Name, Value] | None = Field(
         default=None, description="Values at hand when the case starts; they are free."
     )
-    case: Annotated[Any, AfterValidator(_saved)] = Field(default=None, description="As the last reply held it.")
+    case: Annotated[object, AfterValidator(_saved)] = Field(default=None, description="As the last reply held it.")
     feature: Feature = Field(default=None, description="Any legal feature, not only the proposed one.")
     value: Value = Field(default=None, description="Null for a blank. For a feature of many columns, an object.")
     unavailable: StrictBool = Field(default=False, description="In place of a value, if the feature cannot be had.")
@@ -72,9 +73,9 @@ class Turn(BaseModel):
 class Line(BaseModel):
     """A line of the bill. `before` and `after` are the chance of the present answer, or a number's estimate."""
 
-    feature: Any
+    feature: Label
     kind: str = Field(description="known, bought, blank or unavailable")
-    value: Any
+    value: object
     price: float
     before: float
     after: float
@@ -85,14 +86,14 @@ class Change(BaseModel):
     """Results that would change the answer, the answer then, and their chance."""
 
     result: str
-    prediction: Any
+    prediction: Label
     chance: float
 
 
 class Offer(BaseModel):
     """A feature that can be bought now, its price with any unpaid fee, and the error cost that it should save."""
 
-    feature: Any
+    feature: Label
     price: float
     worth: float | None = None
     changes: list[Change] | None = None
@@ -103,14 +104,14 @@ class Standing(BaseModel):
 
     case: str = Field(description="Send it back with the next value. It holds the values, and is the only copy.")
     name: str | None
-    next_feature: Any = Field(description="Null once the case has stopped.")
-    prediction: Any
+    next_feature: Label = Field(description="Null once the case has stopped.")
+    prediction: Label
     probabilities: list[float] = Field(description="In the order of the model's classes.")
     interval: list[float | None] | None = Field(description="For a numeric target. An end with no bound is null.")
     spent: float
     budget: float
     is_ood: bool
-    ood_causes: list[Any]
+    ood_causes: list[Label]
     stop_reason: str | None
     can_undo: bool
     history: list[Line]
@@ -123,7 +124,7 @@ class Batch(BaseModel):
 
     model_config = ConfigDict(extra="forbid")
 
-    rows: list[dict[Name, Any]] = Field(min_length=1, description="Each names every column, with null for a blank.")
+    rows: list[dict[Name, object]] = Field(min_length=1, description="Each names every column, with null for a blank.")
     known: list[Feature] = Field(default=[], description="Features that are at hand for every row, and free.")
     probabilities: StrictBool = Field(default=False, description="Adds every class's probability.")
     causes: StrictBool = Field(default=False, description="Adds the features that raised each alarm.")
@@ -132,19 +133,19 @@ class Batch(BaseModel):
 class Predictions(BaseModel):
     """The fields of `rafa predict` for each row, in the order of the request."""
 
-    rows: list[dict[str, Any]]
+    rows: list[dict[str, object]]
     notices: list[str] = []
 
 
 class Description(BaseModel):
     """The model, and the stopping rules of a new case."""
 
-    target: Any
-    features: list[Any]
-    schema_: dict[str, dict[str, Any]] = Field(alias="schema", description="Each feature's price, kind and range.")
-    classes: list[Any] = Field(description="Those of a numeric target are ranges of it.")
+    target: Label
+    features: list[Label]
+    schema_: dict[str, dict[str, object]] = Field(alias="schema", description="Each feature's price, kind and range.")
+    classes: list[Label] = Field(description="Those of a numeric target are ranges of it.")
     budget: float
-    error_cost: Any
+    error_cost: object
     confidence: float | None
     tolerance: float | None
     coverage: float | None = Field(description="Of a numeric target's interval.")

@@ -3,19 +3,18 @@
 import contextlib
 import json
 from collections.abc import Iterator
-from typing import Any
 
 import pandas as pd
 
-from rafa_jax._src.apps.answers import tabulated
 from rafa_jax._src.apps.server import messages
 from rafa_jax._src.apps.server.messages import Batch, Description, Predictions, Standing, Turn
-from rafa_jax._src.apps.slips import suspicion
+from rafa_jax._src.apps.shared import GivenRules, suspicion, tabulated
+from rafa_jax._src.data.schema import Label
 from rafa_jax._src.data.tables.cells import name_key
 from rafa_jax._src.data.tables.price_list import find_features
 from rafa_jax._src.data.tables.schema import TableSchema
-from rafa_jax._src.model.case.case import Case, Effect
-from rafa_jax._src.model.case.history import Entry, SavedCase, damaged
+from rafa_jax._src.model.case.case import Case
+from rafa_jax._src.model.case.history import Effect, Entry, SavedCase, damaged
 from rafa_jax._src.model.model import Model
 from rafa_jax._src.model.result import STOP_REASONS
 from rafa_jax._src.support.errors import InputError, suggestion
@@ -42,11 +41,10 @@ def _about(*field: str | int, errors: type[Exception] = InputError) -> Iterator[
 class Service:
     """`rules` override the fitted stopping rules, as the keywords of `Model.start` do."""
 
-    def __init__(self, model: Model, schema: TableSchema, rules: dict[str, Any]) -> None:
+    def __init__(self, model: Model, schema: TableSchema, rules: GivenRules) -> None:
         self.model = model
         self.schema = schema
         self.rules = model._fitted.rules_for(**rules).options()
-        self._indices = {name: i for i, name in enumerate(model.features)}
         self._columns = {name_key(column.name): column.name for column in schema.value_columns}
         self._optional = {name_key(schema.columns[i].name) for i in schema.optional or ()}
 
@@ -101,7 +99,7 @@ class Service:
             entry = Entry(self.schema.features[index], "unavailable" if turn.value is None else "known", turn.value, 0)
             return self._with_known(saved, [*saved.history[: saved.known], entry])
 
-    def _forgetting(self, case: Case, feature: Any) -> Case:
+    def _forgetting(self, case: Case, feature: Label) -> Case:
         saved = SavedCase.read(case.to_json())
         name = self.schema.features[find_features(self.schema.features, [feature])[0]]
         others = [entry for entry in saved.history[: saved.known] if entry.feature != name]
@@ -114,14 +112,14 @@ class Service:
         history = [*known, *saved.history[saved.known :]]
         return self.model.resume(saved._replace(known=len(known), history=history).to_json())
 
-    def _started(self, known: dict[str, Any]) -> Case:
+    def _started(self, known: dict[str, object]) -> Case:
         for name, value in known.items():
             with _about("known", name):
                 self.schema.encode_feature(find_features(self.schema.features, [name])[0], value)
         with _about("known"):
             return self.model.start(known=known, **self.rules)
 
-    def _resumed(self, saved: str | dict[str, Any]) -> Case:
+    def _resumed(self, saved: object) -> Case:
         with _about("case"):
             try:
                 case = self.model.resume(saved if isinstance(saved, str) else json.dumps(saved))
@@ -130,7 +128,7 @@ class Service:
                 raise damaged("one of its values or rules cannot be read") from None
         return case
 
-    def _cells(self, number: int, row: dict[str, Any]) -> dict[Any, Any]:
+    def _cells(self, number: int, row: dict[str, object]) -> dict[Label, object]:
         """A column that a row leaves out is refused, or a misspelt name would pass for a blank."""
         cells = {}
         for name, cell in row.items():
@@ -167,7 +165,7 @@ class Service:
     def _doubts(self, effect: Effect) -> list[str]:
         if effect.value is None:
             return []
-        index = self._indices[effect.feature]
+        index = self.model._fitted.index(effect.feature)
         columns = self.schema.columns_of(index)
         value = effect.value if isinstance(effect.value, dict) else {columns[0].name: effect.value}
         cells = {name_key(name): cell for name, cell in value.items()}
@@ -178,7 +176,7 @@ class Service:
         ]
 
     def _offers(self, case: Case) -> list[messages.Offer]:
-        offers = [messages.Offer(feature=c.feature, price=c.price) for c in case.candidates(len(self._indices))]
+        offers = [messages.Offer(feature=c.feature, price=c.price) for c in case.candidates(len(self.schema.features))]
         for offer in offers[:_OUTLOOKS]:
             outlook = case.outlook(offer.feature)
             offer.worth = outlook.worth

@@ -1,20 +1,21 @@
 """Compiles every program that a request can need, so that no client waits for the compiler."""
 
-from typing import Any
-
-from rafa_jax._src.apps.server.examples import absurd_row, usual_row
 from rafa_jax._src.apps.server.messages import Batch, Turn
 from rafa_jax._src.apps.server.service import Service
 from rafa_jax._src.core import batch
+from rafa_jax._src.data.schema import Label
+from rafa_jax._src.model.description import ValueDescription
+from rafa_jax._src.model.model import Model
 
 _BATCH_SIZES = (8, 32)  # A few rows and many have programs of their own.
 _TURNS = 3
+_FAR_WIDTHS = 1000
 
 
 def warm(service: Service) -> None:
     """Finding an alarm's causes is compiled at the first alarm, so an absurd row goes too."""
     model = service.model
-    rows = [absurd_row(model), usual_row(model)]
+    rows = [example_row(model, absurd=True), example_row(model)]
     for count in _known_counts(service):
         known = model.features[:count]
         for size in _BATCH_SIZES:
@@ -31,8 +32,8 @@ def _known_counts(service: Service) -> list[int]:
     return [0, *counts.values()]
 
 
-def _walk(service: Service, row: dict[str, Any], known: list[Any]) -> None:
-    def value(feature: Any) -> dict[str, Any]:
+def _walk(service: Service, row: dict[str, object], known: list[Label]) -> None:
+    def value(feature: Label) -> dict[str, object]:
         columns = service.schema.columns_of(service.model.features.index(feature))
         return {str(column.name): row[str(column.name)] for column in columns}
 
@@ -41,3 +42,18 @@ def _walk(service: Service, row: dict[str, Any], known: list[Any]) -> None:
         if standing.candidates:
             feature = standing.candidates[0].feature
             standing = service.advance(Turn(case=standing.case, feature=feature, value=value(feature), explain=True))
+
+
+def example_row(model: Model, absurd: bool = False) -> dict[str, object]:
+    """Made up from the model's schema. An `absurd` one should raise the alarm."""
+    columns = [column for feature in model.schema.values() for column in feature["columns"]]
+    return {str(column["name"]): _example(column, absurd) for column in columns}
+
+
+def _example(column: ValueDescription, absurd: bool) -> str | float | None:
+    if column["usual"] is None:
+        return "unheard of" if absurd else next(iter(column["categories"] or ()), None)
+    low, high = column["usual"]
+    if absurd:
+        return min(high + _FAR_WIDTHS * (high - low or abs(high) or 1), 1e300)
+    return 0 if column["kind"] == "flag" else float(f"{low / 2 + high / 2:.12g}")
