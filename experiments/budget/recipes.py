@@ -11,7 +11,7 @@ from experiments.common.tasks import Task, as_priced_table, take
 from rafa_jax import InputError, datasets
 from rafa_jax._src.data.descriptors import fit_descriptors
 from rafa_jax._src.data.tables.columns import NumberColumn
-from rafa_jax._src.data.tables.schema import fit_schema
+from rafa_jax._src.data.tables.kinds import fit_schema
 from rafa_jax.methods import DetectorSettings, IterationSettings, Lspi
 from rafa_jax.training import Count, Problem, Rate, Rows, Settings, Weight
 

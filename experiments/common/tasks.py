@@ -11,7 +11,7 @@ import pandas as pd
 from experiments.common.strangers import with_ink_of
 from rafa_jax import InputError, datasets
 from rafa_jax._src.data.datasets.images import converted, resized
-from rafa_jax._src.data.tables.schema import fit_schema
+from rafa_jax._src.data.tables.kinds import fit_schema
 from rafa_jax.training import Count, ImageSchema, Problem, Rows, Settings
 
 HELD_OUT = "held_out_classes"

@@ -12,9 +12,9 @@ from experiments.common.table_sets import TableSet
 from experiments.compare.config import CompareConfig
 from rafa_jax import InputError
 from rafa_jax._src.core import money
-from rafa_jax._src.data.tables import grouping, splitting
+from rafa_jax._src.data import grouping, splitting
+from rafa_jax._src.data.preparation import prepare_table
 from rafa_jax._src.data.tables.files import read_table
-from rafa_jax._src.data.tables.preparation import prepare_table
 from rafa_jax._src.data.tables.targets import labelled_table
 from rafa_jax._src.evaluation.evaluate import even_budgets
 from rafa_jax._src.support.errors import silenced

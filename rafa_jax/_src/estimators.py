@@ -12,11 +12,9 @@ from sklearn.utils import Tags, check_consistent_length, check_random_state, col
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from rafa_jax._src.data.tables import labels
+from rafa_jax._src.data.tables import targets
 from rafa_jax._src.data.tables.cells import name_key
-from rafa_jax._src.data.tables.frames import as_pandas
-from rafa_jax._src.data.tables.inputs import with_plain_names
-from rafa_jax._src.data.tables.pairing import paired
+from rafa_jax._src.data.tables.inputs import as_pandas, paired, with_plain_names
 from rafa_jax._src.fit import fit
 from rafa_jax._src.model.result import Result
 from rafa_jax._src.support.errors import InputError, notice
@@ -43,10 +41,10 @@ class _Acquirer(BaseEstimator):
         others = options.pop("options") or {}
         if clashes := sorted(set(others) & {*options, "seed", "groups", "regression"}):
             raise InputError(f"options holds {clashes[0]}, which the estimator sets; take it out.")
-        if len(y) < labels.LEAST_ROWS:
+        if len(y) < targets.LEAST_ROWS:
             # scikit-learn expects a fit on any handful of rows. As a group, a row's copies stay on one side of a split.
             notice(f"{len(y)} rows are too few, so each is used several times. Trust no alarm, interval or floor.")
-            rows = np.tile(np.arange(len(y)), math.ceil(labels.LEAST_ROWS / len(y)))
+            rows = np.tile(np.arange(len(y)), math.ceil(targets.LEAST_ROWS / len(y)))
             table = table.iloc[rows]
             y = y[rows]
             groups = rows if groups is None else groups[rows]
@@ -154,7 +152,7 @@ class AcquisitionClassifier(ClassifierMixin, _Acquirer):
         self.classes_ = np.unique(y)
         if len(self.classes_) != len(self.model_.classes):
             raise InputError("Some labels read as blanks, or as spellings of one class; encode them as numbers.")
-        self._columns = labels.encode_labels(pd.Series(self.classes_), self.model_.classes, "y")
+        self._columns = targets.encode_labels(pd.Series(self.classes_), self.model_.classes, "y")
         return self
 
     def acquire(self, X: Any) -> Result:
@@ -164,7 +162,7 @@ class AcquisitionClassifier(ClassifierMixin, _Acquirer):
     def predict(self, X: Any) -> np.ndarray:
         """With an error cost or a recall floor, the answer need not be the likeliest class."""
         answers = pd.Series(self._acquire(X, detect=False).prediction)
-        return self.classes_[np.argsort(self._columns)[labels.encode_labels(answers, self.model_.classes, "y")]]
+        return self.classes_[np.argsort(self._columns)[targets.encode_labels(answers, self.model_.classes, "y")]]
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """`(rows, classes)`, in the order of `classes_`."""

@@ -5,7 +5,6 @@ import dataclasses
 import hashlib
 import numbers
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import jax
 import numpy as np
@@ -13,8 +12,9 @@ import numpy as np
 from rafa_jax._src.core import money
 from rafa_jax._src.core.precision import own_config
 from rafa_jax._src.core.sharding import Devices
-from rafa_jax._src.data.tables.declarations import as_list
-from rafa_jax._src.data.tables.preparation import prepare_table
+from rafa_jax._src.data.preparation import are_images, prepare_images, prepare_table
+from rafa_jax._src.data.schema import ErrorCost, Label, PriceList, Table, Target, Validation
+from rafa_jax._src.data.tables.inputs import Declarations, as_list
 from rafa_jax._src.methods import reserving as promises
 from rafa_jax._src.methods.auto.method import Auto
 from rafa_jax._src.methods.base import Method
@@ -25,7 +25,6 @@ from rafa_jax._src.model.model import Model
 from rafa_jax._src.support import files, process
 from rafa_jax._src.support.errors import InputError, notice
 from rafa_jax._src.train.driver import Driver
-from rafa_jax._src.train.image_input import are_images, image_problem
 from rafa_jax._src.train.problem import Problem
 from rafa_jax._src.train.work_folder import WorkFolder, format_1_record
 
@@ -35,31 +34,31 @@ _COVERAGE = 0.9
 
 @own_config
 def fit(
-    data: Any,
-    target: Any,
+    data: Table,
+    target: Target,
     *,
-    costs: Any = None,
+    costs: PriceList | None = None,
     budget: float | None = None,
-    error_cost: Any = None,
+    error_cost: ErrorCost | None = None,
     confidence: float | None = None,
     regression: bool | None = None,
     coverage: float = _COVERAGE,
     tolerance: float | None = None,
-    sensitivity: Mapping[Any, float] | None = None,
+    sensitivity: Mapping[Label, float] | None = None,
     sensitivity_confidence: float = 0.975,
-    known: Sequence[Any] = (),
+    known: Sequence[Label] = (),
     charge_blanks: bool = False,
     informative_blanks: bool = False,
-    unobtainable: bool | Sequence[Any] = (),
+    unobtainable: bool | Sequence[Label] = (),
     method: str | Method = "auto",
     seed: int = 0,
     policy: str = "auto",
     surrogate: str = "auto",
-    validation: Any = None,
-    groups: Any = None,
-    categorical: Sequence[Any] = (),
-    numeric: Sequence[Any] = (),
-    ignore: Sequence[Any] = (),
+    validation: Validation | None = None,
+    groups: Target = None,
+    categorical: Sequence[Label] = (),
+    numeric: Sequence[Label] = (),
+    ignore: Sequence[Label] = (),
     blanks: Sequence[str] = (),
     decimal: str | None = None,
     false_alarm_rate: float = 0.05,
@@ -123,32 +122,26 @@ def fit(
         raise InputError("regression, sensitivity and informative_blanks need a target; give one, or leave them out.")
     method = _method(method, policy, surrogate, reconstructs=target is None)
     driver = Driver(seed, devices=Devices.local(), progress=progress)
-    reading = {"categorical": categorical, "numeric": numeric, "ignore": ignore, "blanks": blanks}
     # Only a run with a work folder spans several hosts.
     with contextlib.nullcontext() if workdir is None else Driver.together():
+        rng = driver.rng("split")
         if are_images(data) and not isinstance(method, Auto):
-            if decimal or any(map(len, reading.values())):
-                raise InputError(f"{', '.join(reading)} and decimal describe a table; leave them out for images.")
+            if decimal or any(map(len, (categorical, numeric, ignore, blanks))):
+                raise InputError(
+                    "categorical, numeric, ignore, blanks and decimal describe a table; leave them out for images."
+                )
             if regression or informative_blanks or as_list(known, "known"):
                 raise InputError("regression, known and informative_blanks need a table; flatten the images first.")
-            problem = image_problem(driver.rng("split"), data, target, costs, validation, groups)
+            rows = vars(prepare_images(rng, data, target, costs, validation, groups))
         else:
-            table = prepare_table(
-                driver.rng("split"),
-                data,
-                target,
-                costs,
-                validation,
-                groups=groups,
-                decimal=decimal,
-                known=known,
-                informative_blanks=informative_blanks,
-                unobtainable=True if charge_blanks else unobtainable,
-                regression=regression,
-                coverage=coverage,
-                **reading,
+            declared = Declarations(categorical, numeric, ignore, blanks, decimal, known, informative_blanks)
+            unobtainable = True if charge_blanks else unobtainable
+            rows = vars(
+                prepare_table(
+                    rng, data, target, costs, validation, groups, declared, unobtainable, regression, coverage
+                )
             )
-            problem = Problem(**vars(table), budgets=())
+        problem = Problem(**rows, budgets=())
         if coverage != _COVERAGE and not problem.ordered:
             raise InputError("coverage is for a numeric target; ask for regression, or leave it out.")
         labelled = np.concatenate([problem.train.y, problem.validation.y]) if validation is None else problem.train.y
@@ -186,15 +179,15 @@ def _trained(problem: Problem, method: Method, driver: Driver, workdir: files.Pa
         return method.fit(problem, Driver(seed, folder.path, progress=progress).scoped(scope))
 
 
-def _check_options(seed: Any, **switches: Any) -> None:
-    if not isinstance(seed, numbers.Integral) or seed < 0:
+def _check_options(seed: object, **switches: object) -> None:
+    if not isinstance(seed, numbers.Integral) or int(seed) < 0:
         raise InputError(f"seed is {seed!r}; give a whole number of 0 or more.")
     for name, value in switches.items():
         if not isinstance(value, bool | np.bool_ | None):
             raise InputError(f"{name} is {value!r}; give True or False.")
 
 
-def _method(method: Any, policy: str, surrogate: str, reconstructs: bool) -> Method:
+def _method(method: object, policy: str, surrogate: str, reconstructs: bool) -> Method:
     if isinstance(method, str) and method in METHODS:
         method = METHODS[method]()
     if not isinstance(method, Method):
@@ -207,7 +200,7 @@ def _method(method: Any, policy: str, surrogate: str, reconstructs: bool) -> Met
     return method.updated(choices)
 
 
-def _with_budget(problem: Problem, budget: Any) -> Problem:
+def _with_budget(problem: Problem, budget: float | None) -> Problem:
     """Lower budgets are trained for too, since a user may lower it later."""
     prices = problem.prices
     total = money.one_in_currency(prices.total, prices.unit)
@@ -228,7 +221,7 @@ def _review(problem: Problem, method: Method) -> None:
         notice(f"Training on episodes of {problem.steps} purchases is slow; a lower budget makes it faster.")
 
 
-def _identity(problem: Problem) -> dict[str, Any]:
+def _identity(problem: Problem) -> dict[str, object]:
     """What must be the same for a run to resume."""
     digest = hashlib.sha256()
     for array in jax.tree.leaves((problem.train, problem.validation, problem.prices)):

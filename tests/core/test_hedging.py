@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import rafa_jax as rafa
-from rafa_jax._src.data.datasets.tree_files import read_parents
+from rafa_jax._src.data.datasets.preparation import read_parents
 
 PARENTS = {"cat": "animal", "dog": "animal", "car": "vehicle", "bus": "vehicle", "animal": "thing", "vehicle": "thing"}
 CLASSES = ["cat", "dog", "car", "bus"]

@@ -6,8 +6,7 @@ import pytest
 import rafa_jax as rafa
 from experiments.budget.run import EXPERIMENT
 from rafa_jax._src.data.datasets import synthetic
-from rafa_jax._src.data.descriptors import fit_descriptors
-from rafa_jax._src.data.scenes import DESCRIPTORS
+from rafa_jax._src.data.descriptors import DESCRIPTORS, fit_descriptors
 
 
 @pytest.fixture(scope="module")

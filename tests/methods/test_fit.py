@@ -12,7 +12,8 @@ import threadpoolctl
 
 import rafa_jax as rafa
 from rafa_jax import methods
-from rafa_jax._src.train.image_input import image_problem
+from rafa_jax._src.core.types import as_values
+from rafa_jax._src.data.preparation import prepare_images
 from rafa_jax.training import Count, Driver
 from tests import clinic
 
@@ -103,9 +104,9 @@ def test_with_no_target_a_table_is_reconstructed_in_its_own_units():
 
 @pytest.mark.parametrize(("scale", "white"), [(1, 255), (1 / 255, 1), (1 / 16, 16)])
 def test_the_white_of_images_comes_from_the_training_rows(scale, white):
-    problem = image_problem(np.random.default_rng(0), IMAGES * scale, Y, None, None, np.arange(200) // 10)
+    problem = prepare_images(np.random.default_rng(0), IMAGES * scale, Y, None, None, np.arange(200) // 10)
     assert (problem.schema.shape, problem.schema.white) == ((2, 3, 3), white)
-    assert len(problem.validation.y) % 10 == 0 and 0.9 < problem.sample.max() <= 1
+    assert len(problem.validation.y) % 10 == 0 and 0.9 < as_values(problem.train.x).max() <= 1
 
 
 @pytest.mark.parametrize(

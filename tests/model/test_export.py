@@ -11,8 +11,8 @@ import pandas as pd
 import pytest
 
 import rafa_jax as rafa
-from rafa_jax._src.data.tables.declarations import Declarations
-from rafa_jax._src.data.tables.schema import fit_encoding
+from rafa_jax._src.data.tables.inputs import Declarations
+from rafa_jax._src.data.tables.kinds import fit_encoding
 from rafa_jax._src.model.export.inputs import inputs_of
 from tests import clinic
 from tests.helpers import Teacher

@@ -11,7 +11,7 @@ import pytest
 import rafa_jax as rafa
 from rafa_jax._src.core.types import Rows
 from rafa_jax._src.data.rules import Rules
-from rafa_jax._src.data.tables.schema import fit_schema
+from rafa_jax._src.data.tables.kinds import fit_schema
 from rafa_jax._src.detector.fit import unscaled_detector
 from rafa_jax._src.detector.neighbours import Neighbours
 from rafa_jax._src.methods.aaco.method import random_sets

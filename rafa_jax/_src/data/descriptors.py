@@ -1,16 +1,101 @@
-"""Images as priced descriptors. Each purchase reveals the class probabilities of one descriptor's own classifier."""
+"""Images as twelve priced descriptors, of very different cost and quality. They need the `scenes` extra.
+
+Each purchase reveals the class probabilities of one descriptor's own classifier.
+"""
 
 import dataclasses
-from typing import Any
+import time
+from collections.abc import Callable
+from types import ModuleType
 
 import numpy as np
 import scipy
 
-from rafa_jax._src.data.scenes import DESCRIPTORS, describe
-from rafa_jax._src.data.schema import Schema
+from rafa_jax._src.data.schema import Schema, Table
 from rafa_jax._src.support.errors import InputError
 
 _SIDE = 64
+
+
+def _skimage() -> ModuleType:
+    try:
+        import skimage
+    except ImportError as error:
+        raise InputError(
+            "The scene descriptors need scikit-image; install this package with its 'scenes' extra."
+        ) from error
+    return skimage
+
+
+def _pooled(maps: np.ndarray, cells: int) -> np.ndarray:
+    """The mean of each map `(..., side, side)` over a grid of cells."""
+    side = maps.shape[-1] // cells
+    return maps.reshape(*maps.shape[:-2], cells, side, cells, side).mean((-1, -3)).ravel()
+
+
+def _shares(codes: np.ndarray, bins: int) -> np.ndarray:
+    return np.sqrt(np.bincount(codes.astype(int).ravel(), minlength=bins) / codes.size)
+
+
+def _edge_directions(image: np.ndarray) -> np.ndarray:
+    down, across = np.gradient(image.astype(float))
+    direction = (np.arctan2(down, across) % np.pi / np.pi * 12 + 0.5).astype(int) % 12
+    return np.sqrt(np.bincount(direction.ravel(), np.hypot(down, across).ravel(), 12) / image.size)
+
+
+def _cooccurrence(image: np.ndarray) -> np.ndarray:
+    feature = _skimage().feature
+    matrix = feature.graycomatrix(image // 16, [1, 3], np.arange(4) * np.pi / 4, levels=16, normed=True)
+    return np.ravel(
+        [feature.graycoprops(matrix, name) for name in ("dissimilarity", "homogeneity", "energy", "correlation")]
+    )
+
+
+def _binary_patterns(image: np.ndarray, radii: tuple[int, ...]) -> np.ndarray:
+    codes = [_skimage().feature.local_binary_pattern(image, 8, radius, "nri_uniform") for radius in radii]
+    return np.concatenate([_shares(half, 59) for code in codes for half in np.split(code, 2)])
+
+
+def _gabor(image: np.ndarray) -> np.ndarray:
+    """The energy of a bank of Gabor filters on a 4 × 4 grid, in the manner of GIST."""
+    down, across = np.meshgrid(np.fft.fftfreq(64), np.fft.fftfreq(64), indexing="ij")
+    frequency = 0.35 / 1.9 ** np.arange(4)[:, None, None, None]
+    angle = np.arange(8)[:, None, None] * np.pi / 8
+    distance = (down - frequency * np.sin(angle)) ** 2 + (across - frequency * np.cos(angle)) ** 2
+    spectrum = np.fft.fft2((image - image.mean()) / (image.std() + 1))
+    return np.sqrt(_pooled(np.abs(np.fft.ifft2(spectrum * np.exp(-distance / (0.15 * frequency**2)))), 4))
+
+
+def _curvature(image: np.ndarray) -> np.ndarray:
+    maps = [scipy.ndimage.gaussian_filter(image / 255, s, order=o) for s in (1, 2) for o in ((2, 0), (1, 1), (0, 2))]
+    return np.sqrt(_pooled(np.abs(maps), 4))
+
+
+DESCRIPTORS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "histogram": lambda image: _shares(image // 16, 16),
+    "profiles": lambda image: np.concatenate([image.mean(0)[::4], image.mean(1)[::4]]),
+    "tiny_image": lambda image: _pooled(image, 8),
+    "spectrum": lambda image: _pooled(np.log1p(np.abs(np.fft.fft2(image))), 8),
+    "edge_directions": _edge_directions,
+    "curvature": _curvature,
+    "canny": lambda image: _pooled(_skimage().feature.canny(image), 4),
+    "cooccurrence": _cooccurrence,
+    "binary_patterns": lambda image: _binary_patterns(image, (1, 2)),
+    "hog": lambda image: _skimage().feature.hog(image, pixels_per_cell=(16, 16), cells_per_block=(2, 2)),
+    "gabor": _gabor,
+    "daisy": lambda image: _skimage().feature.daisy(image, step=14, radius=10, rings=1, histograms=4).ravel(),
+}
+
+
+def describe(name: str, images: np.ndarray) -> tuple[np.ndarray, float]:
+    """One descriptor of 64 × 64 `uint8` images, and the median milliseconds that an image took."""
+    rows = []
+    seconds = []
+    for image in images:
+        began = time.perf_counter()
+        rows.append(DESCRIPTORS[name](image))
+        seconds.append(time.perf_counter() - began)
+    return np.array(rows, np.float32), 1000 * float(np.median(seconds))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -28,10 +113,10 @@ class DescriptorSchema(Schema):
     def features(self) -> tuple[str, ...]:
         return self.names
 
-    def encode(self, rows: Any) -> np.ndarray:
+    def encode(self, rows: Table) -> np.ndarray:
         return np.hstack([self._probabilities(i, checked_images(rows)) for i in range(len(self.names))])
 
-    def encode_feature(self, feature: int, value: Any) -> np.ndarray:
+    def encode_feature(self, feature: int, value: object) -> np.ndarray:
         return self._probabilities(feature, checked_images([value]))[0]
 
     def _probabilities(self, feature: int, images: np.ndarray) -> np.ndarray:
@@ -41,7 +126,7 @@ class DescriptorSchema(Schema):
         )
 
 
-def checked_images(rows: Any) -> np.ndarray:
+def checked_images(rows: object) -> np.ndarray:
     images = np.asarray(rows)
     if (
         images.shape[1:] != (_SIDE, _SIDE)

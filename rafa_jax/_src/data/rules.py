@@ -1,6 +1,7 @@
 """The stopping rules as a user states them, checked and put into an agent's units."""
 
 import dataclasses
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,14 +12,16 @@ import pandas as pd
 from rafa_jax._src.core import money
 from rafa_jax._src.core.episode import Agent
 from rafa_jax._src.core.types import later
-from rafa_jax._src.data.schema import Label, Record
-from rafa_jax._src.data.tables.amounts import read_amounts
+from rafa_jax._src.data.schema import ErrorCost, Label, Record
 from rafa_jax._src.data.tables.cells import is_blank
 from rafa_jax._src.data.tables.files import read_list
-from rafa_jax._src.data.tables.frames import as_pandas
+from rafa_jax._src.data.tables.inputs import as_pandas
 from rafa_jax._src.data.tables.layout import TOTAL
+from rafa_jax._src.data.tables.price_list import read_amounts
 from rafa_jax._src.data.tables.spellings import Vocabulary
 from rafa_jax._src.support.errors import InputError
+
+Matrix = tuple[tuple[float, ...], ...]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +32,7 @@ class Rules(Record):
     """
 
     budget: float
-    error_cost: tuple[tuple[float, ...], ...] | float | None = None
+    error_cost: Matrix | float | None = None
     confidence: float | None = None
     tolerance: float | None = later(None)
     answers: tuple[Label, ...] | None = later(None)
@@ -38,10 +41,10 @@ class Rules(Record):
     def of(
         cls,
         classes: Sequence[Label],
-        budget: Any,
-        error_cost: Any = None,
-        confidence: Any = None,
-        tolerance: Any = None,
+        budget: float,
+        error_cost: ErrorCost | None = None,
+        confidence: float | None = None,
+        tolerance: float | None = None,
         numeric: bool = False,
     ) -> "Rules":
         if numeric and confidence is not None:
@@ -55,12 +58,13 @@ class Rules(Record):
             if not 0 < confidence <= 1:
                 raise InputError(f"confidence is {confidence:g}; give a probability above 0 and at most 1.")
         others: tuple[Label, ...] = ()
+        costs: Matrix | float | None = None
         if error_cost is not None and numeric:
-            error_cost = money.checked_amount(error_cost, "The error_cost of one unit of the target")
+            costs = money.checked_amount(error_cost, "The error_cost of one unit of the target")
         elif error_cost is not None:
-            error_cost, others = _error_matrix(error_cost, classes)
+            costs, others = _error_matrix(error_cost, classes)
         answers = (*classes, *others) if others else None
-        return cls(money.checked_amount(budget, "The budget"), error_cost, confidence, tolerance, answers)
+        return cls(money.checked_amount(budget, "The budget"), costs, confidence, tolerance, answers)
 
     def labels(self, classes: Sequence[Label]) -> list[Label]:
         """Of every answer."""
@@ -95,9 +99,9 @@ class Rules(Record):
         return agent.replace(error_cost=error_cost, confidence=confidence, tolerance=tolerance)
 
 
-def _error_matrix(error_cost: Any, classes: Sequence[Label]) -> tuple[tuple[tuple[float, ...], ...], tuple[Label, ...]]:
+def _error_matrix(error_cost: ErrorCost, classes: Sequence[Label]) -> tuple[Matrix, tuple[Label, ...]]:
     others: tuple[Label, ...] = ()
-    if isinstance(error_cost, str) or hasattr(error_cost, "__fspath__"):
+    if isinstance(error_cost, str | os.PathLike):
         error_cost = _rows_named(read_list(error_cost), classes)
     if isinstance(error_cost, Mapping):
         if not all(isinstance(row, Mapping) for row in error_cost.values()):

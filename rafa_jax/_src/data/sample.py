@@ -7,7 +7,7 @@ import numpy as np
 
 from rafa_jax._src.core.conformal import Scores
 from rafa_jax._src.core.episode import Agent
-from rafa_jax._src.data.tables import splitting
+from rafa_jax._src.data import splitting
 
 
 class Sample(NamedTuple):

@@ -1,17 +1,34 @@
-"""How a user's values become the encoded rows that an agent reads."""
+"""What a user gives, and how its values become the encoded rows that an agent reads."""
 
 import dataclasses
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
+import numpy.typing as npt
+import pandas as pd
 
 from rafa_jax._src.core.prices import Prices, make_prices
 from rafa_jax._src.core.types import Layout
+from rafa_jax._src.support import files
 from rafa_jax._src.support.errors import InputError, notice
 
-Label = Any
+Label = Any  # The name of a column, a feature or a class: text, a number, or whatever else pandas allows.
+
+
+class ArrowFrame(Protocol):
+    """A data frame of Polars, Arrow or any other library that hands its columns to Arrow."""
+
+    def __arrow_c_stream__(self) -> object: ...
+
+
+Frame: TypeAlias = files.PathLike | pd.DataFrame | ArrowFrame  # With named columns, in a file or in memory.
+Table: TypeAlias = Frame | npt.ArrayLike | Mapping[Label, object] | Sequence[Mapping[Label, object]]
+Target: TypeAlias = Hashable | npt.ArrayLike | pd.Series  # A column's name, or a value for each row.
+Validation: TypeAlias = Table | tuple[Table, Target]
+PriceList: TypeAlias = Frame | Mapping[Label, float] | npt.ArrayLike
+ErrorCost: TypeAlias = float | Frame | Mapping[Label, Mapping[Label, float]] | npt.ArrayLike
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -30,16 +47,23 @@ class Schema(Record):
     def features(self) -> tuple[Label, ...]:
         raise NotImplementedError
 
-    def encode(self, rows: Any) -> np.ndarray:
+    def encode(self, rows: Table) -> np.ndarray:
         raise NotImplementedError
 
-    def encode_feature(self, feature: int, value: Any) -> np.ndarray:
+    def encode_feature(self, feature: int, value: object) -> np.ndarray:
         """One purchase's encoded columns. Raises `InputError` if the value cannot be read."""
         raise NotImplementedError
 
-    def complaint(self, rows: Any, row: int, column: int) -> str:
+    def complaint(self, rows: Table, row: int, column: int) -> str:
         """Why a cell cannot be read."""
         raise NotImplementedError
+
+    def encode_whole(self, rows: Table) -> np.ndarray:
+        """For rows to learn from, in which every cell must be readable."""
+        x = self.encode(rows)
+        if x.dtype != np.uint8 and np.isinf(x).any():
+            raise InputError(self.complaint(rows, *np.argwhere(np.isinf(x))[0]))
+        return x
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -61,15 +85,16 @@ class ImageSchema(Schema):
     def layout(self) -> Layout:
         return Layout(math.prod(self.shape), pixels=True)
 
-    def prices(self, costs: Any = None) -> Prices:
+    def prices(self, costs: PriceList | None = None) -> Prices:
         """Each pixel is one purchase, with all its channels. By default it costs 1."""
         pixels = len(self.features)
-        if costs is not None and np.shape(costs) not in ((pixels,), self.shape[:2]):
+        amounts = np.ones(pixels, int) if costs is None else np.asarray(costs)
+        if amounts.shape not in ((pixels,), self.shape[:2]):
             raise InputError(f"For images, costs is an array of shape {self.shape[:2]}: one price for each pixel.")
         columns = np.arange(self.layout.columns).reshape(pixels, -1).tolist()
-        return make_prices([1] * pixels if costs is None else list(np.ravel(costs)), columns=columns)
+        return make_prices(list(amounts.ravel()), columns=columns)
 
-    def encode(self, rows: Any) -> np.ndarray:
+    def encode(self, rows: Table) -> np.ndarray:
         images = _numbers(rows)
         shapes = {self.shape, (math.prod(self.shape),)} | ({self.shape[:2]} if self.shape[2] == 1 else set())
         if images.shape[1:] not in shapes:
@@ -85,7 +110,7 @@ class ImageSchema(Schema):
         scaled = np.clip(values, 0, 255).astype(np.float32) / np.float32(self.white)
         return np.where((values < 0) | (values > 255), np.float32(np.inf), np.minimum(scaled, 2))
 
-    def encode_feature(self, feature: int, value: Any) -> np.ndarray:
+    def encode_feature(self, feature: int, value: object) -> np.ndarray:
         values = _numbers(list(value.values()) if isinstance(value, Mapping) else value).astype(np.float32).ravel()
         if values.size == 1 and np.isnan(values[0]):
             return np.full(self.shape[2], np.nan, np.float32)
@@ -94,12 +119,12 @@ class ImageSchema(Schema):
             raise InputError(f"Pixel {feature} takes {self.shape[2]} value(s) from 0 to {self.white}, not {value!r}.")
         return encoded
 
-    def complaint(self, rows: Any, row: int, column: int) -> str:
+    def complaint(self, rows: Table, row: int, column: int) -> str:
         value = np.asarray(rows)[row].ravel()[column]
         return f"Image {row}, pixel {column // self.shape[2]} is {value}; give values from 0 to {self.white}."
 
 
-def _numbers(values: Any) -> np.ndarray:
+def _numbers(values: object) -> np.ndarray:
     try:
         array = np.asarray(values)
         return array if array.dtype.kind in "uif" else array.astype(np.float32)

@@ -16,9 +16,8 @@ from rafa_jax._src.core.prices import Prices
 from rafa_jax._src.core.types import Rows
 from rafa_jax._src.data.rules import Rules
 from rafa_jax._src.data.schema import Label
-from rafa_jax._src.data.tables.image_labels import labelled_images
 from rafa_jax._src.data.tables.schema import TableSchema
-from rafa_jax._src.data.tables.targets import labelled_table, measured_table
+from rafa_jax._src.data.tables.targets import labelled_images, labelled_table
 from rafa_jax._src.evaluation import baselines, comparison, curves, not_ordered, report, subgroups, summary
 from rafa_jax._src.evaluation.metrics import Curve, Figures, as_curve
 from rafa_jax._src.evaluation.page import REPORT
@@ -308,7 +307,7 @@ def _encoded(model: Model, data: Given, target: Given) -> tuple[np.ndarray, np.n
         if model.agent.bins is None:
             table, truth = labelled_table(schema, model.classes, data, target, "The rows")
         else:
-            table, truth = measured_table(schema, data, target, "The rows")
+            table, truth = labelled_table(schema, [], data, target, "The rows")
         return model.encode(table), truth, table
     x = model.encode(data)
     y = labelled_images(target, len(x), model.classes)

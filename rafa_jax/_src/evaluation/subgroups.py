@@ -7,8 +7,8 @@ import pandas as pd
 
 from rafa_jax._src.data.schema import Label, Schema
 from rafa_jax._src.data.tables.columns import CategoryColumn
-from rafa_jax._src.data.tables.declarations import as_list
 from rafa_jax._src.data.tables.frames import check_formulas, find_columns, split_names
+from rafa_jax._src.data.tables.inputs import as_list
 from rafa_jax._src.data.tables.numerals import read_columns
 from rafa_jax._src.data.tables.schema import TableSchema
 from rafa_jax._src.data.tables.spellings import Vocabulary, case_matters, filled_values, merged

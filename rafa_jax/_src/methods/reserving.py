@@ -13,8 +13,8 @@ from rafa_jax._src.core.episode import Agent
 from rafa_jax._src.core.sharding import Devices
 from rafa_jax._src.core.types import Rows
 from rafa_jax._src.data.schema import Label
+from rafa_jax._src.data.splitting import hold_out
 from rafa_jax._src.data.tables.spellings import Vocabulary
-from rafa_jax._src.data.tables.splitting import hold_out
 from rafa_jax._src.model.calibration import calibrator
 from rafa_jax._src.model.calibration.alternatives import following
 from rafa_jax._src.model.calibration.promises import Coverage, Promise, RecallFloor, surcharged

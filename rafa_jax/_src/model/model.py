@@ -13,9 +13,8 @@ from rafa_jax._src.core.precision import methods_in_own_config, own_config
 from rafa_jax._src.data.rules import Rules
 from rafa_jax._src.data.sample import HeldOut
 from rafa_jax._src.data.schema import ImageSchema, Label, Schema
-from rafa_jax._src.data.tables.declarations import as_list
-from rafa_jax._src.data.tables.price_list import find_features
-from rafa_jax._src.data.tables.repricing import repriced
+from rafa_jax._src.data.tables.inputs import as_list
+from rafa_jax._src.data.tables.price_list import find_features, repriced
 from rafa_jax._src.data.tables.schema import TableSchema
 from rafa_jax._src.model import storage
 from rafa_jax._src.model.calibration import calibrator, labelled_rows

@@ -67,6 +67,17 @@ def reading(path: Location) -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def parsing(complaint: str, remedy: str) -> Iterator[None]:
+    """Reports a damaged file. Libraries let damage through as errors of many types, from zlib's to `KeyError`."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        raise InputError(f"{complaint} ({brief(error)}); {remedy}.") from error
+
+
+@contextlib.contextmanager
 def writing(path: Location) -> Iterator[None]:
     try:
         with reaching(path):

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +19,7 @@ from rafa_jax._src.core.surrogate import Surrogate
 from rafa_jax._src.core.types import Cells, Layout, Rows, as_values
 from rafa_jax._src.data.rules import Rules
 from rafa_jax._src.data.sample import Sample
-from rafa_jax._src.data.schema import ImageSchema, Label, Schema
+from rafa_jax._src.data.schema import ErrorCost, ImageSchema, Label, Schema
 from rafa_jax._src.support.errors import InputError
 from rafa_jax._src.train.driver import Driver
 from rafa_jax._src.train.sources import Augment, Episodes, Warp
@@ -77,7 +77,7 @@ class Problem:
     validation: Rows
     budgets: tuple[float, ...]
     calibration: np.ndarray | None = None
-    error_cost: Any = None
+    error_cost: ErrorCost | None = None
     confidence: float | None = None
     false_alarm_rate: float = 0.05
     groups: np.ndarray | None = None

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import rafa_jax as rafa
-from rafa_jax._src.data.datasets import idx, images
+from rafa_jax._src.data.datasets import formats, images
 
 NAMES = ("train-images-idx3-ubyte", "train-labels-idx1-ubyte", "t10k-images-idx3-ubyte", "t10k-labels-idx1-ubyte")
 ARRAYS = [np.random.default_rng(0).integers(256, size=s, dtype=np.uint8) for s in ((6, 4, 5), (6,), (3, 4, 5), (3,))]
@@ -27,14 +27,14 @@ def mirror(tmp_path, monkeypatch):
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield folder, idx.IdxSet(f"http://127.0.0.1:{server.server_port}/", CHECKSUMS)
+        yield folder, formats.IdxSet(f"http://127.0.0.1:{server.server_port}/", CHECKSUMS)
         server.shutdown()
 
 
 def test_missing_files_are_downloaded_once(mirror, tmp_path):
     published, source = mirror
     for _ in range(2):
-        for found, expected in zip(idx.load_idx_set(source, tmp_path / "cache"), ARRAYS, strict=True):
+        for found, expected in zip(formats.load_idx_set(source, tmp_path / "cache"), ARRAYS, strict=True):
             np.testing.assert_array_equal(found, expected)
         for path in published.iterdir():
             path.unlink()
@@ -44,7 +44,7 @@ def test_a_download_that_fails_its_checksum_leaves_nothing(mirror, tmp_path):
     published, source = mirror
     (published / f"{NAMES[0]}.gz").write_bytes(gzip.compress(RAW[2]))
     with pytest.raises(rafa.InputError, match="checksum"):
-        idx.load_idx_set(source, tmp_path / "cache")
+        formats.load_idx_set(source, tmp_path / "cache")
     assert not list((tmp_path / "cache").iterdir())
 
 
@@ -52,9 +52,9 @@ def test_with_no_network_the_error_says_which_files_to_put_where(tmp_path, monke
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with socket.socket() as unanswered:
         unanswered.bind(("127.0.0.1", 0))
-        source = idx.IdxSet(f"http://127.0.0.1:{unanswered.getsockname()[1]}/", CHECKSUMS)
+        source = formats.IdxSet(f"http://127.0.0.1:{unanswered.getsockname()[1]}/", CHECKSUMS)
         with pytest.raises(rafa.InputError, match=f"{NAMES[3]}.gz in {tmp_path}"):
-            idx.load_idx_set(source, tmp_path)
+            formats.load_idx_set(source, tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_with_no_network_the_error_says_which_files_to_put_where(tmp_path, monke
 def test_a_wrong_file_is_named(tmp_path, content, message):
     (tmp_path / "images").write_bytes(content)
     with pytest.raises(rafa.InputError, match=f"images .*{message}"):
-        idx.read_idx(tmp_path / "images", CHECKSUMS[0])
+        formats.read_idx(tmp_path / "images", CHECKSUMS[0])
 
 
 def test_omniglots_development_images_are_left_out_of_the_reported_set(tmp_path):

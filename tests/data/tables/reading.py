@@ -3,13 +3,15 @@
 import numpy as np
 import pandas as pd
 
-from rafa_jax._src.data.tables.preparation import prepare_table
+from rafa_jax._src.data.preparation import prepare_table
+from rafa_jax._src.data.tables.inputs import Declarations
 
 ROWS = 60
 
 
 def prepared(data, target="y", costs=None, validation=None, **options):
-    return prepare_table(np.random.default_rng(0), data, target, costs, validation, **options)
+    declared = Declarations(**{name: options.pop(name) for name in vars(Declarations()) if name in options})
+    return prepare_table(np.random.default_rng(0), data, target, costs, validation, declared=declared, **options)
 
 
 def table_of(**columns):

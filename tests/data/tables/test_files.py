@@ -12,7 +12,7 @@ import pytest
 import rafa_jax as rafa
 from rafa_jax._src.data.tables import delimited, frames
 from rafa_jax._src.data.tables.files import read_table
-from rafa_jax._src.data.tables.schema import fit_schema
+from rafa_jax._src.data.tables.kinds import fit_schema
 from tests.data.tables.reading import prepared, saved, table_of, values
 
 CLEAN = pd.DataFrame(

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import rafa_jax as rafa
-from rafa_jax._src.data.tables.splitting import hold_out
+from rafa_jax._src.data.splitting import hold_out
 from tests.data.tables.reading import prepared, saved
 
 PATIENT = np.random.default_rng(0).permutation(np.repeat(np.arange(50), 4))

@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 import rafa_jax as rafa
-from rafa_jax._src.data.tables.schema import fit_schema
-from rafa_jax._src.data.tables.splitting import hold_out
+from rafa_jax._src.data.splitting import hold_out
+from rafa_jax._src.data.tables.kinds import fit_schema
 from rafa_jax._src.train.driver import Driver
 from tests import clinic
 
@@ -43,7 +43,7 @@ TABLE = ROWS.assign(illness=Y)
         (TABLE, {"costs": [1, 2]}, "one for each column"),
         (TABLE, {"budget": -1}, "0 or more"),
         (TABLE, {"error_cost": {"flu": {"flu": 0}}}, "no row for class 'fine'"),
-        (TABLE, {"policy": "best"}, "choose from"),
+        (TABLE, {"policy": "best"}, "policy cannot be 'best'.*'greedy'"),
         (TABLE, {"validation": TABLE.assign(illness="pox")}, "'pox'"),
         (ROWS, {"target": Y[:-1]}, "one label for each row"),
     ],

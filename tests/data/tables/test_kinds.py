@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 import rafa_jax as rafa
-from rafa_jax._src.data.tables.schema import fit_schema
+from rafa_jax._src.data.tables.kinds import fit_schema
 from rafa_jax._src.data.tables.targets import labelled_table
 from tests import clinic
 from tests.data.tables.reading import ROWS, prepared, saved, table_of, values

@@ -5,7 +5,7 @@ import pytest
 
 import rafa_jax as rafa
 from rafa_jax._src.data.rules import Rules
-from rafa_jax._src.data.tables.declarations import Declarations
+from rafa_jax._src.data.tables.inputs import Declarations
 from rafa_jax._src.data.tables.price_list import Item, read_price_list
 from tests.data.tables.reading import saved
 

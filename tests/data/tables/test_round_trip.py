@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from rafa_jax._src.data.tables import layout
 from rafa_jax._src.data.tables.files import read_parts, read_table
-from rafa_jax._src.data.tables.schema import fit_schema
+from rafa_jax._src.data.tables.kinds import fit_schema
 from tests.data.tables.reading import values
 
 NAMES = ["age", "dose, mg", "Größe", "T3 (µg/L)", "a;b", 'say "ah"', "x|y", "2031"]
@@ -24,14 +24,14 @@ NUMBERS = st.integers(-(10**7), 10**7).map(lambda n: n / 100) | st.integers(0, 9
 
 @st.composite
 def tables(draw):
-    """Each row comes twice, so that every category is kept, and has a cell in the first column."""
+    """Each row has a first cell, and comes six times, so that every category is kept and no number is out of range."""
     rows = draw(st.integers(2, 8))
     columns = {}
     for name in draw(st.lists(st.sampled_from(NAMES), min_size=2, max_size=5, unique=True)):
         cell = draw(st.sampled_from([NUMBERS, st.sampled_from(WORDS)]))
         rest = st.lists(cell | st.none() if columns else cell, min_size=rows - 1, max_size=rows - 1)
         cells = [draw(cell), *draw(rest)]
-        columns[name] = cells + cells[::-1]
+        columns[name] = (cells + cells[::-1]) * 3
     return pd.DataFrame(columns)
 
 

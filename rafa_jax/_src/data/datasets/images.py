@@ -2,19 +2,16 @@
 
 import dataclasses
 import functools
-import hashlib
 import io
 import zipfile
-import zlib
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from rafa_jax._src.data.datasets import idx
-from rafa_jax._src.data.datasets.cifar10 import read_cifar10
-from rafa_jax._src.data.datasets.download import default_data_dir, download
-from rafa_jax._src.data.datasets.svhn import read_svhn
+from rafa_jax._src.data.datasets.formats import FASHION_MNIST, MNIST, IdxSet, load_idx_set, read_cifar10, read_svhn
+from rafa_jax._src.data.datasets.sources import default_data_dir, download, read_npz, read_published
 from rafa_jax._src.data.datasets.tfds import Split, read_tfds
 from rafa_jax._src.support import files
 from rafa_jax._src.support.errors import InputError, suggestion
@@ -46,19 +43,8 @@ class ImageSet:
     note: str = ""
 
 
-def read_npz(path: Path, *names: str) -> list[np.ndarray]:
-    raw = files.read_bytes(path)
-    if raw is None:
-        raise InputError(f"{path} is missing. Put a file with the arrays {', '.join(names)} there, or set --data_dir.")
-    try:
-        with np.load(io.BytesIO(raw), allow_pickle=False) as archive:
-            return [archive[name] for name in names]
-    except (OSError, EOFError, ValueError, KeyError, TypeError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"{path} is truncated, or lacks one of the arrays {', '.join(names)}; replace it.") from error
-
-
-def _from_idx(source: idx.IdxSet, *folders: Path) -> ImageSet:
-    train, train_labels, test, test_labels = idx.load_idx_set(source, *folders)
+def _from_idx(source: IdxSet, *folders: Path) -> ImageSet:
+    train, train_labels, test, test_labels = load_idx_set(source, *folders)
     return ImageSet(test[..., None], test_labels, train[..., None], train_labels)
 
 
@@ -86,9 +72,7 @@ def _photo_patches(data_dir: Path) -> ImageSet:
 
 def _read_omniglot_zip(path: Path) -> np.ndarray:
     """Resized bilinearly and inverted to white on black, as MNIST is; without the inversion detection is trivial."""
-    if hashlib.md5(path.read_bytes(), usedforsecurity=False).hexdigest() != _OMNIGLOT_MD5:
-        raise InputError(f"{path} fails its checksum. Delete it, or replace it with the published file.")
-    with zipfile.ZipFile(path) as archive:
+    with zipfile.ZipFile(io.BytesIO(read_published(path, _OMNIGLOT_MD5, "Omniglot"))) as archive:
         names = sorted(name for name in archive.namelist() if name.endswith(".png") and not name.startswith("__"))
         images = [
             Image.open(archive.open(name)).convert("L").resize((28, 28), Image.Resampling.BILINEAR) for name in names
@@ -102,7 +86,7 @@ def _omniglot(data_dir: Path, development: bool = False) -> ImageSet:
     published = data_dir / "omniglot/images_background_small1.zip"
     if not prepared.exists() and not published.exists():
         remedy = f"Put {published.name}, or test.npz with the images as x, in {published.parent}, or set --data_dir."
-        download(_OMNIGLOT_URL, published, _read_omniglot_zip, remedy)
+        download(_OMNIGLOT_URL, published, _OMNIGLOT_MD5, remedy)
     images = read_npz(prepared, "x")[0] if prepared.exists() else _read_omniglot_zip(published)
     if images.dtype != np.uint8 or images.ndim != 3 or len(images) <= _OMNIGLOT_DEVELOPMENT:
         raise InputError(
@@ -166,12 +150,12 @@ def _tfds(name: str, data_dir: Path, side: int | None) -> ImageSet:
     return _labelled(f"tfds:{name}", train, (images[::5], labels[::5]), f"Every fifth image of {name} is the test set.")
 
 
-_LOADERS = {
+_LOADERS: dict[str, Callable[[Path], ImageSet]] = {
     "digits": _digits,
     "photo_patches": _photo_patches,
-    "mnist": lambda root: _from_idx(idx.MNIST, root / "mnist"),
-    "mnist_development": lambda root: ImageSet(idx.load_idx_set(idx.MNIST, root / "mnist")[0][:2000, ..., None]),
-    "fashion_mnist": lambda root: _from_idx(idx.FASHION_MNIST, root / "fashion_mnist", _DEBIAN_FASHION_MNIST),
+    "mnist": lambda root: _from_idx(MNIST, root / "mnist"),
+    "mnist_development": lambda root: ImageSet(load_idx_set(MNIST, root / "mnist")[0][:2000, ..., None]),
+    "fashion_mnist": lambda root: _from_idx(FASHION_MNIST, root / "fashion_mnist", _DEBIAN_FASHION_MNIST),
     "svhn": _svhn,
     "cifar10": _cifar10,
     "notmnist": _notmnist,
@@ -195,7 +179,7 @@ def load_images(name: str, data_dir: files.PathLike | None = None, side: int | N
         return _tfds(name.removeprefix("tfds:"), data_dir, side)
     if name not in _LOADERS:
         raise InputError(f"There is no image set {name!r}. {suggestion(name, _LOADERS)} A TFDS set is tfds:NAME.")
-    return _LOADERS[name](data_dir)  # type: ignore[operator]
+    return _LOADERS[name](data_dir)
 
 
 def resized(images: np.ndarray, height: int, width: int | None = None) -> np.ndarray:

@@ -1,6 +1,7 @@
-"""Turns a publisher's download into the files that the recipes and the `rafa` command read."""
+"""Turns a publisher's download into the files that the recipes and the `rafa` command read, and loads those."""
 
 import io
+from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -9,7 +10,11 @@ import pandas as pd
 import scipy.io
 from PIL import Image
 
-from rafa_jax._src.data.datasets.archives import read_members
+from rafa_jax._src.data.datasets.sources import read_members, read_npz
+from rafa_jax._src.data.schema import Label
+from rafa_jax._src.data.tables.cells import is_blank, name_key
+from rafa_jax._src.data.tables.files import read_list
+from rafa_jax._src.data.tables.frames import check_columns
 from rafa_jax._src.support import files
 from rafa_jax._src.support.errors import InputError, suggestion
 
@@ -135,12 +140,8 @@ def prepare(name: str, source: files.PathLike, data_dir: files.PathLike) -> list
     """
     if name not in _CONVERTERS:
         raise InputError(f"There is no converter for {name!r}. {suggestion(name, _CONVERTERS)}")
-    try:
+    with files.parsing(f"{source} is not the published {name}", "download it again"):
         converted = _CONVERTERS[name](Path(source))
-    except InputError:
-        raise
-    except Exception as error:  # Damage surfaces as many types, from SciPy's to Pillow's.
-        raise InputError(f"{source} is not the published {name} ({files.brief(error)}); download it again.") from error
     outputs = {Path(data_dir, name, file): data for file, data in converted.items()}
     for path, data in outputs.items():
         if files.read_bytes(path) not in (None, data):
@@ -148,3 +149,46 @@ def prepare(name: str, source: files.PathLike, data_dir: files.PathLike) -> list
     for path, data in outputs.items():
         files.write_bytes(path, data)
     return list(outputs)
+
+
+def _prepared(path: Path, download: str, *names: str) -> list[np.ndarray]:
+    return read_npz(path, *names, remedy=f"Make it with `python -m experiments.prepare {path.parent.name} {download}`")
+
+
+def load_ilsvrc65(data_dir: files.PathLike) -> tuple[np.ndarray, np.ndarray]:
+    """ILSVRC-65 from `data_dir/ilsvrc65`: `(rows, 57)` probabilities of the leaves, and the true leaves."""
+    path = Path(data_dir, "ilsvrc65/val.npz")
+    x, y = _prepared(path, "ilsvrc65_clf_outputs_val.mat", "x", "y")
+    if x.ndim != 2 or y.shape != x.shape[:1] or y.max() + 1 != x.shape[1]:
+        raise InputError(f"{path} must hold one probability for each class as x, and the labels as y; replace it.")
+    return x, y.astype(int)
+
+
+def load_scenes15(data_dir: files.PathLike) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, list[str]]:
+    """Scenes-15 from `data_dir/scenes15`: training images and labels, test images and labels, and the class names.
+
+    The images are `(rows, 64, 64)` `uint8`, and a label is an index into the names.
+    """
+    images, y, classes = _prepared(Path(data_dir, "scenes15/train.npz"), "scene_categories.zip", "x", "y", "classes")
+    test_images, test_y = _prepared(Path(data_dir, "scenes15/test.npz"), "scene_categories.zip", "x", "y")
+    return images, y, test_images, test_y, classes.tolist()
+
+
+def read_parents(path: files.PathLike, classes: Sequence[Label]) -> dict[Label, Label]:
+    """Leaves come back as the labels in `classes`, and inner nodes under their `name` where that is unique."""
+    table = read_list(path)
+    check_columns(table)
+    table = table.rename(columns=name_key)
+    if "node" not in table or "parent" not in table:
+        raise InputError(f"{path} needs the columns 'node' and 'parent', with a blank parent for the root.")
+    keys = table["node"].map(name_key)
+    if keys.duplicated().any():
+        raise InputError(f"{path} lists the node {table['node'][keys.duplicated()].iloc[0]!r} twice; keep one row.")
+    shown = table["name"] if "name" in table and table["name"].is_unique else table["node"]
+    names = dict(zip(keys, (str(name).strip() for name in shown), strict=True)) | {
+        name_key(label): label for label in classes
+    }
+    return {
+        names[key]: None if is_blank(parent) else names.get(name_key(parent), name_key(parent))
+        for key, parent in zip(keys, table["parent"], strict=True)
+    }

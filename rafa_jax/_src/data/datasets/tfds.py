@@ -66,7 +66,7 @@ def read_tfds(
             raise ValueError(f"{split} has only {len(pairs)} examples")
         return [pixels for pixels, _ in pairs], np.array([number for _, number in pairs], np.int32)
 
-    try:
+    with files.parsing(f"The TFDS set in {folder} cannot be read", "retry, or prepare it again"):
         builder = tfds.builder_from_directory(folder)
         image, label = builder.info.supervised_keys or ("image", "label")
         features = builder.info.features
@@ -75,8 +75,3 @@ def read_tfds(
             raise InputError(f"{folder} is not an image classification set: its features are {list(features)}.")
         held_out = next((split for split in ("test", "validation") if split in splits), None)
         return read("train") if "train" in splits else None, read(held_out) if held_out else None
-    except InputError:
-        raise
-    except Exception as error:  # Damage surfaces as many types, from protobuf's to Pillow's.
-        cause = files.brief(error)
-        raise InputError(f"The TFDS set in {folder} cannot be read ({cause}); retry, or prepare it again.") from error

@@ -32,7 +32,7 @@ def unescaped(text: str) -> str:
     return _ESCAPE.sub(lambda code: chr(int(code[1], 16)), text) if "_x" in text else text
 
 
-def shortest(value: Any) -> Any:
+def shortest(value: object) -> object:
     """The number that a float32 stands for: -999.9 for -999.9000244. Anything else is left as it is."""
     if isinstance(value, float | np.floating) and abs(float(value)) < 1e38 and float(np.float32(value)) == value:
         return float(str(np.float32(value)))
@@ -53,7 +53,7 @@ def is_blank(value: object, blanks: Collection[str] = ()) -> bool:
     return value is None or value is np.ma.masked or (np.ndim(value) == 0 and bool(pd.isna(value)))  # type: ignore[arg-type]
 
 
-def plain(value: Any) -> Any:
+def plain(value: object) -> Any:
     """A value as JSON can hold it, with None for a blank."""
     if isinstance(value, Mapping | pd.Series):
         return {str(key): plain(item) for key, item in value.items()}

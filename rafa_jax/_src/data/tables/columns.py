@@ -4,45 +4,48 @@ import dataclasses
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy
 
 from rafa_jax._src.core.types import later
 from rafa_jax._src.data.microaggregation import LEAST_SUMMARY_ROWS
 from rafa_jax._src.data.schema import Label, Record
-from rafa_jax._src.data.tables.cells import as_text
+from rafa_jax._src.data.tables.cells import as_text, plain
+from rafa_jax._src.data.tables.frames import Counts, find_columns, listed
 from rafa_jax._src.data.tables.spellings import Vocabulary
+from rafa_jax._src.support.errors import notice
 
 MOST_CATEGORIES = 63
-OUTLYING_WIDTHS = 5
+_OUTLYING_WIDTHS = 5
 _OUTLYING_LOG_SHARE = 0.3
 _MOST_OUTLIERS = 0.02
 _KNOTS = 128
 _FAR_WIDTHS = 0.5
 _FAR_BELOW_LEAST = 1.5
 _FAR_FROM_USUAL = 3
+_CHANCE_PATTERN = 0.005
 
 
-def most_outliers(rows: int) -> int:
+def _most_outliers(rows: int) -> int:
     """At each end of a column."""
     return max(3, int(_MOST_OUTLIERS * rows))
 
 
 def _without_outliers(ordered: np.ndarray) -> np.ndarray:
     """Drops the few values at either end that lie several times the range of the others beyond them."""
-    few = most_outliers(len(ordered))
+    few = _most_outliers(len(ordered))
     if len(np.unique(ordered[few:-few])) < 10:
         return ordered
     gaps = np.diff(ordered / 2)
     highest = np.arange(len(ordered) - 1 - few, len(ordered) - 1)
-    ends = highest[gaps[highest] / OUTLYING_WIDTHS > ordered[highest] / 2 - ordered[few] / 2]
+    ends = highest[gaps[highest] / _OUTLYING_WIDTHS > ordered[highest] / 2 - ordered[few] / 2]
     if len(positive := ordered[ordered > 0]) > 2 * few:  # A skewed column spans many factors, and so do its gaps.
         steps = np.log(ordered[ends + 1]) - np.log(ordered[ends])
         ends = ends[steps > _OUTLYING_LOG_SHARE * (np.log(ordered[ends]) - np.log(positive[few]))]
     ordered = ordered[: ends.min(initial=len(ordered)) + 1]
-    starts = np.flatnonzero(gaps[:few] / OUTLYING_WIDTHS > ordered[-1] / 2 - ordered[1 : few + 1] / 2)
+    starts = np.flatnonzero(gaps[:few] / _OUTLYING_WIDTHS > ordered[-1] / 2 - ordered[1 : few + 1] / 2)
     return ordered[starts.max(initial=-1) + 1 :]
 
 
@@ -97,7 +100,7 @@ class NumberColumn(Record):
     def _width(self) -> float:
         return self.knots[-1] - self.knots[0] or abs(self.knots[-1]) or 1.0
 
-    def beyond(self, numbers: Any) -> Any:
+    def beyond(self, numbers: np.ndarray | float) -> np.ndarray:
         """How far outside the training range, in widths of that range; negative below it."""
         return (numbers - np.clip(numbers, self.knots[0], self.knots[-1])) / self._width
 
@@ -154,7 +157,7 @@ class CategoryColumn(Record):
     exact: bool = later(False)
 
     @classmethod
-    def fit(cls, name: Label, counts: Sequence[tuple[Any, int]], rows: int, exact: bool) -> "CategoryColumn":
+    def fit(cls, name: Label, counts: Counts, rows: int, exact: bool) -> "CategoryColumn":
         # A category seen once is treated as unseen, which teaches the model what to do with new ones.
         kept = [(text, count) for text, count in counts if count > 1][:MOST_CATEGORIES]
         others = sum(count for _, count in counts) - sum(count for _, count in kept)
@@ -180,3 +183,33 @@ def doubt(column: Column, encoded: float) -> str | None:
     if isinstance(column, CategoryColumn):
         return "was not seen in training" if encoded == len(column.categories) else None
     return "is far outside the usual range" if column.is_far(column.decode(np.array([encoded])).item()) else None
+
+
+def blank_typos(
+    columns: Sequence[Column], x: np.ndarray, truth: np.ndarray, numeric: bool, table: pd.DataFrame
+) -> None:
+    """Blanks, in place, a few values of `x` far beyond all others of their column, unless the target explains them.
+
+    They would teach the alarm that absurd is ordinary.
+    """
+    for j, column in enumerate(columns):
+        if not isinstance(column, NumberColumn) or len(column.knots) < 4:
+            continue
+        rows = np.flatnonzero(np.abs(column.beyond(column.decode(x[:, j]))) > _OUTLYING_WIDTHS)
+        if 0 < len(rows) <= 2 * _most_outliers(len(x)) and not _are_explained(rows, truth, numeric):
+            x[rows, j] = np.nan
+            cells = table[find_columns(table, [column.name])[0]].iloc[rows]
+            texts = dict.fromkeys(as_text(plain(cell)) for cell in cells)
+            notice(
+                f"The column {column.name!r} holds {listed(list(texts), 5)}, far beyond all its other values. "
+                f"{'That is taken for a typo' if len(rows) == 1 else 'Those are taken for typos'}, and so for blank."
+            )
+
+
+def _are_explained(rows: np.ndarray, truth: np.ndarray, numeric: bool) -> bool:
+    """Whether these rows gather in one class, as a rare disease's marker does, or at one end of a number."""
+    if numeric:
+        ranks = scipy.stats.rankdata(truth)[rows]
+        return bool(min(ranks.max(), len(truth) + 1 - ranks.min()) <= 2 * len(rows) + _CHANCE_PATTERN * len(truth))
+    counts = np.bincount(truth[rows], minlength=truth.max() + 1)
+    return bool((scipy.stats.binom.sf(counts - 1, len(rows), np.bincount(truth) / len(truth)) < _CHANCE_PATTERN).any())

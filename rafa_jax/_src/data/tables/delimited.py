@@ -1,6 +1,7 @@
 """Text files whose cells are split by a comma, a semicolon, a tab or a bar."""
 
 import csv
+import functools
 import itertools
 import re
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ import clevercsv
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
+import pyarrow.csv
 
 from rafa_jax._src.data.tables import layout
 from rafa_jax._src.data.tables.frames import Parts, check_shape
@@ -24,37 +25,47 @@ _CELL = re.compile(r'"(?:[^"]|"")*+"|[^\t;,|"]{200,}')
 _BLOCK = 2**15
 _LONGEST_LINE = 2**22
 _HEAD_LETTERS = 2**13
-_END = "\0"  # No cell holds it. It follows the last line, where a quote that is still open takes it in.
-
-Record = tuple[int, list[str]]
+_NUL = "\0"  # No cell holds it.
 
 
 def open_delimited(source: str, path: Path, ragged: bool) -> Parts:
     """Every cell as the text that was written, or missing if it is empty. `ragged` rows may lack their last cells."""
-    sample, lines = _scanned(path)
-    encoding = _encoding(source, sample)
-    head = list(itertools.islice(filter(str.strip, _lines(source, path, encoding)), layout.SAMPLE_ROWS))
+    sample, count = _scanned(path)
+    lines = functools.partial(_lines, source, path, _encoding(source, sample))
+    head = list(itertools.islice(filter(str.strip, lines()), layout.SAMPLE_ROWS))
     delimiter = _delimiter(source, head)
     # In prose a space follows a comma; between cells it does so only if it always does.
     between = re.escape(delimiter) + ("(?! )" if re.search(f"[{delimiter}]\\S", "".join(head)) else "")
-
-    def records(width: int) -> Iterator[Record]:
-        return _records(source, _lines(source, path, encoding), delimiter, between, width)
-
-    top = dict(itertools.islice(records(0), layout.SAMPLE_ROWS))
+    cells_of = functools.partial(_cells, source, delimiter, between)
+    rest = lines()
+    rows = ((number, cells_of(number, line, rest, 0)) for number, line in enumerate(rest, 1))
+    top = dict(itertools.islice((row for row in rows if layout.filled(row[1])), layout.SAMPLE_ROWS))
     first = layout.header_row(source, top)
-    header = top[first]
-    while not header[-1].strip():
-        header.pop()
-    check_shape(source, lines - first, len(header))
+    width = max(i for i, name in enumerate(top[first], 1) if name.strip())
+    check_shape(source, count - first, width)
+
+    def tidy_rows() -> Iterator[tuple[int, str]]:
+        """Arrow is fast but strict, so it gets a line as it is only if that is plain, and any other written anew."""
+        rest = lines()
+        is_plain = _plain_row(delimiter, width).fullmatch
+        for number, line in enumerate(rest, 1):
+            if number > first and is_plain(line):
+                yield number, line
+            elif layout.filled(cells := cells_of(number, line, rest, width)) and number > first:
+                if layout.filled(cells[width:]) or (len(cells) < width and not ragged):
+                    raise InputError(
+                        f"{source}, row {number} has {len(cells)} cells where the header has {width}; "
+                        "look for a cut-off line, a stray delimiter or quote, or an unquoted decimal comma."
+                    )
+                joined = _NUL.join(cells[:width] + [""] * (width - len(cells)))
+                yield number, '"' + joined.replace('"', '""').replace(_NUL, f'"{delimiter}"') + '"\n'
 
     def parts(whole: bool) -> Iterator[pd.DataFrame]:
-        rows = (_fitted(source, row, len(header), ragged) for row in records(len(header)) if row[0] > first)
-        blocks = map(_transposed, layout.batched(rows, layout.part_rows(len(header))))
+        blocks = (_parsed(block, delimiter, width) for block in layout.batched(tidy_rows(), layout.part_rows(width)))
         for part in layout.batched(blocks, None if whole else 1):
-            numbers, columns = zip(*part, strict=True)
-            cells = [pd.arrays.ArrowExtensionArray(pa.chunked_array(chunks)) for chunks in zip(*columns, strict=True)]
-            table = layout.assembled(dict(enumerate(header)), cells, np.concatenate(numbers))
+            numbers, tables = zip(*part, strict=True)
+            columns = map(pd.arrays.ArrowExtensionArray, pa.concat_tables(tables).columns)
+            table = layout.assembled(dict(enumerate(top[first][:width])), columns, np.concatenate(numbers))
             table.attrs |= {"delimiter": delimiter, "header_row": first}
             yield table
 
@@ -96,7 +107,7 @@ def _lines(source: str, path: Path, encoding: str) -> Iterator[str]:
     with path.open(encoding=encoding, newline="") as file:
         try:
             while line := file.readline(_LONGEST_LINE):
-                if _END in line:
+                if _NUL in line:
                     raise _not_text(source)
                 if len(line) == _LONGEST_LINE:
                     raise InputError(f"{source} has a line above the limit of {_LONGEST_LINE:,} letters; shorten it.")
@@ -116,49 +127,48 @@ def _delimiter(source: str, head: list[str]) -> str:
     return dialect.delimiter or ","  # A single column has none.
 
 
-def _records(source: str, lines: Iterator[str], delimiter: str, between: str, width: int) -> Iterator[Record]:
-    """The rows that are not empty, with their numbers. With a `width`, no cell may span lines that look like rows."""
-    reader = csv.reader(itertools.chain(lines, [_END]), delimiter=delimiter, skipinitialspace=True)
-    number = line = 0
+def _plain_row(delimiter: str, width: int) -> re.Pattern[str]:
+    """A line of `width` cells that are not all empty. None begins with a space, or holds a quote or a line break."""
+    length = f"{{0,{csv.field_size_limit()}}}+"
+    cell = rf'(?:[^ "{delimiter}\r\n][^"{delimiter}\r\n]{length}|"[^"\r\n]{length}"|)'
+    return re.compile(rf'(?=.*?[^\s"{delimiter}])(?:{cell}[{delimiter}]){{{width - 1}}}+{cell}\r?\n?')
+
+
+def _cells(
+    source: str, delimiter: str, between: str, number: int, line: str, rest: Iterator[str], width: int
+) -> list[str]:
+    """The row that begins with `line`. With a `width`, no cell may span lines that look like rows."""
+    # While a quote is open the reader takes more lines, and at the end of the file a NUL.
+    reader = csv.reader(itertools.chain([line], rest, [_NUL]), delimiter=delimiter, skipinitialspace=True)
     try:
-        for number, row in enumerate(reader, 1):
-            if reader.line_num > line + 1 and any(_holds_rows(cell, between, width) for cell in row):
-                raise InputError(
-                    f"{source}, row {number}: a quote that is not closed swallows the rows below it; "
-                    "close it or remove it."
-                )
-            line = reader.line_num
-            if row and (row[0].strip(f" \t\xa0{_END}") or "".join(row[1:]).strip()):
-                yield number, row
+        cells = next(reader)
     except csv.Error as error:
         raise InputError(
-            f"{source}, row {number + 1} has a cell above the limit of {csv.field_size_limit():,} letters; "
+            f"{source}, row {number} has a cell above the limit of {csv.field_size_limit():,} letters; "
             "shorten it, or look for a quote that is not closed."
         ) from error
+    if reader.line_num > 1 and any(_holds_rows(cell, between, width) for cell in cells):
+        raise InputError(
+            f"{source}, row {number}: a quote that is not closed swallows the rows below it; close it or remove it."
+        )
+    return cells
 
 
 def _holds_rows(cell: str, between: str, width: int) -> bool:
     """A stray quote runs on to the end of the file, or to the next stray one."""
     breaks = len(re.findall(r"[\r\n]+", cell.strip())) if width else 0
-    return cell.endswith(_END) or (breaks > 0 and len(re.findall(between, cell)) >= breaks * max(width - 1, 1))
+    return cell.endswith(_NUL) or (breaks > 0 and len(re.findall(between, cell)) >= breaks * max(width - 1, 1))
 
 
-def _fitted(source: str, record: Record, width: int, ragged: bool) -> tuple[int, str]:
-    """The row at the header's width, as one text, which Arrow takes in far faster than its cells."""
-    number, row = record
-    if len(row) == width:
-        return number, _END.join(row)
-    if layout.filled(row[width:]) or (len(row) < width and not ragged):
-        raise InputError(
-            f"{source}, row {number} has {len(row)} cells where the header has {width}; "
-            "look for a cut-off line, a stray delimiter or quote, or an unquoted decimal comma."
-        )
-    return number, _END.join(row[:width] + [""] * (width - len(row)))
-
-
-def _transposed(records: list[tuple[int, str]]) -> tuple[np.ndarray, list[pa.Array]]:
-    numbers, rows = zip(*records, strict=True)
-    cells = pc.split_pattern(pa.array(rows, pa.string()), _END).flatten()
-    cells = cells.take(np.arange(len(cells)).reshape(len(rows), -1).T.ravel())
-    cells = pc.if_else(pc.equal(pc.binary_length(cells), 0), None, cells)
-    return np.array(numbers), [cells[start : start + len(rows)] for start in range(0, len(cells), len(rows))]
+def _parsed(rows: list[tuple[int, str]], delimiter: str, width: int) -> tuple[np.ndarray, pa.Table]:
+    numbers, lines = zip(*rows, strict=True)
+    text = "".join(lines).encode()
+    names = list(map(str, range(width)))
+    return np.array(numbers), pa.csv.read_csv(
+        pa.BufferReader(text),
+        pa.csv.ReadOptions(use_threads=False, block_size=min(len(text) + 1, 2**30), column_names=names),
+        pa.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
+        pa.csv.ConvertOptions(
+            column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
+        ),
+    )

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow
 
 from rafa_jax._src.data.schema import Label
 from rafa_jax._src.data.tables.cells import name_key, plain
@@ -18,6 +17,7 @@ MOST_CELLS = 500_000_000
 MOST_BYTES = 2 * 2**30
 _LONG = 2000
 
+Counts = list[tuple[Label, int]]  # Distinct values, and how often each occurs.
 Parts = Callable[[bool], Iterator[pd.DataFrame]]  # Reads a file from its first row: whole, or else in parts.
 
 
@@ -47,45 +47,6 @@ def notice_once(attrs: Mapping[Hashable, Any], topic: Hashable, message: str) ->
         notice(message)
 
 
-def as_pandas(data: Any) -> Any:
-    """Another library's data frame or series, or a record array, with its names. What is masked becomes blank.
-
-    Anything else is left as it is.
-    """
-    if hasattr(data, "collect_schema") and hasattr(data, "collect"):  # A lazy Polars frame.
-        data = data.collect()
-    if isinstance(data, pd.DataFrame | pd.Series):
-        return data
-    if isinstance(data, np.ma.MaskedArray):
-        return _unmasked(data)
-    if hasattr(data, "to_pandas"):
-        return data.to_pandas()
-    if hasattr(data, "__arrow_c_stream__"):
-        return pyarrow.table(data).to_pandas()
-    return pd.DataFrame(data) if isinstance(data, np.ndarray) and data.dtype.names else data
-
-
-def _unmasked(data: np.ma.MaskedArray) -> np.ndarray | pd.DataFrame:
-    if data.dtype.names:
-        return pd.DataFrame({name: _unmasked(data[name]) for name in data.dtype.names})
-    if not np.ma.is_masked(data):
-        return data.data
-    if data.dtype.kind in "iufmM":
-        return np.where(data.mask, data.dtype.type("NaT") if data.dtype.kind in "mM" else np.nan, data.data)
-    return np.where(data.mask, np.array(None), data.data.astype(object))
-
-
-def with_levels(table: pd.DataFrame, names: Sequence[Label]) -> pd.DataFrame:
-    """With a column for each of these `names` that only a level of its index has."""
-    levels = {name_key(level): level for level in table.index.names if level is not None}
-    asked = levels.keys() & set(map(name_key, names)) - set(map(name_key, table.columns)) if levels else set()
-    if asked:
-        table = table.copy(deep=False)
-    for key in sorted(asked):
-        table[levels[key]] = table.index.get_level_values(levels[key])
-    return table
-
-
 def source_of(table: pd.DataFrame | pd.Series) -> str:
     return table.attrs.get("source", "The table")
 
@@ -96,7 +57,7 @@ def place(cells: pd.Series, row: int) -> str:
     return f"{start} {cells.index[row]}, column {plain(cells.name)!r}"
 
 
-def listed(items: Sequence[Any], most: int = 20) -> str:
+def listed(items: Sequence[object], most: int = 20) -> str:
     return ", ".join(map(str, items[:most])) + (f" and {len(items) - most:,} more" if len(items) > most else "")
 
 
@@ -159,7 +120,7 @@ def is_text(cells: pd.Series) -> bool:
     return isinstance(cells.dtype, pd.StringDtype) or cells.dtype.kind == "U"
 
 
-def factorized(cells: pd.Series) -> tuple[np.ndarray, list[Any]]:
+def factorized(cells: pd.Series) -> tuple[np.ndarray, list[Label]]:
     """Each cell's position among the distinct values, or -1 if it is empty, and those values."""
     try:
         codes, distinct = pd.factorize(cells)
@@ -168,7 +129,7 @@ def factorized(cells: pd.Series) -> tuple[np.ndarray, list[Any]]:
     return codes, distinct.tolist()
 
 
-def without_repeats(cells: pd.Series) -> tuple[pd.Series, Any]:
+def without_repeats(cells: pd.Series) -> tuple[pd.Series, np.ndarray | slice]:
     """A long column's distinct texts, and what indexes them to give the column again. Other columns stay whole."""
     if len(cells) < _LONG or not is_text(cells):
         return cells, slice(None)
@@ -176,7 +137,7 @@ def without_repeats(cells: pd.Series) -> tuple[pd.Series, Any]:
     return pd.Series(distinct), codes.astype(np.min_scalar_type(len(distinct)))
 
 
-def counted(cells: pd.Series) -> list[tuple[Any, int]]:
+def counted(cells: pd.Series) -> Counts:
     """Each distinct value with its count, the commonest first."""
     codes, distinct = factorized(cells)
     counts = np.bincount(codes[codes >= 0], minlength=len(distinct)).tolist()

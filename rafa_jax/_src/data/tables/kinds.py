@@ -1,19 +1,19 @@
-"""Decides once, at `fit`, whether each column holds numbers, categories or identifiers."""
+"""Fits a table's encoding: decides whether each column holds numbers, categories or identifiers, and prices them."""
 
 import collections
 import re
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from rafa_jax._src.data.schema import Label
-from rafa_jax._src.data.tables import identifiers
-from rafa_jax._src.data.tables.cells import PADDED, is_blank, plain
+from rafa_jax._src.core.prices import Prices
+from rafa_jax._src.data.schema import Label, PriceList
+from rafa_jax._src.data.tables.cells import PADDED, is_blank, name_key, plain
 from rafa_jax._src.data.tables.columns import CategoryColumn, Column, NumberColumn
-from rafa_jax._src.data.tables.declarations import Declarations
-from rafa_jax._src.data.tables.frames import check_formulas, counted, is_numeric, listed, place
+from rafa_jax._src.data.tables.frames import Counts, check_formulas, counted, is_numeric, listed, place
+from rafa_jax._src.data.tables.inputs import NOTHING_DECLARED, Declarations
 from rafa_jax._src.data.tables.numerals import (
     Reading,
     bound_taken,
@@ -23,6 +23,8 @@ from rafa_jax._src.data.tables.numerals import (
     read_number,
     unreadable,
 )
+from rafa_jax._src.data.tables.price_list import Item, find_features, prices_of, read_price_list, restricted
+from rafa_jax._src.data.tables.schema import TableSchema
 from rafa_jax._src.data.tables.spellings import (
     are_versions,
     case_matters,
@@ -37,9 +39,11 @@ _MARKED_NUMBER = re.compile(r"[-+−(<>=≤≥~$€£¥\s]*[0-9][0-9.,]*[-)%*$�
 _CODE = re.compile(r"[A-Z][^a-z]*[0-9]|[a-z][0-9]")
 _SCREENED = 200
 _FEW = 21
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|key|index|no|number|mrn|unnamed: 0))$|(?i:^id[\W_])|[a-z]I[dD]$")
+_LEAST_DISTINCT = 20
 
 
-class FittedColumn(NamedTuple):
+class _Fitted(NamedTuple):
     """`encoded` holds the table's own rows, and `decimal` is the mark with which they were read, if they have one."""
 
     column: Column
@@ -47,9 +51,66 @@ class FittedColumn(NamedTuple):
     decimal: str | None = None
 
 
-def fit_columns(
+def fit_encoding(
+    table: pd.DataFrame, costs: PriceList | None, target: Label, declared: Declarations, copies: Collection[Label] = ()
+) -> tuple[TableSchema, Prices, np.ndarray]:
+    """The schema and prices for a table without its target, and its encoded rows. `copies` repeat the target."""
+    inputs = table.columns.tolist()
+    if costs is None:
+        items = [Item(name, 1.0, (name,)) for name in inputs if name not in declared.ignore]
+        wanted = {name for name in inputs if name_key(name) in set(map(name_key, declared.known))}
+    else:
+        items = read_price_list(costs, inputs, declared)
+        required = {name for item in items for name in item.requires}
+        wanted = {name for item in items for name in item.columns if len(item.columns) == 1 or item.name in required}
+    names = _without_copies([name for item in items for name in item.columns], copies, wanted)
+    fitted = _fit_columns(table, names, wanted, declared)
+    if not fitted:
+        raise InputError("The table has no usable feature column beside the target; add at least one.")
+    items = restricted(items, fitted)
+    position = {name: i for i, name in enumerate(fitted)}
+    positions = [tuple(position[name] for name in item.columns) for item in items]
+    columns, encoded, marks = zip(*fitted.values(), strict=True)
+    counts = collections.Counter(filter(None, marks))
+    decimal = declared.decimal or max(counts, key=counts.__getitem__, default=None)
+    blank = [np.all([np.isnan(encoded[i]) for i in where], 0) for where in positions if declared.informative_blanks]
+    flagged = [feature for feature, rows in enumerate(blank) if 0 < rows.sum() < len(rows)]
+    flags = [NumberColumn.fit(f"{items[feature].name} is blank", blank[feature] * 1.0) for feature in flagged]
+    encoded += tuple(flag.scores[blank[f] * 1].astype(np.float32) for f, flag in zip(flagged, flags, strict=True))
+    schema = TableSchema(
+        (*columns, *flags),
+        tuple((plain(item.name), where) for item, where in zip(items, positions, strict=True)),
+        tuple(map(plain, inputs)),
+        plain(target),
+        tuple(declared.blanks) or None,
+        decimal,
+        table.attrs.get("delimiter") if decimal else None,
+        tuple(flagged) or None,
+    )
+    for place_of_flag, feature in enumerate(flagged, len(columns)):
+        positions[feature] += (place_of_flag,)
+    prices = prices_of(items, positions, find_features(schema.features, declared.known))
+    return schema, prices.replace(first_flag=len(columns) if flagged else None), np.stack(encoded).T
+
+
+def fit_schema(table: pd.DataFrame, costs: PriceList | None, target: Label) -> tuple[TableSchema, Prices]:
+    """`table` holds the feature columns only."""
+    return fit_encoding(table, costs, target, NOTHING_DECLARED)[:2]
+
+
+def _without_copies(names: list[Label], copies: Collection[Label], wanted: Collection[Label]) -> list[Label]:
+    """A copy that is `wanted` is a test that is never wrong."""
+    for name in filter(copies.__contains__, names):
+        if name in wanted:
+            notice(f"The column {name!r} is a copy of the target. If it is no test that can be bought, ignore it.")
+        else:
+            notice(f"Left out the column {name!r}: it is a copy of the target. To keep it, give it a price.")
+    return [name for name in names if name in wanted or name not in copies]
+
+
+def _fit_columns(
     table: pd.DataFrame, names: Sequence[Label], wanted: Collection[Label], declared: Declarations
-) -> dict[Label, FittedColumn]:
+) -> dict[Label, _Fitted]:
     """Leaves out the columns that look like identifiers, unless they are `wanted`."""
     check_formulas(table, names)
     fitted = {}
@@ -63,7 +124,7 @@ def fit_columns(
         keep = cells.name in wanted or cells.name in declared.numeric
         if cells.name not in declared.numeric and _holds_categories(cells, reading, declared):
             fitted[cells.name] = _category(cells, declared, keep)
-        elif keep or cells.dtype.kind == "m" or not identifiers.numbers_identify(cells.name, reading.values):
+        elif keep or cells.dtype.kind == "m" or not _numbers_identify(cells.name, reading.values):
             fitted[cells.name] = _number(cells, reading, shown, declared)
         if (found := fitted.get(cells.name)) and (words := blank_words(cells, np.isnan(found.encoded))):
             taken_for_blank.append(f"{words} in {cells.name!r}")
@@ -116,28 +177,28 @@ def _are_versions(cells: pd.Series) -> bool:
     return are_versions(values) and values[-1][1] > 1
 
 
-def _are_codes(values: Sequence[tuple[Any, int]]) -> bool:
+def _are_codes(values: Counts) -> bool:
     """Whether the likes of `V58.61` or `0389` are too common to be slips of the hand."""
     codes = sum(count for value, count in values if _CODE.match(text := exact_key(value)) or PADDED.match(text))
     return codes >= max(2, 0.01 * sum(count for _, count in values))
 
 
-def _is_numeral(value: Any) -> bool:
+def _is_numeral(value: object) -> bool:
     return bool(np.isfinite(read_number(value)) or _MARKED_NUMBER.fullmatch(exact_key(value)))
 
 
-def _meant_as_numbers(values: Sequence[tuple[Any, int]]) -> bool:
+def _meant_as_numbers(values: Counts) -> bool:
     """Whether numbers, counting `(1.5)`, `<0.1` and `12%`, are too varied to be grades, however common `ND` is."""
     numbers = [count for value, count in values if _is_numeral(value)]
     varied = len(numbers) > 10 or len(numbers) > max(3, sum(numbers) / 2)
     return varied and (len(numbers) >= len(values) / 2 or sum(numbers) >= 0.8 * sum(count for _, count in values))
 
 
-def _category(cells: pd.Series, declared: Declarations, keep: bool) -> FittedColumn | None:
+def _category(cells: pd.Series, declared: Declarations, keep: bool) -> _Fitted | None:
     is_declared = cells.name in declared.categorical
     values = filled_values(cells, declared.blanks, is_declared)
-    if not keep and identifiers.text_identifies(len(values), sum(count for _, count in values)):
-        return None
+    if not keep and len(values) >= max(_LEAST_DISTINCT, sum(count for _, count in values) / 2):
+        return None  # An identifier.
     written = any(isinstance(value, str) for value, _ in values)
     # Among codes, `250.0` is not `250.00`.
     numeric_codes = _are_codes(values) and any(_is_numeral(value) for value, _ in values)
@@ -147,15 +208,13 @@ def _category(cells: pd.Series, declared: Declarations, keep: bool) -> FittedCol
     counts = merged(values, f"The column {cells.name!r}", exact, yes_no=True)
     column = CategoryColumn.fit(plain(cells.name), counts, len(cells), exact)
     encoded = column.vocabulary.codes(cells, declared.blanks, len(column.categories))
-    return FittedColumn(column, encoded.astype(np.float32))
+    return _Fitted(column, encoded.astype(np.float32))
 
 
-def _number(
-    cells: pd.Series, reading: Reading, shown: collections.Counter[str], declared: Declarations
-) -> FittedColumn:
+def _number(cells: pd.Series, reading: Reading, shown: collections.Counter[str], declared: Declarations) -> _Fitted:
     numbers, mark = settled_numbers(cells, reading, shown, declared)
     column = NumberColumn.fit(plain(cells.name), numbers)
-    return FittedColumn(column, column.encode(numbers).astype(np.float32), mark)
+    return _Fitted(column, column.encode(numbers).astype(np.float32), mark)
 
 
 def settled_numbers(
@@ -205,3 +264,12 @@ def notice_kinds(columns: Sequence[Column], x: np.ndarray, decimal: str | None) 
     ):
         if names:
             notice(f"{heading}: {listed(names, 40)}.")
+
+
+def _numbers_identify(name: object, numbers: np.ndarray) -> bool:
+    """Whole numbers that hardly ever repeat, and that count the rows or are named like an ID."""
+    numbers = numbers[np.isfinite(numbers)]
+    if (numbers != np.round(numbers)).any() or len(np.unique(numbers)) < max(_LEAST_DISTINCT, 0.95 * len(numbers)):
+        return False
+    counts_rows = np.ptp(numbers) < 2 * len(numbers) or bool((np.diff(numbers) > 0).all())
+    return counts_rows or bool(_ID_NAME.search(str(name)))

@@ -101,7 +101,7 @@ def _read_cell(value: Any, blanks: Collection[str] = ()) -> tuple[float, bool, b
     return number, False, False, False, False, False
 
 
-def read_cells(cells: Iterable[Any], blanks: Collection[str] = ()) -> Reading:
+def read_cells(cells: Iterable[object], blanks: Collection[str] = ()) -> Reading:
     found = np.array([_read_cell(cell, blanks) for cell in cells], float).reshape(-1, len(Reading._fields)).T
     return Reading(found[0], *found[1:].astype(bool))
 
@@ -117,7 +117,7 @@ def _by_distinct(cells: pd.Series, blanks: Collection[str]) -> Reading:
     return Reading(*(field[codes] for field in read_cells([*distinct, None], blanks)))
 
 
-def _filled(array: pa.Array, default: Any) -> np.ndarray:
+def _filled(array: pa.Array, default: float) -> np.ndarray:
     return (array.fill_null(default) if array.null_count else array).to_numpy(zero_copy_only=False, writable=True)
 
 
@@ -218,11 +218,11 @@ def decimal_mark(reading: Reading, shown: collections.Counter[str], delimiter: s
     return None if (reading.two_way > reading.needing(mark)).any() or reading.looks_grouped else mark
 
 
-def is_infinity(cell: Any) -> bool:
+def is_infinity(cell: object) -> bool:
     return str(cell).strip(" +-").lower() in ("inf", "infinity")
 
 
-def unreadable(cell: Any) -> str:
+def unreadable(cell: object) -> str:
     """Why a cell gives no number, and what to write in its place."""
     smaller, _, _, two_way, _, _ = _read_cell(cell)
     if two_way:

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from rafa_jax._src.data.tables import layout
 from rafa_jax._src.data.tables.frames import Parts, check_bytes, check_shape
-from rafa_jax._src.support.errors import InputError
+from rafa_jax._src.support import files
 
 _BUFFER = 2**16
 _GROWTH = 2**21
@@ -60,11 +60,11 @@ def open_parquet(source: str, path: Path) -> Parts:
 
 @contextlib.contextmanager
 def _reading(source: str, path: Path, encoded: list[str] | None = None) -> Iterator[pq.ParquetFile]:
-    try:
-        with pq.ParquetFile(path, read_dictionary=encoded, buffer_size=_BUFFER, pre_buffer=False) as file:
-            yield file
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(f"{source} is not a readable Parquet file ({str(error)[:80]}); save it again.") from error
+    with (
+        files.parsing(f"{source} is not a readable Parquet file", "save it again"),
+        pq.ParquetFile(path, read_dictionary=encoded, buffer_size=_BUFFER, pre_buffer=False) as file,
+    ):
+        yield file
 
 
 def _checked_size(source: str, path: Path, metadata: pq.FileMetaData) -> int:

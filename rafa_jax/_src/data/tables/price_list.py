@@ -1,44 +1,47 @@
-"""The price list: features, their prices, shared fees, prerequisites and columns."""
+"""The price list: features, their prices, shared fees, prerequisites and columns; at `fit`, or anew for a model."""
 
+import collections
 import dataclasses
 import graphlib
 import os
 import re
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from rafa_jax._src.core import money
 from rafa_jax._src.core.prices import Prices, make_prices
-from rafa_jax._src.data.tables.amounts import read_amounts
+from rafa_jax._src.data.schema import Label, PriceList
 from rafa_jax._src.data.tables.cells import is_blank, name_key, plain
-from rafa_jax._src.data.tables.declarations import NOTHING_DECLARED, Declarations
 from rafa_jax._src.data.tables.files import read_list
-from rafa_jax._src.data.tables.frames import as_pandas, check_columns, check_formulas, listed
+from rafa_jax._src.data.tables.frames import check_columns, check_formulas, listed
+from rafa_jax._src.data.tables.inputs import NOTHING_DECLARED, Declarations, as_pandas
 from rafa_jax._src.data.tables.layout import TOTAL
+from rafa_jax._src.data.tables.numerals import decimal_mark, read_cells, unreadable
+from rafa_jax._src.data.tables.schema import TableSchema
 from rafa_jax._src.support.errors import InputError, notice, suggestion
 
 _FIELDS = ("feature", "cost", "fee_name", "fee", "requires", "columns")
+_CURRENCY = re.compile(r"[A-Z]{0,2}[$£¥€₹₩₽₺₪¢]|(?<![A-Za-z])(?!INF)[A-Z]{3}(?![A-Za-z])|kr\.?|zł")
 
 
 @dataclasses.dataclass(frozen=True)
 class Item:
     """One purchase. `columns` are the table's own names, and `requires` other items' names."""
 
-    name: Any
+    name: Label
     cost: float
-    columns: tuple[Any, ...]
-    requires: tuple[Any, ...] = ()
+    columns: tuple[Label, ...]
+    requires: tuple[Label, ...] = ()
     fees: tuple[tuple[str, float], ...] = ()
 
 
 def read_price_list(
-    costs: Any,
-    columns: Sequence[Any],
+    costs: PriceList,
+    columns: Sequence[Label],
     declared: Declarations = NOTHING_DECLARED,
-    fitted: Mapping[Any, Sequence[Any]] | None = None,
+    fitted: Mapping[Label, Sequence[Label]] | None = None,
 ) -> list[Item]:
     """The purchases in the order of their first columns, so that the order of the list's rows changes nothing.
 
@@ -54,7 +57,7 @@ def read_price_list(
     own_columns = {name_key(name): list(members) for name, members in (fitted or {}).items()}
     _check_no_totals(table, by_key.keys() | own_columns.keys(), source)
     prices, fee_amounts = read_amounts(table[["cost", "fee"]], source, declared.decimal).T
-    names: dict[str, Any] = {}
+    names: dict[str, Label] = {}
     for row, cell in table["feature"].items():
         if is_blank(cell) and name_key(cell) not in by_key:
             raise InputError(f"{source}, row {row} has no feature name; fill it in or remove the row.")
@@ -87,7 +90,7 @@ def read_price_list(
             )
         )
     _check_items(items, source)
-    used = set(columns) - declared.ignore
+    used = set(columns).difference(declared.ignore)
     priced = {column for item in items for column in item.columns}
     if not fitted and (unpriced := [column for column in columns if column in used and column not in priced]):
         notice(f"Left out, because the price list does not mention them: {listed(unpriced, 100)}.")
@@ -95,7 +98,7 @@ def read_price_list(
     return sorted(restricted(items, used), key=lambda item: position[item.columns[0]])
 
 
-def restricted(items: Sequence[Item], columns: Collection[Any]) -> list[Item]:
+def restricted(items: Sequence[Item], columns: Collection[Label]) -> list[Item]:
     """The purchases with only these columns, less those that are left with none."""
     cut = [dataclasses.replace(item, columns=tuple(c for c in item.columns if c in columns)) for item in items]
     gone = {item.name for item in cut if not item.columns}
@@ -105,7 +108,7 @@ def restricted(items: Sequence[Item], columns: Collection[Any]) -> list[Item]:
     return [item for item in cut if item.columns]
 
 
-def find_features(features: Sequence[Any], names: Sequence[Any], option: str = "known") -> tuple[int, ...]:
+def find_features(features: Sequence[Label], names: Collection[Label], option: str = "known") -> tuple[int, ...]:
     """The rising indices of the features that an `option` names."""
     index = {name_key(feature): i for i, feature in enumerate(features)}
     for name in names:
@@ -127,7 +130,7 @@ def prices_of(items: Sequence[Item], positions: Sequence[Sequence[int]], given: 
     ).replace(given=given or None)
 
 
-def _as_table(costs: Any, columns: Sequence[Any], ignored: Collection[Any]) -> pd.DataFrame:
+def _as_table(costs: PriceList, columns: Sequence[Label], ignored: Collection[Label]) -> pd.DataFrame:
     used = [column for column in columns if column not in ignored]
     if isinstance(costs, str | os.PathLike):
         check_columns(table := read_list(costs))
@@ -135,8 +138,8 @@ def _as_table(costs: Any, columns: Sequence[Any], ignored: Collection[Any]) -> p
         check_columns(table)
     elif isinstance(costs, Mapping | pd.Series):
         table = pd.DataFrame(list(costs.items()), columns=["feature", "cost"], dtype=object)
-    elif np.shape(costs) in ((len(columns),), (len(used),)):
-        table = pd.DataFrame({"feature": used if len(costs) == len(used) else columns, "cost": costs})
+    elif (shape := np.shape(table)) in ((len(columns),), (len(used),)):
+        table = pd.DataFrame({"feature": used if shape == (len(used),) else columns, "cost": costs})
     else:
         raise InputError(f"costs must be a price list, a mapping, or {len(columns)} prices: one for each column.")
     source = table.attrs.get("source", "The price list")
@@ -162,7 +165,7 @@ def _check_no_totals(table: pd.DataFrame, known: Collection[str], source: str) -
             )
 
 
-def _split(cell: Any, whole: Mapping[str, Any]) -> list[Any]:
+def _split(cell: object, whole: Mapping[str, Label]) -> list[Label]:
     """A list joined with `&`, unless the whole cell is a known name."""
     if isinstance(cell, list | tuple):
         return list(cell)
@@ -192,7 +195,7 @@ def _fees(table: pd.DataFrame, amounts: np.ndarray, source: str) -> dict[str, fl
     return fees
 
 
-def _matching(patterns: list[Any], by_key: Mapping[str, Any], source: str) -> tuple[Any, ...]:
+def _matching(patterns: list[Label], by_key: Mapping[str, Label], source: str) -> tuple[Label, ...]:
     found = set()
     for pattern in patterns:
         key = name_key(pattern)
@@ -209,7 +212,7 @@ def _matching(patterns: list[Any], by_key: Mapping[str, Any], source: str) -> tu
 
 
 def _check_items(items: list[Item], source: str) -> None:
-    owners: dict[Any, Any] = {}
+    owners: dict[Label, Label] = {}
     for item in items:
         for column in item.columns:
             if owners.setdefault(column, item.name) != item.name:
@@ -221,3 +224,82 @@ def _check_items(items: list[Item], source: str) -> None:
     except graphlib.CycleError as error:
         cycle = " requires ".join(map(repr, reversed(error.args[1])))
         raise InputError(f"{source} has a cycle of prerequisites: {cycle}; remove one link.") from None
+
+
+def repriced(schema: TableSchema, old: Prices, costs: PriceList) -> tuple[TableSchema, Prices]:
+    """Every feature keeps its index and its columns. One that `costs` leaves out is withdrawn."""
+    fitted = {name: [column.name for column in schema.columns_of(i)] for i, name in enumerate(schema.features)}
+    if isinstance(costs, list | tuple | np.ndarray) and np.shape(costs) == (len(fitted),):
+        costs = dict(zip(fitted, costs, strict=True))
+    given = old.given or ()
+    declared = Declarations(known=tuple(schema.features[i] for i in given), decimal=schema.decimal)
+    offered = _matched(read_price_list(costs, schema.inputs, declared, fitted), fitted)
+    withdrawn = tuple(i for i, name in enumerate(fitted) if name not in offered)
+    if len(withdrawn) == len(fitted):
+        raise InputError("The new price list has none of the model's features; list those that are on offer.")
+    if withdrawn:
+        names = listed([repr(schema.features[i]) for i in withdrawn], 100)
+        notice(f"Withdrawn, because the new price list does not mention them: {names}.")
+    items = [offered.get(name) or Item(name, 0.0, ()) for name in fitted]
+    positions = [row[row >= 0].tolist() for row in np.asarray(old.columns)]
+    prices = prices_of(items, positions, given).replace(first_flag=old.first_flag, withdrawn=withdrawn or None)
+    optional = tuple(position for i in withdrawn for position in schema.purchases[i][1])
+    return dataclasses.replace(schema, optional=optional or None), prices
+
+
+def _matched(items: list[Item], fitted: Mapping[Label, list[Label]]) -> dict[Label, Item]:
+    """The items that are features of the model, under the model's own spelling."""
+    own = {name_key(name): name for name in fitted}
+    owners = {column: name for name, columns in fitted.items() for column in columns}
+    matched = {}
+    for item in items:
+        name = own.get(name_key(item.name))
+        columns = [column for column in item.columns if column in owners]
+        if name is None and not columns:
+            notice(f"The model was not trained with {item.name!r}, so it cannot buy it; fit again to use it.")
+            continue
+        if name is None or set(columns) != set(fitted[name]):
+            owner = owners[columns[0]] if name is None else name
+            raise InputError(
+                f"The model buys {fitted[owner]} as the one feature {owner!r}, and the new price list has "
+                f"{item.name!r} with {list(item.columns)}; list it as in training, or fit again."
+            )
+        if lacking := [other for other in item.requires if name_key(other) not in own]:
+            raise InputError(f"{name!r} requires {lacking[0]!r}, which the model was not trained with; fit again.")
+        requires = tuple(own[name_key(other)] for other in item.requires)
+        matched[name] = dataclasses.replace(item, name=name, requires=requires)
+    return matched
+
+
+def read_amounts(table: pd.DataFrame, source: str, decimal: str | None = None) -> np.ndarray:
+    """A table of sums in one currency, with or without its sign; NaN for a blank.
+
+    All the cells together settle the decimal mark, and `decimal` does if they cannot.
+    """
+    check_formulas(table, list(table))
+    cells = [cell for _, column in table.items() for cell in column.array]
+    written = {cell for cell in cells if isinstance(cell, str) and re.search(r"\d", cell)}
+    signs = {sign for cell in written for sign in _CURRENCY.findall(cell)}
+    if len(signs) > 1:
+        raise InputError(f"{source} mixes the currencies {sorted(signs)}; convert the amounts to one.")
+    bare = [_CURRENCY.sub("", cell).strip() if isinstance(cell, str) and cell in written else cell for cell in cells]
+    reading = read_cells(money.decimal(cell) if isinstance(cell, np.floating) else cell for cell in bare)
+    delimiter = table.attrs.get("delimiter")
+    # Money seldom has three decimals, so custom alone settles it only for bare numbers between commas.
+    is_plain = delimiter in (",", None) and not signs
+    by_custom = decimal_mark(reading, collections.Counter(), delimiter) if is_plain else None
+    amounts = reading.read(reading.marks if len(reading.marks) == 1 else decimal or by_custom)
+    amounts = np.where(reading.bounded, np.inf, amounts)
+
+    def place(position: int) -> str:
+        column, row = divmod(position, len(table))
+        return f"{source}, row {table.index[row]}, column {table.columns[column]!r}"
+
+    if np.isinf(amounts).any():
+        bad = int(np.isinf(amounts).argmax())
+        cause = f"{cells[bad]!r}, which is not a finite amount; write it like 12.50"
+        raise InputError(f"{place(bad)} holds {unreadable(bare[bad]) if reading.two_way[bad] else cause}.")
+    if len(reading.marks) != 1 and reading.two_way.any():
+        first = int(reading.two_way.argmax())
+        notice(f"{place(first)}: {cells[first]!r} reads two ways, and was taken for {amounts[first]:g}.")
+    return amounts.reshape(table.shape[::-1]).T

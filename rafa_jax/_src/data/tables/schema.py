@@ -1,21 +1,19 @@
-"""A table's encoding, and the prices of its features."""
+"""A fitted table's encoding, which reads new rows and single answers as it read those of training."""
 
 import collections
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 import pandas as pd
 
-from rafa_jax._src.core.prices import Prices
 from rafa_jax._src.core.types import Layout, later
-from rafa_jax._src.data.schema import Label, Schema
-from rafa_jax._src.data.tables import two_way
+from rafa_jax._src.data.schema import Label, Schema, Table
 from rafa_jax._src.data.tables.cells import YES_NO, is_blank, name_key, plain
 from rafa_jax._src.data.tables.columns import CategoryColumn, Column, NumberColumn
-from rafa_jax._src.data.tables.declarations import NOTHING_DECLARED, Declarations
 from rafa_jax._src.data.tables.frames import (
     check_formulas,
     counted,
@@ -23,15 +21,14 @@ from rafa_jax._src.data.tables.frames import (
     listed,
     notice_once,
     place,
-    with_levels,
     without_repeats,
 )
-from rafa_jax._src.data.tables.inputs import as_table, is_unnamed
-from rafa_jax._src.data.tables.kinds import fit_columns
-from rafa_jax._src.data.tables.leaks import without_copies
+from rafa_jax._src.data.tables.inputs import as_table, is_unnamed, with_levels
 from rafa_jax._src.data.tables.numerals import Reading, bound_taken, read_cells, read_columns, read_number, unreadable
-from rafa_jax._src.data.tables.price_list import Item, find_features, prices_of, read_price_list, restricted
 from rafa_jax._src.support.errors import InputError, notice
+
+Marks = tuple[str, str]  # The decimal marks that a column's clear cells show, and those that all number columns do.
+Remark = tuple[str, np.ndarray, str]  # A topic, the cells that are no plain numbers, and what was done with the first.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -76,10 +73,10 @@ class TableSchema(Schema):
     def columns_of(self, feature: int) -> list[Column]:
         return [self.columns[i] for i in self.purchases[feature][1]]
 
-    def _table(self, rows: Any) -> pd.DataFrame:
+    def _table(self, rows: Table) -> pd.DataFrame:
         return with_levels(as_table(rows, self.inputs), self.inputs)
 
-    def encode(self, rows: Any) -> np.ndarray:
+    def encode(self, rows: Table) -> np.ndarray:
         table = self._table(rows)
         present = set(map(name_key, table.columns)) if self.optional else set()
         lacking = {i for i in self.optional or () if name_key(self.columns[i].name) not in present}
@@ -102,19 +99,19 @@ class TableSchema(Schema):
             else:
                 numbers.append((i, column, cells, *without_repeats(cells)))
 
-        def marks(position: int, reading: Reading, shown: collections.Counter[str]) -> two_way.Marks:
+        def marks(position: int, reading: Reading, shown: collections.Counter[str]) -> Marks:
             if (stream := attrs.get("stream")) is None:
                 return reading.marks, "".join(shown)
             if stream.marks is None:
-                stream.marks = two_way.surveyed(stream.parts(), [each[2].name for each in numbers], self.blanks or ())
+                stream.marks = _surveyed(stream.parts(), [each[2].name for each in numbers], self.blanks or ())
             return stream.marks[position]
 
         for position, reading, shown in read_columns([each[3] for each in numbers], self.blanks or ()):
             i, column, cells, distinct, each = numbers[position]
             clues = functools.partial(marks, position, reading, shown)
-            values, by_range = self._numbers(column, distinct.array, reading, clues, attrs.get("delimiter"))
-            encoded[i] = column.encode(values)[each]
-            for topic, found, remark in _remarks(column, distinct.array, reading, values, by_range):
+            values, remarks = self._numbers(column, distinct.array, reading, clues, attrs.get("delimiter"))
+            encoded[i] = values[each]
+            for topic, found, remark in remarks:
                 cells.attrs = attrs
                 notice_once(attrs, (topic, i), f"{place(cells, int(found[each].argmax()))}: {remark}.")
         for i, feature in enumerate(self.flagged or (), len(self.value_columns)):
@@ -128,33 +125,47 @@ class TableSchema(Schema):
         assert isinstance(column, NumberColumn)
         return column.scores[np.isnan(encoded).all(0).astype(int)]
 
-    def encode_cell(self, column: Column, cell: Any) -> float:
-        if isinstance(column, CategoryColumn):
-            return column.vocabulary.code(cell, self.blanks or (), len(column.categories))
-        return column.encode(self._lone_number(column, cell)[1]).item()
+    def encode_cell(self, column: Column, cell: object) -> float:
+        return self._lone_cell(column, cell)[0]
 
-    def _lone_number(self, column: NumberColumn, cell: Any) -> tuple[Reading, np.ndarray, np.ndarray]:
+    def _lone_cell(self, column: Column, cell: object) -> tuple[float, list[Remark]]:
+        if isinstance(column, CategoryColumn):
+            return column.vocabulary.code(cell, self.blanks or (), len(column.categories)), []
         reading = read_cells([cell], self.blanks or ())
-        return reading, *self._numbers(column, [cell], reading, lambda: (reading.marks, ""), None)
+        encoded, remarks = self._numbers(column, [cell], reading, lambda: (reading.marks, ""), None)
+        return encoded.item(), remarks
 
     def _numbers(
         self,
         column: NumberColumn,
-        cells: Sequence[Any],
+        cells: Sequence[object],
         reading: Reading,
-        marks: Callable[[], two_way.Marks],
+        marks: Callable[[], Marks],
         delimiter: str | None,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The numbers, and where the training range settled one that reads two ways."""
+    ) -> tuple[np.ndarray, list[Remark]]:
+        """The encoded cells. `marks` is called only if they can matter, since it may read a whole file."""
+        numbers, remarks = reading.values, []
         custom = "." if self.decimal != "," and delimiter != ";" else None
-        trained = self.decimal if delimiter == self.delimiter else None
-        numbers, by_range = two_way.settled(column, reading, marks, custom, trained)
-        if column.is_flag and (words := np.flatnonzero(np.isinf(numbers))).size:
+        has_points = custom and "." in reading.marks and not (reading.two_way > reading.point).any()
+        if reading.two_way.any() and not has_points:
+            trained = self.decimal if delimiter == self.delimiter else None
+            numbers, by_range = _two_way_numbers(column, reading, marks(), custom, trained)
+            if by_range.any():
+                row = int(by_range.argmax())
+                remark = f"{cells[row]!r} reads two ways; took {numbers[row]:g}, which fits the training range"
+                remarks.append(("range", by_range, remark))
+        if (bounded := reading.bounded & np.isfinite(numbers)).any():
+            remarks.append(("bound", bounded, bound_taken(cells[int(bounded.argmax())], numbers[bounded][0])))
+        if column.is_flag:
+            words = np.flatnonzero(np.isinf(numbers))
             numbers = numbers.copy()
             numbers[words] = [float(YES_NO.get(name_key(cells[row]), "inf")) for row in words.tolist()]
-        return numbers, by_range
+            if (other := np.isfinite(numbers) & (numbers != 0) & (numbers != 1)).any():
+                remark = f"took {numbers[other][0]:g} as it is, though training had only 0 and 1 here"
+                remarks.append(("flag", other, remark))
+        return column.encode(numbers), remarks
 
-    def decode(self, x: Any) -> np.ndarray | pd.DataFrame:
+    def decode(self, x: npt.ArrayLike) -> np.ndarray | pd.DataFrame:
         """Encoded rows in the user's units, with a column for each of `inputs`; the unused ones are blank."""
         x = np.asarray(x, float)
         decoded = {column.name: column.decode(x[:, i]) for i, column in enumerate(self.value_columns)}
@@ -185,79 +196,57 @@ class TableSchema(Schema):
             raise InputError(
                 f"{name!r} takes {'one value' if len(columns) == 1 else f'a mapping with the columns {wanted}'}."
             )
-        encoded = np.array(list(map(self.encode_cell, columns, cells)), np.float32)
+        values, remarks = zip(*map(self._lone_cell, columns, cells), strict=True)
+        encoded = np.array(values, np.float32)
         if np.isinf(encoded).any():
             bad = int(np.isinf(encoded).argmax())
             raise InputError(f"{wanted[bad]!r} takes a finite number, and got {unreadable(cells[bad])}.")
-        for column, cell in zip(columns, cells, strict=True):
-            if isinstance(column, NumberColumn):
-                for _, _, remark in _remarks(column, [cell], *self._lone_number(column, cell)):
-                    notice(f"{column.name!r}: {remark}.")
+        for column, found in zip(wanted, remarks, strict=True):
+            for _, _, remark in found:
+                notice(f"{column!r}: {remark}.")
         if feature in (self.flagged or ()):
             encoded = np.append(encoded, self._flag(feature, encoded[:, None])).astype(np.float32)
         return encoded
 
-    def complaint(self, rows: Any, row: int, column: int) -> str:
+    def complaint(self, rows: Table, row: int, column: int) -> str:
         table = self._table(rows)
         cells = table[find_columns(table, [self.columns[column].name])[0]]
         return f"{place(cells, row)} holds {unreadable(cells.iloc[row])}."
 
 
-def _remarks(
-    column: NumberColumn, cells: Sequence[Any], reading: Reading, numbers: np.ndarray, by_range: np.ndarray
-) -> Iterator[tuple[str, np.ndarray, str]]:
-    """Each way in which cells were not plain numbers: its topic, those cells, and what was done with the first."""
-    if by_range.any():
-        row = int(by_range.argmax())
-        yield "range", by_range, f"{cells[row]!r} reads two ways; took {numbers[row]:g}, which fits the training range"
-    if (bounded := reading.bounded & np.isfinite(numbers)).any():
-        yield "bound", bounded, bound_taken(cells[int(bounded.argmax())], numbers[bounded][0])
-    if column.is_flag and (other := np.isfinite(numbers) & (numbers != 0) & (numbers != 1)).any():
-        yield "flag", other, f"took {numbers[other][0]:g} as it is, though training had only 0 and 1 here"
+def _surveyed(parts: Iterable[pd.DataFrame], names: Sequence[Label], blanks: Collection[str]) -> list[Marks]:
+    """The marks of each of these columns, over all the parts of a file."""
+    own: list[set[str]] = [set() for _ in names]
+    witnesses = set(range(len(names)))
+    for part in parts:
+        for i, reading, _ in read_columns([part[name] for name in names], blanks):
+            own[i].update(reading.marks)
+            if np.isinf(reading.values).any():
+                witnesses.discard(i)
+    shown = "".join({mark for i in witnesses for mark in own[i]})
+    return [("".join(marks), shown) for marks in own]
 
 
-def fit_encoding(
-    table: pd.DataFrame, costs: Any, target: Label | None, declared: Declarations
-) -> tuple[TableSchema, Prices, np.ndarray]:
-    """The schema and prices for a table without its target, and its encoded rows."""
-    inputs = table.columns.tolist()
-    if costs is None:
-        items = [Item(name, 1.0, (name,)) for name in inputs if name not in declared.ignore]
-        wanted = {name for name in inputs if name_key(name) in set(map(name_key, declared.known))}
-    else:
-        items = read_price_list(costs, inputs, declared)
-        required = {name for item in items for name in item.requires}
-        wanted = {name for item in items for name in item.columns if len(item.columns) == 1 or item.name in required}
-    names = without_copies([name for item in items for name in item.columns], table.attrs.get("copies", ()), wanted)
-    fitted = fit_columns(table, names, wanted, declared)
-    if not fitted:
-        raise InputError("The table has no usable feature column beside the target; add at least one.")
-    items = restricted(items, fitted)
-    position = {name: i for i, name in enumerate(fitted)}
-    positions = [tuple(position[name] for name in item.columns) for item in items]
-    columns, encoded, marks = zip(*fitted.values(), strict=True)
-    counts = collections.Counter(filter(None, marks))
-    decimal = declared.decimal or max(counts, key=counts.__getitem__, default=None)
-    blank = [np.all([np.isnan(encoded[i]) for i in where], 0) for where in positions if declared.informative_blanks]
-    flagged = [feature for feature, rows in enumerate(blank) if 0 < rows.sum() < len(rows)]
-    flags = [NumberColumn.fit(f"{items[feature].name} is blank", blank[feature] * 1.0) for feature in flagged]
-    encoded += tuple(flag.scores[blank[f] * 1].astype(np.float32) for f, flag in zip(flagged, flags, strict=True))
-    schema = TableSchema(
-        (*columns, *flags),
-        tuple((plain(item.name), where) for item, where in zip(items, positions, strict=True)),
-        tuple(map(plain, inputs)),
-        plain(target),
-        declared.blanks or None,
-        decimal,
-        table.attrs.get("delimiter") if decimal else None,
-        tuple(flagged) or None,
-    )
-    for place_of_flag, feature in enumerate(flagged, len(columns)):
-        positions[feature] += (place_of_flag,)
-    prices = prices_of(items, positions, find_features(schema.features, declared.known))
-    return schema, prices.replace(first_flag=len(columns) if flagged else None), np.stack(encoded).T
+def _two_way_numbers(
+    column: NumberColumn, reading: Reading, marks: Marks, custom: str | None, trained: str | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Reads the likes of `1.200` by the table's marks and the training range; also says where the range decided.
 
-
-def fit_schema(table: pd.DataFrame, costs: Any, target: Label | None) -> tuple[TableSchema, Prices]:
-    """`table` holds the feature columns only."""
-    return fit_encoding(table, costs, target, NOTHING_DECLARED)[:2]
+    Args:
+      custom: `.` if nothing about the file or the training table suggests commas.
+      trained: The training table's mark, if it had the same delimiter.
+    """
+    own, shown = marks
+    mark = (own or shown) if len(own or shown) == 1 else None
+    usual = mark or custom
+    doubtful = reading.two_way > reading.needing(usual) if usual else reading.two_way
+    if not doubtful.any():
+        return reading.values, doubtful
+    by_mark = reading.read(mark or trained)
+    smaller_fits = column.is_plausible(reading.values)
+    by_size = np.where(smaller_fits, reading.values, reading.larger)
+    overruled = doubtful & (smaller_fits != column.is_plausible(reading.larger)) & (by_size != by_mark)
+    if mark and own:
+        by_size[:] = np.inf  # The column's own cells say one thing and the training range another.
+    numbers = np.where(overruled, by_size, np.where(doubtful, by_mark, reading.values))
+    return numbers, overruled & np.isfinite(numbers)

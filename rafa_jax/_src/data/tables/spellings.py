@@ -4,13 +4,13 @@ import collections
 import re
 import unicodedata
 from collections.abc import Collection, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from rafa_jax._src.data.schema import Label
 from rafa_jax._src.data.tables.cells import PADDED, YES_NO, as_text, is_blank, is_error, name_key, shortest
-from rafa_jax._src.data.tables.frames import counted, factorized, listed
+from rafa_jax._src.data.tables.frames import Counts, counted, factorized, listed
 from rafa_jax._src.data.tables.numerals import read_number
 from rafa_jax._src.support.errors import notice
 
@@ -22,17 +22,17 @@ _CODES = {"NA": re.compile(r"[A-Z][A-Z&/_-]{1,5}"), "Na": re.compile(r"[A-Z][a-z
 _RESULTS = {*YES_NO, "pos", "neg", "low", "high", "m", "f", "male", "female"}
 
 
-def exact_key(value: Any) -> str:
+def exact_key(value: object) -> str:
     return unicodedata.normalize("NFC", as_text(value)).strip()
 
 
-def loose_key(value: Any) -> str:
+def loose_key(value: object) -> str:
     """Ignores case, spacing, letter width and how a number is written, but keeps the leading zeros of a code."""
     text = unicodedata.normalize("NFKC", exact_key(value))
     return text.casefold() if PADDED.match(text) else name_key(text)
 
 
-def filled_values(cells: pd.Series, blanks: Collection[str], declared: bool = False) -> list[tuple[Any, int]]:
+def filled_values(cells: pd.Series, blanks: Collection[str], declared: bool = False) -> Counts:
     """Each value that is not blank, with its count.
 
     `NA` is a value like any other in a declared category, and among codes like it in a column with no other blank.
@@ -45,7 +45,7 @@ def filled_values(cells: pd.Series, blanks: Collection[str], declared: bool = Fa
     return [(v, count) for v, count in values if not (v in blank if isinstance(v, str) else is_blank(v, blanks))]
 
 
-def _is_a_code(words: Collection[str], values: Sequence[tuple[Any, int]]) -> bool:
+def _is_a_code(words: Collection[str], values: Counts) -> bool:
     spellings = set(map(exact_key, words))
     if len(spellings) != 1 or (look := _CODES.get(spellings.pop())) is None:
         return False
@@ -53,13 +53,13 @@ def _is_a_code(words: Collection[str], values: Sequence[tuple[Any, int]]) -> boo
     return all(map(look.fullmatch, others)) and not all(text.casefold() in _RESULTS for text in others)
 
 
-def notice_codes(values: Sequence[tuple[Any, int]], what: str) -> None:
+def notice_codes(values: Counts, what: str) -> None:
     """For a column that was not declared categorical."""
     if word := next((value for value, _ in values if is_blank(value)), None):
         notice(f"{what}: took {word!r} for a code like the others; if it means a blank, declare it in blanks.")
 
 
-def are_versions(values: Sequence[tuple[Any, int]]) -> bool:
+def are_versions(values: Counts) -> bool:
     """Whether a few numerals count after their point, so that `2.10` follows `2.9` and is not `2.1`."""
     if len(values) > _MOST_VERSIONS:
         return False
@@ -68,18 +68,18 @@ def are_versions(values: Sequence[tuple[Any, int]]) -> bool:
     return all(found) and bool(minors & {"10", "20"}) and any(len(minor) == 1 for minor in minors)
 
 
-def case_matters(values: Sequence[tuple[Any, int]]) -> bool:
+def case_matters(values: Counts) -> bool:
     """Whether letter case is all that tells values apart, as in the genotypes `AA`, `Aa` and `aa`."""
     texts = {exact_key(value) for value, _ in values}
     folded = collections.Counter(text.casefold() for text in texts)
     return any(count > 1 and (len(folded) == 1 or _GENOTYPE.fullmatch(text)) for text, count in folded.items())
 
 
-def merged(values: Sequence[tuple[Any, int]], what: str, exact: bool, yes_no: bool = False) -> list[tuple[Any, int]]:
+def merged(values: Counts, what: str, exact: bool, yes_no: bool = False) -> Counts:
     """Each meaning in its commonest spelling, with its count; the commonest first. A merger gets a notice."""
     keys = [(exact_key if exact else loose_key)(value) for value, _ in values]
     aliases = YES_NO if yes_no and not exact and all(key in YES_NO for key in keys) else {}
-    spellings: dict[str, list[Any]] = {}
+    spellings: dict[str, list[object]] = {}
     counts: collections.Counter[str] = collections.Counter()
     for key, (value, count) in zip(keys, values, strict=True):
         spellings.setdefault(aliases.get(key, key), []).append(value.strip() if isinstance(value, str) else value)
@@ -96,7 +96,7 @@ class Vocabulary:
     An `exact` one matches text only as written. A value that is not text has no spelling, so 7 finds `007`.
     """
 
-    def __init__(self, known: Sequence[Any], exact: bool = False, yes_no: bool = False) -> None:
+    def __init__(self, known: Sequence[Label], exact: bool = False, yes_no: bool = False) -> None:
         self._written = {exact_key(value): i for i, value in enumerate(known)}
         self._loose = {} if exact else _unique(list(map(loose_key, known)))
         self._typed = _unique(list(map(name_key, known)))
@@ -106,7 +106,7 @@ class Vocabulary:
             meanings = {YES_NO[key]: i for key, i in self._loose.items()}
             self._loose = {word: meanings[to] for word, to in YES_NO.items() if to in meanings} | self._loose
 
-    def find(self, value: Any) -> int | None:
+    def find(self, value: object) -> int | None:
         if not isinstance(value, str) and is_blank(value):
             return None
         text = exact_key(int(value) if isinstance(value, float) and value.is_integer() else value)
@@ -115,7 +115,7 @@ class Vocabulary:
             by_number = self._rounded.get(name_key(shortest(value)))  # One of the two may have been a float32.
         return self._written.get(text, self._loose.get(loose_key(text), by_number))
 
-    def code(self, value: Any, blanks: Collection[str], unknown: float) -> float:
+    def code(self, value: object, blanks: Collection[str], unknown: float) -> float:
         """The value's position, NaN for a blank, or `unknown`."""
         found = self.find(value)
         return found if found is not None else np.nan if is_blank(value, blanks) else unknown

@@ -5,7 +5,7 @@ same label, gives the table that the model will meet in use.
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from rafa_jax._src.core.prices import Prices
 from rafa_jax._src.data.microaggregation import is_category
 from rafa_jax._src.data.tables.columns import CategoryColumn, Column
 from rafa_jax._src.data.tables.schema import TableSchema
+
+if TYPE_CHECKING:
+    from sklearn.tree._tree import Tree
 
 _TREES = 8
 _LEAF_ROWS = 5
@@ -169,7 +172,7 @@ def _described(schema: TableSchema, x: np.ndarray, usable: np.ndarray) -> list[_
 
 
 def _nodes(
-    tree: Any, inputs: list[_Input], node: int, rows: np.ndarray, nearby: np.ndarray, conditions: tuple[str, ...]
+    tree: "Tree", inputs: list[_Input], node: int, rows: np.ndarray, nearby: np.ndarray, conditions: tuple[str, ...]
 ) -> Iterator[tuple[np.ndarray, np.ndarray, tuple[str, ...]]]:
     """The rows of each leaf that have every value on its path, and those of its parent."""
     if tree.children_left[node] < 0:

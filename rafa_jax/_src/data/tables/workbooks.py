@@ -2,12 +2,13 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import re
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 import pandas as pd
 from openpyxl.cell.read_only import EMPTY_CELL, ReadOnlyCell
@@ -17,6 +18,7 @@ from openpyxl.utils import get_column_letter, range_boundaries
 from rafa_jax._src.data.tables import layout
 from rafa_jax._src.data.tables.cells import as_text, unescaped
 from rafa_jax._src.data.tables.frames import Parts, check_bytes, check_shape
+from rafa_jax._src.support import files
 from rafa_jax._src.support.errors import InputError, notice
 
 _NO_VALUE = "=?"  # Stands for a formula that was saved without its value.
@@ -24,7 +26,7 @@ _LAST_ROW = 2**20
 _MERGE = re.compile(rb"""mergeCell\s+ref=["']([A-Z]+[0-9]+:[A-Z]+[0-9]+)""")
 _FORMULA = re.compile(rb"<(?:\w+:)?f[ />]")
 
-Cells = dict[int, Any]  # The filled cells of a row by their position, so that one far away takes no room.
+Cells = dict[int, object]  # The filled cells of a row by their position, so that one far away takes no room.
 
 
 class _Merge(NamedTuple):
@@ -46,7 +48,8 @@ class _Sheet:
 
 def open_workbook(source: str, path: Path) -> Parts:
     """Numbers stay numbers, so that none reads two ways. `attrs` has each column's first formula without a value."""
-    with _complaining(source):
+    parsing = functools.partial(files.parsing, f"{source} is not a readable xlsx workbook", "save it as CSV")
+    with parsing():
         with zipfile.ZipFile(path) as archive:
             check_bytes(source, sum(item.file_size for item in archive.infolist()))
         sheet = _only_sheet(source, path)
@@ -59,7 +62,7 @@ def open_workbook(source: str, path: Path) -> Parts:
     check_shape(source, sheet.rows - first, len(header))
     strays: list[str] = []
 
-    def records() -> Iterator[tuple[int, list[Any]]]:
+    def records() -> Iterator[tuple[int, list[object]]]:
         for number, row in _rows(source, path, sheet, first):
             if number <= first:
                 continue
@@ -70,7 +73,7 @@ def open_workbook(source: str, path: Path) -> Parts:
                 yield number, list(map(row.get, header))
 
     def parts(whole: bool) -> Iterator[pd.DataFrame]:
-        with _complaining(source):
+        with parsing():
             for part in layout.batched(records(), None if whole else layout.part_rows(len(header))):
                 numbers, rows = zip(*part, strict=True)
                 table = layout.assembled(header, [pd.Series(c, dtype=object) for c in zip(*rows, strict=True)], numbers)
@@ -80,17 +83,6 @@ def open_workbook(source: str, path: Path) -> Parts:
                 yield table
 
     return parts
-
-
-@contextlib.contextmanager
-def _complaining(source: str) -> Iterator[None]:
-    try:
-        yield
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:  # openpyxl lets zip, XML and lookup errors through as they come.
-        cause = type(error).__name__
-        raise InputError(f"{source} is not a readable xlsx workbook ({cause}); save it as CSV.") from error
 
 
 @contextlib.contextmanager
@@ -146,7 +138,7 @@ def _rows(source: str, path: Path, sheet: _Sheet, header: int) -> Iterator[tuple
     in every column too, unless it is a caption: alone in its row, or no lower than the `header`.
     """
     waiting = sorted(sheet.merges, reverse=True)
-    merged: dict[_Merge, Any] = {}
+    merged: dict[_Merge, object] = {}
     size = 0
     for number, row in _own_rows(path, sheet):
         while waiting and waiting[-1].top <= number:
@@ -174,7 +166,7 @@ def _own_rows(path: Path, sheet: _Sheet) -> Iterator[tuple[int, Cells]]:
                 yield number, row
 
 
-def _value(cell: ReadOnlyCell, written: ReadOnlyCell) -> Any:
+def _value(cell: ReadOnlyCell, written: ReadOnlyCell) -> object:
     value = cell.value
     if value is None:
         return _NO_VALUE if written.data_type == "f" and cell.data_type == "n" else None

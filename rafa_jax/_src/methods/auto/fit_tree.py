@@ -10,7 +10,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from rafa_jax._src.core.prices import Prices
 from rafa_jax._src.core.types import Array
-from rafa_jax._src.data.tables import splitting
+from rafa_jax._src.data import splitting
 from rafa_jax._src.parts.trees.boosting import at_most_in_float32
 from rafa_jax._src.parts.trees.model import DecisionTree, FollowTree
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rafa_jax._src.core.surrogate import Surrogate
-from rafa_jax._src.data.tables import splitting
+from rafa_jax._src.data import splitting
 from rafa_jax._src.methods.auto.fit_forest import fit_forest
 from rafa_jax._src.methods.auto.fit_gain_network import NEVER, fit_gain_network, leading_columns, untrained_network
 from rafa_jax._src.methods.auto.fit_linear import fit_linear

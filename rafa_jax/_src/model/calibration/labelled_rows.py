@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from rafa_jax._src.data import grouping
 from rafa_jax._src.data.sample import Sample
-from rafa_jax._src.data.tables import grouping, labels, typos, unordered
-from rafa_jax._src.data.tables.image_labels import labelled_images, one_each
+from rafa_jax._src.data.tables import unordered
+from rafa_jax._src.data.tables.columns import blank_typos
+from rafa_jax._src.data.tables.inputs import split_off
 from rafa_jax._src.data.tables.schema import TableSchema
-from rafa_jax._src.data.tables.targets import labelled_table, split_off
+from rafa_jax._src.data.tables.targets import check_enough, labelled_images, labelled_table, one_each
 from rafa_jax._src.model.fitted import FittedAgent
 from rafa_jax._src.support.errors import InputError
 
@@ -56,11 +58,11 @@ def read_sample(fitted: FittedAgent, data: Any, target: Any, groups: Any) -> tup
         truth = labelled_images(target, len(x), classes)
         groups = groups if groups is None or groups is False else one_each(groups, len(x), "groups")[truth >= 0]
         data, x, truth = np.asarray(data)[truth >= 0], x[truth >= 0], truth[truth >= 0]
-    labels.check_enough(truth, "The table of rows")
+    check_enough(truth, "The table of rows")
     if x.dtype != np.uint8 and np.isinf(x).any():
         raise InputError(schema.complaint(data, *np.argwhere(np.isinf(x))[0]))
     if isinstance(schema, TableSchema):
-        typos.blank_typos(schema.value_columns, x, truth, numeric, data)
+        blank_typos(schema.value_columns, x, truth, numeric, data)
     codes = groups_of(fitted, data, x, groups)
     sample = Sample.of(as_in_use(fitted, x, truth, 0), truth, codes)
     return sample.take(np.random.default_rng(0).permutation(len(x))), unordered.not_ordered(fitted.agent.prices, x)

@@ -1,4 +1,4 @@
-"""Sets rows aside, by class and by group."""
+"""Samples rows and sets some aside, by class and by group."""
 
 import numpy as np
 import pandas as pd
@@ -6,11 +6,18 @@ import pandas as pd
 from rafa_jax._src.support.errors import InputError, notice
 
 _MOST_VALIDATION_ROWS = 4000
+_MOST_TRAINING_ROWS = 100_000
+_MOST_TRAINING_CELLS = 20_000_000
+_ENOUGH_COMMON_ROWS = 30_000
+_COMMON_ROWS_FOR_A_RARE_ONE = 150
+
+
+def _rank_in_class(y: np.ndarray) -> np.ndarray:
+    return pd.Series(y).groupby(y).cumcount().to_numpy()
 
 
 def _first_of_each(strata: np.ndarray, share: float) -> np.ndarray:
-    rank = pd.Series(strata).groupby(strata).cumcount().to_numpy()
-    return rank < np.floor(share * np.bincount(strata))[strata]
+    return _rank_in_class(strata) < np.floor(share * np.bincount(strata))[strata]
 
 
 def _held_groups(rng: np.random.Generator, y: np.ndarray, groups: np.ndarray, share: float) -> np.ndarray:
@@ -35,10 +42,6 @@ def hold_out(
     if not held.any():
         raise InputError("No class has five rows, so none can be held out for validation; add rows or merge classes.")
     return rng.permutation(order[~held]), rng.permutation(order[held])
-
-
-def validation_rows(rows: int) -> int:
-    return min(rows // 5, _MOST_VALIDATION_ROWS)
 
 
 def apart(
@@ -67,5 +70,28 @@ def shares_to_keep(y: np.ndarray, most: int) -> np.ndarray:
 
 def first_rows(y: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """The first rows of each class, up to its share, in their own order."""
-    rank = pd.Series(y).groupby(y).cumcount().to_numpy()
-    return np.flatnonzero(rank < shares[y] * np.bincount(y)[y] - 1e-6)
+    return np.flatnonzero(_rank_in_class(y) < shares[y] * np.bincount(y)[y] - 1e-6)
+
+
+def sampled(
+    rng: np.random.Generator, y: np.ndarray, is_given: np.ndarray, columns: int, classes: int
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The rows to use and, if a rare class keeps more than its share, how many rows of the table each stands for."""
+    own = y[~is_given]
+    most = int(np.clip(_MOST_TRAINING_CELLS // columns, 5000, _MOST_TRAINING_ROWS))
+    most += 0 if is_given.any() else min(len(y) // 5, _MOST_VALIDATION_ROWS)
+    strata = y if classes > 1 else np.zeros(len(y), int)
+    if classes > 1:  # More common rows teach little, and would crowd the rare ones out of validation.
+        most = min(most, max(_COMMON_ROWS_FOR_A_RARE_ONE * int(len(own) - np.bincount(own).max()), _ENOUGH_COMMON_ROWS))
+    if len(own) <= most and is_given.sum() <= _MOST_TRAINING_ROWS:
+        return np.arange(len(y)), None
+    shares = np.ones(max(classes, 1))
+    shares[: strata[~is_given].max() + 1] = shares_to_keep(strata[~is_given], most)
+    rows, held = (rng.permutation(np.flatnonzero(side)) for side in (~is_given, is_given))
+    rows = rows[first_rows(strata[rows], shares)]
+    held = held[first_rows(strata[held], shares / shares.max())][:_MOST_TRAINING_ROWS] if len(held) else held
+    enriched = bool(shares.max() > shares.min())
+    if len(rows) < len(own):
+        rare = ", with more than their share of the rare classes" * enriched
+        notice(f"Training on a random {len(rows):,} of the {len(own):,} rows{rare}.")
+    return np.sort(np.append(rows, held)), 1 / shares if enriched else None
