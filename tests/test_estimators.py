@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +12,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import rafa_jax as rafa
+from rafa_jax._src.methods.auto.fit_linear import fit_linear
 from tests import clinic
 from tests.helpers import Teacher
 
@@ -84,7 +87,20 @@ def test_a_search_and_cross_validation():
     assert cross_val_score(regressor, x[order, :3], x[order, 3], cv=2).min() > 0.7
 
 
-@pytest.mark.slow
+class Linear(rafa.Method):
+    """Fitted in closed form, and buys in the order of the columns. A number is estimated from its ranges alone."""
+
+    def fit(self, problem, driver):
+        return super().fit(dataclasses.replace(problem, train_values=None), driver)
+
+    def train(self, problem, driver):
+        surrogate = fit_linear(problem.layout, *problem.train, len(problem.classes), problem.ordered)
+        return problem.agent(surrogate, rafa.FixedOrder.of([], problem.prices.features))
+
+
 @pytest.mark.parametrize("estimator", [rafa.AcquisitionClassifier, rafa.AcquisitionRegressor])
-def test_scikit_learns_own_checks(estimator):
-    check_estimator(estimator(budget=3, method=Teacher()))
+@pytest.mark.parametrize("whole", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["quick", "whole"])
+def test_scikit_learns_own_checks(estimator, whole):
+    """The detector and the regressor's trees take seconds for each of about a hundred fits."""
+    quick = Linear(detector=rafa.methods.DetectorSettings(weights=(0, 0, 0), scores=None))
+    check_estimator(estimator(budget=3, method=Teacher()) if whole else estimator(method=quick), on_skip=None)

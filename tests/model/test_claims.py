@@ -53,6 +53,11 @@ def test_the_alarm_holds_its_rate_for_each_answer(model, rows, rules):
     assert rates.max() < 0.1 and result.is_ood.mean() > 0.01
 
 
+def test_a_higher_score_is_more_unusual(model):
+    usual, strange = (model.acquire(rows, known=["screen"]) for rows in (IN_USE[:200], IN_USE[:200].assign(screen=40)))
+    assert strange.ood_score.min() > usual.ood_score.max() and strange.is_ood.all()
+
+
 def test_an_absurd_value_raises_the_alarm_whatever_else_is_skipped(model):
     for case in (model.start(), model.start().skip("age"), model.start().skip("assay")):
         assert case.observe("screen", 40).is_ood and not case.observe("screen", 0.1).is_ood

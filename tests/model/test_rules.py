@@ -1,6 +1,7 @@
-"""The behaviour that users rely on, for each kind of policy and surrogate."""
+"""The behaviour that users rely on, for each kind of policy and surrogate. `test_properties.py` draws its inputs."""
 
 import functools
+import math
 
 import chex
 import jax
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 import rafa_jax as rafa
+from rafa_jax._src.core.outcome import Outcome
 from rafa_jax._src.core.types import Rows
 from rafa_jax._src.data.rules import Rules
 from rafa_jax._src.data.tables.kinds import fit_schema
@@ -47,6 +49,7 @@ KINDS = ("greedy_mixture", "actor_flow", "linear_logistic", "fixed_mlp", "lookah
 KINDS += ("compiled_mixture", "residual_mixture")
 KINDS += ("thrifty_scoring", "greedy_latent", "oracle_dense")
 SLOW_KINDS = ("actor_flow", "linear_logistic", "greedy_latent", "oracle_dense")
+SCANNED = ("greedy_mixture", "residual_mixture", "own_own")
 
 
 class Tally(rafa.Surrogate):
@@ -154,52 +157,22 @@ def bought(model, order):
     return [model.features[i] for i in order if i >= 0]
 
 
-def test_cells_never_asked_for_change_nothing(model):
-    result, blanked, noisy = model.acquire(ROWS[:20], 1.6), ROWS[:20].astype(object), ROWS[:20].astype(object)
-    for i, row in ROWS[:20].iterrows():
-        asked = {entry.feature for entry in clinic.step_by_step(model.start(1.6), row).history}
-        hidden = [column for name, columns in clinic.COLUMNS.items() if name not in asked for column in columns]
-        blanked.loc[i, hidden], noisy.loc[i, hidden] = np.nan, [(1e30, "junk", -3.0)[i % 3]] * len(hidden)
-    assert blanked.isna().sum().sum() > ROWS[:20].isna().sum().sum()
-    for other in (model.acquire(blanked, 1.6), model.acquire(noisy, 1.6)):
-        for field in ("order", "probabilities", "spent", "ood_score", "is_ood", "stop_reason"):
-            np.testing.assert_array_equal(getattr(other, field), getattr(result, field))
-
-
-@pytest.mark.parametrize("budget", [0.1, 0.9, 1.5, 2.8])
-def test_purchases_are_legal_and_billed_as_by_hand(model, budget):
-    result = model.acquire(ROWS, budget)
-    for (_, row), order, spent in zip(ROWS.iterrows(), result.order, result.spent, strict=True):
-        names = bought(model, order)
-        assert len(set(names)) == len(names)
-        assert all(clinic.REQUIRES.get(name, set()) <= set(names[:i]) for i, name in enumerate(names))
-        assert not any(row[clinic.COLUMNS[name]].isna().all() for name in names)
-        assert spent == pytest.approx(clinic.bill(names)) and spent <= budget
-    assert (result.spent > 0).any() or budget < 1
-
-
 def test_no_budget_gives_the_prior(model):
     result = model.acquire(ROWS, 0)
     np.testing.assert_allclose(result.probabilities, np.tile(PRIOR, (len(ROWS), 1)), rtol=1e-5)
     assert not result.is_ood.any() and set(result.stop_reason) == {"budget"} and not model.start(0).is_ood
 
 
-def test_alone_in_a_batch_step_by_step_and_scanned_agree(model):
+@pytest.mark.parametrize(
+    "kind", [pytest.param(kind, marks=[pytest.mark.slow] * (kind not in SCANNED)) for kind in KINDS]
+)
+def test_alone_in_a_batch_and_scanned_agree(kind):
+    model = build(kind)
     result = model.acquire(ROWS, 2.0)
     scanned = jax.jit(jax.vmap(rafa.rollout, (None, None, 0, None)))(
         jax.random.key(5), model.agent, model.encode(ROWS), 2.0
     )
     assert [bought(model, o) for o in np.asarray(scanned.order)] == [bought(model, o) for o in result.order]
-    for i, row in ROWS[:10].iterrows():
-        case = clinic.step_by_step(model.start(2.0), row)
-        assert [e.feature for e in case.history if e.kind == "bought"] == bought(model, result.order[i])
-        assert (case.spent, case.stop_reason, case.prediction) == (
-            result.spent[i],
-            result.stop_reason[i],
-            result.prediction[i],
-        )
-        np.testing.assert_allclose(case.probabilities, result.probabilities[i], atol=1e-4)
-        assert case.ood_score == pytest.approx(result.ood_score[i], abs=1e-3)
     np.testing.assert_array_equal(model.acquire(ROWS[3:4], 2.0).order[0], result.order[3])
 
 
@@ -210,25 +183,22 @@ def test_a_saved_model_answers_the_same(model, tmp_path):
         np.testing.assert_array_equal(getattr(after, field), getattr(before, field))
 
 
-def test_false_alarms_stay_near_the_stated_rate(model):
-    fresh = clinic.patients(2000, seed=2)[0]
-    rates = [model.acquire(fresh, budget).is_ood.mean() for budget in (0.2, 1.5, 2.8)]
-    assert max(rates) < 0.085  # 5 %, and 2.5 standard errors of a threshold from 300 rows.
+@pytest.mark.parametrize("budget", [0.2, 1.5, 2.8])
+def test_the_alarm_fires_above_the_conformal_rank_of_the_calibration_rows(budget):
+    model = build("greedy_mixture")
+    held, fresh = model.acquire(TABLE[600:], budget), model.acquire(clinic.patients(2000, seed=2)[0], budget)
+    bound = np.sort(held.ood_score)[math.ceil(0.95 * 301) - 1]
+    clear = np.abs(fresh.ood_score - bound) > 1e-3 * (1 + abs(bound))
+    expected = (fresh.ood_score > bound) & (fresh.order[:, 0] >= 0)
+    np.testing.assert_array_equal(fresh.is_ood[clear], expected[clear])
+    assert 0.015 < fresh.is_ood.mean() < 0.085  # 5 %, within 2.5 standard errors of a threshold from 300 rows.
 
 
-@pytest.mark.parametrize("kind", ["greedy_mixture", pytest.param("actor_flow", marks=pytest.mark.slow)])
-def test_the_currency_changes_no_decision(kind):
-    plain, scaled = build(kind).acquire(ROWS, 1.5, error_cost=6), build(kind, 1 / 3).acquire(ROWS, 0.5, error_cost=2)
-    np.testing.assert_array_equal(plain.order, scaled.order)
-    np.testing.assert_allclose(plain.spent / 3, scaled.spent)
-    assert "not_worth_it" in plain.stop_reason
-
-
-@pytest.mark.parametrize("kind", ["greedy_mixture", "linear_logistic"])
-def test_a_curve_is_acquire_at_each_budget(kind):
-    model, (rows, labels) = build(kind), clinic.patients(200, seed=3)
-    curve = rafa.evaluate(model, rows, labels, budgets=[0.2, 1.0, 1.5]).curve
-    assert curve["accuracy"] == [(model.acquire(rows, b).prediction == labels).mean() for b in curve["budget"]]
+def test_a_case_that_has_seen_nothing_raises_no_alarm_whatever_its_score():
+    outcome = Outcome(
+        None, None, np.zeros(2, int), None, count=np.array([0, 1]), stop_reason=None, ood_score=np.ones(2)
+    )
+    assert outcome.is_ood(np.zeros((2, 1))).tolist() == [False, True]
 
 
 def test_known_features_are_free_need_nothing_and_pay_off_no_fee():
@@ -250,13 +220,9 @@ def test_a_blank_is_free_is_no_evidence_and_blocks_what_requires_it():
             after.observe("scan", {"scan_left": 1, "scan_right": 1})
 
 
-def test_stop_reasons_come_in_order():
-    model, row = build("greedy_mixture"), clinic.patients(1, blank=0)[0].iloc[0]
-    assert model.start().stop_reason is None
-    assert model.start(0, confidence=0.4).stop_reason == "confident"
-    assert clinic.step_by_step(model.start(2.8), row).stop_reason == "exhausted"
-    assert model.start(0.05, error_cost=0.01).stop_reason == "budget"
-    assert model.start(error_cost=0.01).stop_reason == "not_worth_it"
+def test_a_case_stops_when_no_test_is_worth_its_price():
+    model = build("greedy_mixture")
+    assert model.start(error_cost=0.01).stop_reason == "not_worth_it" and model.start(error_cost=99).stop_reason is None
 
 
 def test_the_answer_has_the_least_expected_cost():
