@@ -2,7 +2,8 @@
 
 import math
 import numbers
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -12,10 +13,12 @@ from sklearn.utils import Tags, check_consistent_length, check_random_state, col
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
+from rafa_jax._src.data.schema import ErrorCost, Label, PriceList, Table, Target
 from rafa_jax._src.data.tables import targets
 from rafa_jax._src.data.tables.cells import name_key
 from rafa_jax._src.data.tables.inputs import as_pandas, paired, with_plain_names
 from rafa_jax._src.fit import fit
+from rafa_jax._src.methods.base import Method
 from rafa_jax._src.model.result import Result
 from rafa_jax._src.support.errors import InputError, notice
 
@@ -31,7 +34,7 @@ class _Acquirer(BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
-    def _fit(self, X: Any, y: np.ndarray, groups: Any, regression: bool) -> None:
+    def _fit(self, X: Table, y: np.ndarray, groups: Target, regression: bool) -> None:
         table = self._table(X, reset=True)
         check_consistent_length(table, y, groups)
         groups = None if groups is None else np.asarray(_beside(X, groups, "groups"))
@@ -50,14 +53,14 @@ class _Acquirer(BaseEstimator):
             groups = rows if groups is None else groups[rows]
         self.model_ = fit(table, y, groups=groups, regression=regression, seed=int(seed), **options, **others)
 
-    def _target(self, X: Any, y: Any, dtype: Any) -> np.ndarray:
+    def _target(self, X: Table, y: Target, dtype: type | None) -> np.ndarray:
         if y is None:
             raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         y = _beside(X, y, "target")
         y = check_array(y, ensure_2d=False, dtype=dtype, ensure_min_samples=2, input_name="y", estimator=self)
         return column_or_1d(y, warn=True)
 
-    def _table(self, X: Any, reset: bool) -> pd.DataFrame:
+    def _table(self, X: Table, reset: bool) -> pd.DataFrame:
         """A table with text is left as it is, for the model to read."""
         table = as_pandas(X)
         if isinstance(table, np.ndarray) and table.ndim == 2 and table.dtype.kind in "mM":
@@ -82,12 +85,12 @@ class _Acquirer(BaseEstimator):
         by_name = not is_counted and set(map(name_key, names)) & set(map(name_key, table.columns))
         return table if by_name else table.set_axis(names, axis=1)
 
-    def _acquire(self, X: Any, detect: bool) -> Result:
+    def _acquire(self, X: Table, detect: bool) -> Result:
         check_is_fitted(self, "model_")
         return self.model_.acquire(self._table(X, reset=False), detect=detect)
 
 
-def _beside(X: Any, values: Any, role: str) -> Any:
+def _beside(X: Table, values: Target, role: str) -> Target:
     """Values in the order of the rows of `X`, if both have an index. scikit-learn would go by position."""
     if isinstance(X, pd.DataFrame) and isinstance(values, pd.Series | pd.DataFrame) and values.size == len(X):
         column = paired(X, values, role)
@@ -95,10 +98,11 @@ def _beside(X: Any, values: Any, role: str) -> Any:
     return as_pandas(values)
 
 
-def _holds_text(X: Any) -> bool:
+def _holds_text(X: Table) -> bool:
     cells = np.asarray(X, object) if isinstance(X, list) else X
-    kind = cells.dtype.kind if isinstance(cells, np.ndarray) else ""
-    return kind == "U" or (kind == "O" and any(isinstance(cell, str) for cell in cells.flat))
+    if not isinstance(cells, np.ndarray):
+        return False
+    return cells.dtype.kind == "U" or (cells.dtype.kind == "O" and any(isinstance(cell, str) for cell in cells.flat))
 
 
 class AcquisitionClassifier(ClassifierMixin, _Acquirer):
@@ -119,16 +123,16 @@ class AcquisitionClassifier(ClassifierMixin, _Acquirer):
         self,
         budget: float | None = None,
         *,
-        costs: Any = None,
-        error_cost: Any = None,
+        costs: PriceList | None = None,
+        error_cost: ErrorCost | None = None,
         confidence: float | None = None,
-        sensitivity: Any = None,
-        known: Any = (),
-        method: Any = "auto",
+        sensitivity: Mapping[Label, float] | None = None,
+        known: Sequence[Label] = (),
+        method: str | Method = "auto",
         policy: str = "auto",
         surrogate: str = "auto",
-        options: dict[str, Any] | None = None,
-        random_state: Any = 0,
+        options: Mapping[str, object] | None = None,
+        random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.budget = budget
         self.costs = costs
@@ -142,7 +146,7 @@ class AcquisitionClassifier(ClassifierMixin, _Acquirer):
         self.options = options
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+    def fit(self, X: Table, y: Target, groups: Target = None) -> Self:
         """Rows of one of the `groups` stay on one side of every split."""
         y = self._target(X, y, None)
         check_classification_targets(y)
@@ -155,21 +159,21 @@ class AcquisitionClassifier(ClassifierMixin, _Acquirer):
         self._columns = targets.encode_labels(pd.Series(self.classes_), self.model_.classes, "y")
         return self
 
-    def acquire(self, X: Any) -> Result:
+    def acquire(self, X: Table) -> Result:
         """The purchases, bills and alarms behind the predictions."""
         return self._acquire(X, detect=True)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Table) -> np.ndarray:
         """With an error cost or a recall floor, the answer need not be the likeliest class."""
         answers = pd.Series(self._acquire(X, detect=False).prediction)
         return self.classes_[np.argsort(self._columns)[targets.encode_labels(answers, self.model_.classes, "y")]]
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Table) -> np.ndarray:
         """`(rows, classes)`, in the order of `classes_`."""
         chances = self._acquire(X, detect=False).probabilities[:, self._columns].astype(float)
         return chances / chances.sum(1, keepdims=True)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Table, y: Target, sample_weight: Target = None) -> float:
         """The accuracy, with `y` paired as in `fit`."""
         return super().score(X, _beside(X, y, "target"), _beside(X, sample_weight, "weight"))
 
@@ -185,16 +189,16 @@ class AcquisitionRegressor(RegressorMixin, _Acquirer):
         self,
         budget: float | None = None,
         *,
-        costs: Any = None,
+        costs: PriceList | None = None,
         error_cost: float | None = None,
         tolerance: float | None = None,
         coverage: float = 0.9,
-        known: Any = (),
-        method: Any = "auto",
+        known: Sequence[Label] = (),
+        method: str | Method = "auto",
         policy: str = "auto",
         surrogate: str = "auto",
-        options: dict[str, Any] | None = None,
-        random_state: Any = 0,
+        options: Mapping[str, object] | None = None,
+        random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.budget = budget
         self.costs = costs
@@ -208,19 +212,19 @@ class AcquisitionRegressor(RegressorMixin, _Acquirer):
         self.options = options
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+    def fit(self, X: Table, y: Target, groups: Target = None) -> Self:
         """Rows of one of the `groups` stay on one side of every split."""
         self._fit(X, self._target(X, y, float), groups, regression=True)
         return self
 
-    def acquire(self, X: Any) -> Result:
+    def acquire(self, X: Table) -> Result:
         """The intervals, purchases, bills and alarms behind the predictions."""
         return self._acquire(X, detect=True)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Table) -> np.ndarray:
         """Each row's target, estimated from what was bought."""
         return self._acquire(X, detect=False).prediction
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Table, y: Target, sample_weight: Target = None) -> float:
         """R², with `y` paired as in `fit`."""
         return super().score(X, _beside(X, y, "target"), _beside(X, sample_weight, "weight"))

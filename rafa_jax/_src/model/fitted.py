@@ -23,7 +23,7 @@ from rafa_jax._src.core.sharding import Devices
 from rafa_jax._src.core.types import Layout
 from rafa_jax._src.data.rules import Rules
 from rafa_jax._src.data.sample import Sample
-from rafa_jax._src.data.schema import Label, Schema
+from rafa_jax._src.data.schema import ErrorCost, Label, Schema, Table
 from rafa_jax._src.data.tables.cells import name_key, plain
 from rafa_jax._src.data.tables.schema import TableSchema
 from rafa_jax._src.detector.summaries import USUAL_ROWS, Summaries
@@ -35,7 +35,7 @@ from rafa_jax._src.model.calibration.promises import Coverage, Promise, RecallFl
 from rafa_jax._src.support import process
 from rafa_jax._src.support.errors import InputError, notice, suggestion
 
-ErrorCost = Any
+Info = dict[str, Any]  # Plain values that say how a model was trained.
 Play = Callable[[Agent, np.ndarray], Outcome]
 
 
@@ -71,7 +71,7 @@ class FittedAgent:
     rules: Rules
     calibration: Calibration
     false_alarm_rate: float = 0.05
-    info: dict[str, Any] = dataclasses.field(default_factory=dict)
+    info: Info = dataclasses.field(default_factory=dict)
     baselines: dict[str, Agent] = dataclasses.field(default_factory=dict)
     promise: Promise | None = None
     trained: Agent | None = None
@@ -186,7 +186,7 @@ class FittedAgent:
     def outcomes(
         self,
         x: np.ndarray,
-        rows: object,
+        rows: Table,
         rules: Sequence[Rules],
         detect: bool,
         devices: Devices,
@@ -318,7 +318,7 @@ class FittedAgent:
     def settled(self) -> Self:
         """With its way of buying and its promise in `agent` itself, where `rollout` finds them."""
         agent, anchor, choice = self._fresh_plan(self.rules)
-        info: dict[str, Any] = self.info | alternatives.info_of(choice, agent)
+        info: Info = self.info | alternatives.info_of(choice, agent)
         if anchor is None and "sensitivity" in info:
             info["sensitivity"] = {label: each | {"promised": False} for label, each in info["sensitivity"].items()}
         return self.replace(agent=agent, trained=None if choice.kind == "trained" else self.as_trained, info=info)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from rafa_jax._src.core.policy import Policy
 from rafa_jax._src.core.precision import methods_in_own_config, own_config
 from rafa_jax._src.data.rules import Rules
 from rafa_jax._src.data.sample import HeldOut
-from rafa_jax._src.data.schema import ImageSchema, Label, Schema
+from rafa_jax._src.data.schema import ErrorCost, ImageSchema, Label, PriceList, Schema, Table, Target, Validation
 from rafa_jax._src.data.tables.inputs import as_list
 from rafa_jax._src.data.tables.price_list import find_features, repriced
 from rafa_jax._src.data.tables.schema import TableSchema
@@ -22,7 +22,7 @@ from rafa_jax._src.model.calibration.anchors import Known
 from rafa_jax._src.model.case.case import Case
 from rafa_jax._src.model.description import FeatureDescription, described
 from rafa_jax._src.model.export import program
-from rafa_jax._src.model.fitted import FITTED, AsFitted, ErrorCost, FittedAgent
+from rafa_jax._src.model.fitted import FITTED, AsFitted, FittedAgent, Info
 from rafa_jax._src.model.format_1.rows import fitted_agent
 from rafa_jax._src.model.result import Result, result_of
 from rafa_jax._src.support import files, process
@@ -43,7 +43,7 @@ class Model:
     """
 
     agent: Agent
-    info: dict[str, Any]
+    info: Info
     _fitted: FittedAgent
     _schema: Schema
     _rules: Rules
@@ -99,13 +99,13 @@ class Model:
         """The budget that it was trained for."""
         return self._rules.budget
 
-    def encode(self, rows: Any) -> np.ndarray:
+    def encode(self, rows: Table) -> np.ndarray:
         """`rows` as the `(rows, columns)` array that `rollout` reads."""
         return self._schema.encode(rows)
 
     def acquire(
         self,
-        rows: Any,
+        rows: Table,
         budget: float | None = None,
         *,
         error_cost: ErrorCost | AsFitted | None = FITTED,
@@ -123,13 +123,13 @@ class Model:
         free = self._known(known)
         x = self.encode(rows)
         (outcome,) = self._fitted.outcomes(x, rows, [rules], detect, self._fitted.devices, known=free)
-        shape = np.shape(rows) if isinstance(self._schema, ImageSchema) else ()
+        shape = np.asarray(rows).shape if isinstance(self._schema, ImageSchema) else ()
         return result_of(self._fitted, outcome, rules, shape, x, free)
 
     def start(
         self,
         budget: float | None = None,
-        known: Mapping[Label, Any] | None = None,
+        known: Mapping[Label, object] | None = None,
         *,
         error_cost: ErrorCost | AsFitted | None = FITTED,
         confidence: float | AsFitted | None = FITTED,
@@ -166,7 +166,7 @@ class Model:
         )
         return Model(fitted.settled())
 
-    def with_costs(self, costs: Any, data: Any = None) -> "Model":
+    def with_costs(self, costs: PriceList, data: Validation | None = None) -> "Model":
         """A new model that buys at these prices, with no refit.
 
         `costs` is a whole price list, as in `fit`: a feature that it leaves out is withdrawn. A budget that paid for
@@ -186,10 +186,10 @@ class Model:
 
     def calibrate(
         self,
-        data: Any,
-        target: Any = None,
+        data: Validation,
+        target: Target = None,
         *,
-        groups: Any = None,
+        groups: Target = None,
         budget: float | None = None,
         error_cost: ErrorCost | AsFitted | None = FITTED,
         confidence: float | AsFitted | None = FITTED,

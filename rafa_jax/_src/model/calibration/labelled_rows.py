@@ -1,11 +1,10 @@
 """Labelled rows that come after training, read as `fit` read its own."""
 
-from typing import Any
-
 import numpy as np
 
 from rafa_jax._src.data import grouping
 from rafa_jax._src.data.sample import Sample
+from rafa_jax._src.data.schema import Table, Target, Validation
 from rafa_jax._src.data.tables import unordered
 from rafa_jax._src.data.tables.columns import blank_typos
 from rafa_jax._src.data.tables.inputs import split_off
@@ -31,7 +30,7 @@ def as_in_use(fitted: FittedAgent, x: np.ndarray, truth: np.ndarray, seed: int) 
     return unordered.filled(np.random.default_rng(seed), schema, agent.prices, x, y, missing)[:rows]
 
 
-def groups_of(fitted: FittedAgent, rows: Any, x: np.ndarray, groups: Any) -> np.ndarray | None:
+def groups_of(fitted: FittedAgent, rows: Table, x: np.ndarray, groups: Target) -> np.ndarray | None:
     """Of the `rows` encoded as `x`: by `groups` as in `fit`, or else by the column of training; and by their copies."""
     if groups is False:
         return None
@@ -44,7 +43,9 @@ def groups_of(fitted: FittedAgent, rows: Any, x: np.ndarray, groups: Any) -> np.
     return grouping.with_copies(codes, x, fitted.layout.categories)
 
 
-def read_sample(fitted: FittedAgent, data: Any, target: Any, groups: Any) -> tuple[Sample, np.ndarray | None]:
+def read_sample(
+    fitted: FittedAgent, data: Validation, target: Target, groups: Target
+) -> tuple[Sample, np.ndarray | None]:
     """In random order, with their groups, and with no typo and no test left unordered; and which tests were."""
     if isinstance(data, tuple):
         data, target = data

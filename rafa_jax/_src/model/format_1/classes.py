@@ -17,6 +17,8 @@ from rafa_jax._src.parts.policies.greedy import SHARPNESS, Greedy
 from rafa_jax._src.parts.stack.model import Members
 from rafa_jax._src.parts.stack.product import SOFT_FLOOR
 
+Fields = dict[str, Any]  # Of a stored class, by name.
+
 _CLASS_NAMES = {
     "MaskedMlp": "MaskedClassifier",
     "Pooled": "ProductOfExperts",
@@ -26,7 +28,7 @@ _CLASS_NAMES = {
 _ACTOR_FIELDS = {"senses": "side_information", "pooled": "adds_best"}
 
 
-def upgraded(name: str, fields: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+def upgraded(name: str, fields: Fields) -> tuple[str, Fields]:
     """A stored class and its fields, as they are today. Fields that need no change come back as the same object."""
     if name in ("Coverage", "RecallFloor") and "x" in fields:
         if fields["x"] is not None:
