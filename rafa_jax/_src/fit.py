@@ -24,9 +24,10 @@ from rafa_jax._src.model.calibration.calibrator import lower_budgets
 from rafa_jax._src.model.model import Model
 from rafa_jax._src.support import files, process
 from rafa_jax._src.support.errors import InputError, notice
+from rafa_jax._src.train import format_1
 from rafa_jax._src.train.driver import Driver
 from rafa_jax._src.train.problem import Problem
-from rafa_jax._src.train.work_folder import WorkFolder, format_1_record
+from rafa_jax._src.train.work_folder import WorkFolder
 
 _LONG_EPISODE = 100
 _COVERAGE = 0.9
@@ -163,20 +164,15 @@ def fit(
 
 
 def _trained(problem: Problem, method: Method, driver: Driver, workdir: files.PathLike | None, progress: bool) -> Model:
-    seed = driver.seed
     if workdir is None:
         return method.fit(problem, driver)
-    identity = {"method": method.name, "seed": int(seed)} | _identity(problem)
-    scope = ""
-    if (earlier := format_1_record(workdir).get("data", identity["data"])) != identity["data"]:
-        # That release split and encoded rows otherwise, so its checkpoints do not fit these, and are left as they are.
-        notice(f"{workdir} is from an earlier release, which prepared rows otherwise; training starts again there.")
-        scope = f"rows_{identity['data']}"
-        identity["data"] = earlier
-    folder = WorkFolder(workdir, identity)
+    digest, scope = format_1.beside_other_rows(workdir, _digest(problem))
+    options = {"charge_blanks": problem.prices.charges_blanks, "known": list(problem.prices.given or ())}
+    identity = {"method": method.name, "seed": int(driver.seed), "data": digest} | problem.rules.as_dict()
+    folder = WorkFolder(workdir, identity | {name: value for name, value in options.items() if value})
     method = folder.resumed(method.sized_for(problem), method.given())
     with folder.claimed():
-        return method.fit(problem, Driver(seed, folder.path, progress=progress).scoped(scope))
+        return method.fit(problem, Driver(driver.seed, folder.path, progress=progress).scoped(scope))
 
 
 def _check_options(seed: object, **switches: object) -> None:
@@ -221,11 +217,10 @@ def _review(problem: Problem, method: Method) -> None:
         notice(f"Training on episodes of {problem.steps} purchases is slow; a lower budget makes it faster.")
 
 
-def _identity(problem: Problem) -> dict[str, object]:
-    """What must be the same for a run to resume."""
+def _digest(problem: Problem) -> str:
+    """Of the rows and prices, which must be the same for a run to resume."""
     digest = hashlib.sha256()
     for array in jax.tree.leaves((problem.train, problem.validation, problem.prices)):
         # Half precision, so that another machine's rounding of the encoded values rarely matters.
         digest.update(np.asarray(array, np.float16 if array.dtype.kind == "f" else None).tobytes())
-    options = {"charge_blanks": problem.prices.charges_blanks, "known": list(problem.prices.given or ())}
-    return {"data": digest.hexdigest()[:16]} | problem.rules.as_dict() | {k: v for k, v in options.items() if v}
+    return digest.hexdigest()[:16]

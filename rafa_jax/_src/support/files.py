@@ -7,7 +7,7 @@ import tempfile
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import filelock
 from etils import epath
@@ -16,6 +16,7 @@ from rafa_jax._src.support.errors import InputError
 
 PathLike = str | os.PathLike[str]
 Location: TypeAlias = Path | epath.Path
+Json = dict[str, Any]  # An object as `json` reads it.
 _DRAFT = ".rafa-draft-"
 
 

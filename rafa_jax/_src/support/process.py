@@ -49,13 +49,18 @@ def tune_process(*, quick_compilation: bool = False, two_cpu_devices: bool = Fal
 
     Args:
       quick_compilation: Trades the speed of programs for that of their compilation, which suits small data.
-      two_cpu_devices: Has two cores act as two devices, which suits training that plays many episodes.
+      two_cpu_devices: Has two cores act as two devices, which suits training that plays many episodes: an update
+        that scans keeps only one core busy. It yields to a count that the user has set.
     """
     keep_freed_memory()
     if quick_compilation:
         compile_quickly()
-    if two_cpu_devices:
-        split_cpu()
+    if two_cpu_devices and "device_count" not in os.environ.get("XLA_FLAGS", ""):
+        import jax
+
+        if jax.config.values["jax_num_cpu_devices"] < 0:
+            with contextlib.suppress(RuntimeError):  # It is too late after the first array.
+                jax.config.update("jax_num_cpu_devices", min(cores(), _MOST_CPU_DEVICES))
 
 
 def keep_freed_memory() -> None:
@@ -96,15 +101,3 @@ def cache_home() -> Path:
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def split_cpu() -> None:
-    """Makes two devices of the CPU, since an update that scans keeps only one core busy.
-
-    It yields to a count that the user has set, and does nothing after the first array.
-    """
-    import jax
-
-    if jax.config.values["jax_num_cpu_devices"] < 0 and "device_count" not in os.environ.get("XLA_FLAGS", ""):
-        with contextlib.suppress(RuntimeError):
-            jax.config.update("jax_num_cpu_devices", min(cores(), _MOST_CPU_DEVICES))

@@ -1,6 +1,7 @@
-"""Orbax checkpoints of one stage, which fall back on an earlier one when the newest is damaged."""
+"""What a stage writes as it goes: Orbax checkpoints, and its training curves."""
 
 import contextlib
+import json
 import logging
 import re
 import tempfile
@@ -46,7 +47,8 @@ def _checksum(arrays: dict[str, np.ndarray]) -> np.ndarray:
 class Checkpoints:
     """One folder for each saved step. Replicated state is stored as plain arrays, so any mesh can resume it.
 
-    Only the first process writes; all read, so several hosts need a shared folder.
+    Only the first process writes; all read, so several hosts need a shared folder. Orbax's `CheckpointManager` does not
+    fit: it would prune steps that were only taken for damaged, and it reaches a bucket by a client of its own.
     """
 
     def __init__(self, folder: files.Location) -> None:
@@ -114,3 +116,36 @@ def _may_pass(error: BaseException | None) -> bool:
     if error is None or isinstance(error, FileNotFoundError):
         return False
     return isinstance(error, OSError | MemoryError) or bool(_PASSING.search(str(error))) or _may_pass(error.__cause__)
+
+
+class Curves:
+    """Adds one stage's points to `path`, for `pandas.read_json(path, lines=True)`. With None, it writes nothing."""
+
+    def __init__(self, path: files.Location | None, stage: str) -> None:
+        self._path = path
+        self._stage = stage
+        self._lines: list[str] = []
+
+    def rewind(self, step: int) -> None:
+        """Drops what a killed run wrote after its last checkpoint, a torn line included."""
+        if self._path is None:
+            return
+        with resumable(self._path):
+            for line in (files.read_bytes(self._path) or b"").decode(errors="replace").splitlines():
+                with contextlib.suppress(ValueError):
+                    point = json.loads(line)
+                    if point["stage"] != self._stage or point["step"] <= step:
+                        self._lines.append(line + "\n")
+        self.save()
+
+    def add(self, step: int, metrics: dict[str, float]) -> None:
+        """A bucket's objects cannot be appended to, so there the point waits for `save`."""
+        self._lines.append(json.dumps({"stage": self._stage, "step": step, **metrics}) + "\n")
+        if isinstance(self._path, Path):
+            with resumable(self._path), self._path.open("a") as file:
+                file.write(self._lines[-1])
+
+    def save(self) -> None:
+        if self._path is not None:
+            with resumable(self._path):
+                files.write_text(self._path, "".join(self._lines))

@@ -10,8 +10,8 @@ import math
 import sys
 import time
 import zlib
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Self
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from typing import Any, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -24,10 +24,11 @@ from rafa_jax._src.core.types import Array, Tree
 from rafa_jax._src.support import files
 from rafa_jax._src.support.errors import InputError, TrainingError
 from rafa_jax._src.train import hosts
-from rafa_jax._src.train.checkpoints import Checkpoints, resumable
-from rafa_jax._src.train.curves import Curves
+from rafa_jax._src.train.checkpoints import Checkpoints, Curves, resumable
 
 Metrics = dict[str, Array]
+Update = Callable[[Array, Tree, Tree, Tree], tuple[Tree, Metrics]]
+_Result = TypeVar("_Result")
 _VALIDATIONS = 5
 _PROFILED_STEPS = 3
 _LOG_SECONDS = 15
@@ -51,7 +52,7 @@ class Stage:
     """
 
     name: str
-    update: Callable[[Array, Tree, Tree, Tree], tuple[Tree, Metrics]]
+    update: Update
     steps: int
     batch: int
     multiple: int = 1
@@ -60,13 +61,13 @@ class Stage:
 
 
 @functools.lru_cache(maxsize=64)
-def cached_partial(function: Callable[..., Any], *settings: Any) -> Callable[..., Any]:
+def cached_partial(function: Callable[..., _Result], *settings: Hashable) -> Callable[..., _Result]:
     """`functools.partial` that returns one object for equal settings, so that equal stages share a compilation."""
     return functools.partial(function, *settings)
 
 
 @functools.lru_cache(maxsize=32)
-def _compiled(update: Callable[..., tuple[Tree, Metrics]], sharding: Any) -> Any:
+def _compiled(update: Update, sharding: jax.sharding.Sharding) -> jax.stages.Wrapped:
     def seeded(key: Array, step: Array, state: Tree, shared: Tree, batch: Tree) -> tuple[Tree, Metrics]:
         key = jax.random.wrap_key_data(key, impl="threefry2x32")
         return update(jax.random.fold_in(key, step), state, shared, batch)
@@ -134,7 +135,7 @@ class Driver:
         """
         return hosts.together()
 
-    def agree(self, what: str, value: Any) -> None:
+    def agree(self, what: str, value: object) -> None:
         """Stops every host unless all hold the same JSON `value`, since they would run different programs."""
         if not hosts.same_on_all(value):
             raise InputError(f"The hosts differ in {what}; this one has {value}. Give all the same files.")
@@ -182,7 +183,7 @@ class Driver:
         if self._progress:
             tqdm.write(f"{work} ...", file=sys.stderr)
 
-    def compile(self, stage: Stage) -> Any:
+    def compile(self, stage: Stage) -> jax.stages.Wrapped:
         """The jitted `(key, step, state, shared, batch) -> (state, metrics)`, which reuses the state's buffers."""
         return _compiled(stage.update, self.devices.everywhere)
 

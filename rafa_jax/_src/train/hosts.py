@@ -6,7 +6,6 @@ import signal
 import threading
 import zlib
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 import numpy as np
@@ -31,7 +30,7 @@ def on_any(flag: bool) -> bool:
     return "True" in _from_each(str(flag))
 
 
-def same_on_all(value: Any) -> bool:
+def same_on_all(value: object) -> bool:
     """Whether every process holds this JSON value."""
     return len(set(_from_each(str(zlib.crc32(json.dumps(value, sort_keys=True).encode()))))) == 1
 

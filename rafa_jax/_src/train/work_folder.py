@@ -1,30 +1,27 @@
 """The folder in which a run keeps its settings and checkpoints, so that it can resume."""
 
 import contextlib
+import dataclasses
+import functools
+import hashlib
 import json
+import numbers
 from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import filelock
 import jax
+import numpy as np
 
 from rafa_jax._src.support import files
 from rafa_jax._src.support.errors import InputError, notice
+from rafa_jax._src.support.files import Json
 from rafa_jax._src.support.settings import Settings
-from rafa_jax._src.train import hosts
+from rafa_jax._src.train import format_1, hosts
 from rafa_jax._src.train.lock import locked
-from rafa_jax._src.train.outline import outlines
 
 SomeSettings = TypeVar("SomeSettings", bound=Settings)
 _REMEDY = "choose another --workdir."
-
-
-def format_1_record(path: files.PathLike) -> dict[str, Any]:
-    """What a folder of format 1 says of its run; nothing for any other."""
-    with contextlib.suppress(ValueError, TypeError):
-        saved = dict(json.loads(files.read_bytes(files.location(path) / "config.json") or ""))
-        return {} if "classes" in saved else saved
-    return {}
 
 
 class WorkFolder:
@@ -38,7 +35,7 @@ class WorkFolder:
       path: A `pathlib.Path`, or for a bucket an `etils.epath.Path`.
     """
 
-    def __init__(self, path: files.PathLike, identity: Mapping[str, Any]) -> None:
+    def __init__(self, path: files.PathLike, identity: Mapping[str, object]) -> None:
         self.path = files.location(path)
         self._record = json.loads(json.dumps(identity))
         self._identity = list(identity)
@@ -47,7 +44,7 @@ class WorkFolder:
         self,
         settings: SomeSettings,
         chosen: Collection[str],
-        migrate: Callable[[dict[str, Any]], dict[str, Any]] = dict,
+        migrate: Callable[[Json], Json] = dict,
     ) -> SomeSettings:
         """The settings stored here, or else `settings`. Nothing is written.
 
@@ -58,49 +55,33 @@ class WorkFolder:
         """
         wanted = settings.fields()
         saved = self._saved()
-        fresh = {"fields": wanted, "chosen": sorted(chosen), "classes": outlines(settings)}
-        self._record |= saved or json.loads(json.dumps(fresh))
+        fresh = json.loads(json.dumps({"fields": wanted, "chosen": sorted(chosen), "classes": _outlines(settings)}))
+        self._record |= saved or fresh
         if saved is None:
             return settings
-        self._require_same_classes(saved, fresh)
-        stored = self.stored(settings, migrate)
-        before = stored.fields()
-        changed = [path for path in wanted if before.get(path) != wanted[path]]
-        # A folder without `classes` counted a whole group as chosen if any of it was.
-        fixed = {*chosen, *(saved.get("chosen", ()) if "classes" in saved else ())}
-        for path in changed:
-            if path in fixed:
-                raise self._another_run(path, before.get(path), wanted[path])
-        if values := ", ".join(f"{path}={before[path]}" for path in changed if before.get(path) is not None):
-            notice(f"Resuming with the settings stored in {self.path}, which differ from the defaults: {values}.")
-        return stored
-
-    def stored(
-        self, settings: SomeSettings, migrate: Callable[[dict[str, Any]], dict[str, Any]] = dict
-    ) -> SomeSettings:
-        """`settings` with the values that are stored here, if any are. Unlike `resumed`, it compares nothing."""
-        if (saved := self._saved()) is None:
-            return settings
+        self._require_same_classes(record := format_1.upgraded(saved, fresh), fresh)
         values = migrate(saved["fields"])
-        own = json.loads(json.dumps(settings.fields()))
-        if "classes" in saved and own == values:  # Setting them would count them all as given.
+        if values == fresh["fields"] and not format_1.wrote(saved):  # Setting them would count them all as given.
             return settings
         try:
-            return settings.updated(values)
+            stored = settings.updated(values)
         except InputError as error:
             raise InputError(f"{self.path} holds a run with other settings ({error}); {_REMEDY}") from error
+        before = stored.fields()
+        changed = [path for path in wanted if before.get(path) != wanted[path]]
+        for path in changed:
+            if path in chosen or path in record.get("chosen", ()):
+                raise self._another_run(path, before.get(path), wanted[path])
+        if listed := ", ".join(f"{path}={before[path]}" for path in changed if before.get(path) is not None):
+            notice(f"Resuming with the settings stored in {self.path}, which differ from the defaults: {listed}.")
+        return stored
 
-    def _require_same_classes(self, saved: Mapping[str, Any], fresh: Mapping[str, Any]) -> None:
-        old, new = (record["fields"] | record.get("classes", {}) for record in (saved, fresh))
-        for path in [*saved.get("classes", ()), *fresh["classes"]]:
-            has_kinds = path in saved["fields"] and path in fresh["fields"]
-            if "classes" not in saved:  # It tells only where there was no group at all.
-                comparable = old.get(path, ...) is None and path in fresh["chosen"]
-            else:  # Another kind is another value of a field, and may be a new default.
-                comparable = (
-                    path in old and path in new and (not has_kinds or saved["fields"][path] == fresh["fields"][path])
-                )
-            if comparable and old[path] != new[path]:
+    def _require_same_classes(self, saved: Json, fresh: Json) -> None:
+        old, new = (record["fields"] | record["classes"] for record in (saved, fresh))
+        # Another kind is another value of a field, and may be a new default.
+        other_kinds = {path for path, value in saved["fields"].items() if fresh["fields"].get(path, value) != value}
+        for path in saved["classes"] | fresh["classes"]:
+            if path in old and path in new and path not in other_kinds and old[path] != new[path]:
                 raise self._another_run(path, old[path], new[path])
 
     def _another_run(self, name: str, stored: object, wanted: object) -> InputError:
@@ -144,9 +125,14 @@ class WorkFolder:
             raise InputError(f"Another run is using {self.path}; wait for it, or {_REMEDY}") from error
         except OSError as error:
             raise InputError(f"Cannot use {self.path}: {files.brief(error)}; {_REMEDY}") from error
-        self._store()
+        if (saved := self._saved()) is None:
+            if {"checkpoints", "model", "results.json", "report.html"} & set(files.names_in(self.path)):
+                raise InputError(f"{self.path} holds results but no config.json; {_REMEDY}")
+            self.write_text("config.json", json.dumps(self._record, indent=1))
+        elif saved != self._record:
+            raise InputError(f"Another run has just started in {self.path}; {_REMEDY}")
 
-    def _saved(self) -> dict[str, Any] | None:
+    def _saved(self) -> Json | None:
         path = self.path / "config.json"
         stored = files.read_bytes(path)
         if stored is None:
@@ -161,10 +147,38 @@ class WorkFolder:
                 raise self._another_run(name, saved.get(name), self._record[name])
         return saved
 
-    def _store(self) -> None:
-        if (saved := self._saved()) is None:
-            if {"checkpoints", "model", "results.json", "report.html"} & set(files.names_in(self.path)):
-                raise InputError(f"{self.path} holds results but no config.json; {_REMEDY}")
-            self.write_text("config.json", json.dumps(self._record, indent=1))
-        elif saved != self._record:
-            raise InputError(f"Another run has just started in {self.path}; {_REMEDY}")
+
+def _outlines(settings: Settings) -> dict[str, str]:
+    """By path: the class of each group, and a text for each value that `Settings.fields` cannot list."""
+    listed = settings.fields()
+    found = {}
+    for name in (field.name for field in dataclasses.fields(settings)):
+        if isinstance(value := getattr(settings, name), Settings):
+            found[name] = type(value).__name__
+            found |= {f"{name}.{path}": text for path, text in _outlines(value).items()}
+        elif name not in listed:
+            found[name] = _outline(value)
+    return found
+
+
+def _outline(value: object) -> str:
+    """The same in every process, so it holds no address, and no module, which may be `__main__` in one."""
+    if isinstance(value, numbers.Number | str | None):
+        return str(value)
+    if isinstance(value, functools.partial):
+        return _outline([value.func, value.args, value.keywords])
+    if hasattr(value, "__qualname__"):
+        return str(value.__qualname__)
+    if isinstance(value, Mapping):
+        return f"{{{', '.join(sorted(f'{_outline(key)}: {_outline(item)}' for key, item in value.items()))}}}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_outline, value))}]"
+    if dataclasses.is_dataclass(value):
+        return type(value).__name__ + _outline(
+            {f.name: getattr(value, f.name, None) for f in dataclasses.fields(value)}
+        )
+    if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+        return _outline(jax.random.key_data(value))
+    if hasattr(value, "__array__"):
+        return f"array {hashlib.sha256(repr(np.asarray(value).tolist()).encode()).hexdigest()[:16]}"
+    return type(value).__name__
