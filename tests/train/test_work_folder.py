@@ -9,6 +9,7 @@ import pytest
 import rafa_jax as rafa
 from experiments.benchmark import scaling
 from rafa_jax import methods
+from rafa_jax._src.train import format_1
 from rafa_jax._src.train.work_folder import WorkFolder
 from rafa_jax.training import Settings
 
@@ -72,3 +73,14 @@ def test_a_released_folder_keeps_the_defaults_that_a_group_took_from_its_class(t
     assert (found.detector, found.teacher.mixture) == (detector, teacher.mixture)
     with pytest.raises(rafa.InputError, match="distance_weight=2.0, not 3.0"):
         run(tmp_path, methods.Compiled(teacher=teacher, detector=methods.DetectorSettings(distance_weight=3)))
+
+
+def test_other_rows_get_a_subfolder_only_in_a_folder_of_format_1(tmp_path):
+    assert format_1.beside_other_rows(tmp_path, "new") == ("new", "")
+    for record, expected in (
+        ({"data": "old"}, ("old", "rows_new")),
+        ({"data": "new"}, ("new", "")),
+        ({"data": "old", "classes": {}}, ("new", "")),
+    ):
+        (tmp_path / "config.json").write_text(json.dumps({"fields": {}} | record))
+        assert format_1.beside_other_rows(tmp_path, "new") == expected

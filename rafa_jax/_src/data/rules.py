@@ -19,6 +19,7 @@ from rafa_jax._src.data.tables.inputs import as_pandas
 from rafa_jax._src.data.tables.layout import TOTAL
 from rafa_jax._src.data.tables.price_list import read_amounts
 from rafa_jax._src.data.tables.spellings import Vocabulary
+from rafa_jax._src.support import files
 from rafa_jax._src.support.errors import InputError
 
 Matrix = tuple[tuple[float, ...], ...]
@@ -70,7 +71,7 @@ class Rules(Record):
         """Of every answer."""
         return list(self.answers or classes)
 
-    def options(self) -> dict[str, Any]:
+    def options(self) -> files.Json:
         """As plain keywords that give these rules again."""
         error_cost: Any = self.error_cost
         if self.answers:
@@ -85,7 +86,7 @@ class Rules(Record):
             "tolerance": self.tolerance,
         }
 
-    def as_dict(self) -> dict[str, Any]:
+    def as_dict(self) -> files.Json:
         """As a saved case and a work folder hold them. Those of the first release have no `tolerance`."""
         return {key: value for key, value in self.options().items() if (key, value) != ("tolerance", None)}
 

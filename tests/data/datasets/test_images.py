@@ -53,7 +53,7 @@ def test_with_no_network_the_error_says_which_files_to_put_where(tmp_path, monke
     with socket.socket() as unanswered:
         unanswered.bind(("127.0.0.1", 0))
         source = formats.IdxSet(f"http://127.0.0.1:{unanswered.getsockname()[1]}/", CHECKSUMS)
-        with pytest.raises(rafa.InputError, match=f"{NAMES[3]}.gz in {tmp_path}"):
+        with pytest.raises(rafa.InputError, match=f"refused.*{NAMES[3]}.gz in {tmp_path}"):
             formats.load_idx_set(source, tmp_path)
 
 

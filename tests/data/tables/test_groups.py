@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 import rafa_jax as rafa
+from rafa_jax._src.data.preparation import prepare_images, prepare_table
 from rafa_jax._src.data.splitting import hold_out
 from tests.data.tables.reading import prepared, saved
 
@@ -114,3 +115,20 @@ def test_a_sample_of_a_large_table_keeps_every_rare_row_and_says_what_each_stand
     counts = np.bincount(np.append(found.train.y, found.validation.y))
     assert counts[1] == 90 and counts[0] < 40_000 and found.validation.y.sum() >= 10
     np.testing.assert_allclose(counts * found.class_weights, np.bincount(y), rtol=1e-3)
+
+
+@pytest.mark.parametrize("given", [False, True])
+def test_images_and_a_table_of_their_pixels_are_split_alike(given):
+    rng = np.random.default_rng(0)
+    images = rng.integers(256, size=(120, 3, 3), dtype=np.uint8)
+    y = rng.choice(["a", "b", None], 120)
+    found = []
+    for prepare, x in ((prepare_images, images), (prepare_table, images.reshape(120, 9))):
+        validation = (x[90:], y[90:]) if given else None
+        found.append(prepare(np.random.default_rng(1), x[:90], y[:90], None, validation, np.arange(90) // 3))
+    as_images, as_table = found
+    for own, other in ((as_images.train, as_table.train), (as_images.validation, as_table.validation)):
+        np.testing.assert_allclose(own.x, as_table.schema.decode(other.x), atol=0.01)
+        np.testing.assert_array_equal(own.y, other.y)
+    assert len(as_images.train.y) + len(as_images.validation.y) == pd.notna(y[: 120 if given else 90]).sum()
+    assert not set(as_images.groups) & set(as_images.validation_groups)

@@ -46,7 +46,10 @@ def download(url: str, target: Path, md5: str, remedy: str) -> None:
         except InputError as error:
             raise InputError(f"The download from {url} is truncated or fails its checksum. {remedy}") from error
         except OSError as error:
-            raise InputError(f"Cannot download {url} ({files.brief(error)}). {remedy}") from error
+            cause: BaseException = error
+            while cause.__context__:  # The client wraps the reason in several layers of its own.
+                cause = cause.__context__
+            raise InputError(f"Cannot download {url} ({files.brief(cause)}). {remedy}") from error
 
 
 def read_required(path: Path, remedy: str) -> io.BytesIO:

@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -39,7 +38,7 @@ class Stream:
         return self  # pandas copies `attrs` at every step.
 
 
-def notice_once(attrs: Mapping[Hashable, Any], topic: Hashable, message: str) -> None:
+def notice_once(attrs: Mapping[str, Stream], topic: Hashable, message: str) -> None:
     """Once for a table with these `attrs`, however many parts it comes in."""
     said = attrs["stream"].said if "stream" in attrs else set()
     if topic not in said:
