@@ -84,3 +84,9 @@ def test_other_rows_get_a_subfolder_only_in_a_folder_of_format_1(tmp_path):
     ):
         (tmp_path / "config.json").write_text(json.dumps({"fields": {}} | record))
         assert format_1.beside_other_rows(tmp_path, "new") == expected
+
+
+def test_stored_settings_are_given_whatever_was_asked_for(tmp_path):
+    assert WorkFolder(tmp_path, {}).stored(methods.Schedule(7)).steps == 7
+    run(tmp_path, methods.Schedule(3))
+    assert WorkFolder(tmp_path, {}).stored(methods.Schedule(7)).steps == 3

@@ -60,13 +60,7 @@ class WorkFolder:
         if saved is None:
             return settings
         self._require_same_classes(record := format_1.upgraded(saved, fresh), fresh)
-        values = migrate(saved["fields"])
-        if values == fresh["fields"] and not format_1.wrote(saved):  # Setting them would count them all as given.
-            return settings
-        try:
-            stored = settings.updated(values)
-        except InputError as error:
-            raise InputError(f"{self.path} holds a run with other settings ({error}); {_REMEDY}") from error
+        stored = self.stored(settings, migrate)
         before = stored.fields()
         changed = [path for path in wanted if before.get(path) != wanted[path]]
         for path in changed:
@@ -75,6 +69,18 @@ class WorkFolder:
         if listed := ", ".join(f"{path}={before[path]}" for path in changed if before.get(path) is not None):
             notice(f"Resuming with the settings stored in {self.path}, which differ from the defaults: {listed}.")
         return stored
+
+    def stored(self, settings: SomeSettings, migrate: Callable[[Json], Json] = dict) -> SomeSettings:
+        """`settings` with the values that are stored here, if any are. Unlike `resumed`, it compares nothing."""
+        if (saved := self._saved()) is None:
+            return settings
+        values = migrate(saved["fields"])
+        if values == json.loads(json.dumps(settings.fields())) and not format_1.wrote(saved):
+            return settings  # Setting them would count them all as given.
+        try:
+            return settings.updated(values)
+        except InputError as error:
+            raise InputError(f"{self.path} holds a run with other settings ({error}); {_REMEDY}") from error
 
     def _require_same_classes(self, saved: Json, fresh: Json) -> None:
         old, new = (record["fields"] | record["classes"] for record in (saved, fresh))
