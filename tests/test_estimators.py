@@ -88,7 +88,10 @@ def test_a_search_and_cross_validation():
 
 
 class Linear(rafa.Method):
-    """Fitted in closed form, and buys in the order of the columns. A number is estimated from its ranges alone."""
+    """Fitted in closed form, with no detector. A number is estimated from its ranges alone."""
+
+    def defaults(self, problem):
+        return {"detector": rafa.methods.DetectorSettings(scores=None, weights=(0, 0, 0))}
 
     def fit(self, problem, driver):
         return super().fit(dataclasses.replace(problem, train_values=None), driver)
@@ -102,5 +105,4 @@ class Linear(rafa.Method):
 @pytest.mark.parametrize("whole", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["quick", "whole"])
 def test_scikit_learns_own_checks(estimator, whole):
     """The detector and the regressor's trees take seconds for each of about a hundred fits."""
-    quick = Linear(detector=rafa.methods.DetectorSettings(weights=(0, 0, 0), scores=None))
-    check_estimator(estimator(budget=3, method=Teacher()) if whole else estimator(method=quick), on_skip=None)
+    check_estimator(estimator(budget=3, method=Teacher()) if whole else estimator(method=Linear()), on_skip=None)
