@@ -32,7 +32,7 @@ MNIST = DIGITS.but(
     actor=ActorSettings((192, 192), side_information=SideInformation(imputations=True)),
     warm_start=WarmStartSettings(Schedule(1500, 48, 3e-3), states=8, priming=Schedule(500, 48, 2e-3)),
     ppo=PpoSettings(Schedule(20, 128, 1e-4), gae_lambda=0.3),
-    detector=afa_recipes.image_detector(Schedule(1500, 64, 4e-3), Schedule(500, 64, 5e-3), 64, 2000),
+    detector=afa_recipes.MNIST.method.detector,
     compiles_quickly=False,
 )
 

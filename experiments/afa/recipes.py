@@ -2,7 +2,6 @@
 
 import dataclasses
 import re
-from typing import Any
 
 from experiments.common.runner import Assignments
 from experiments.common.tasks import DataSettings
@@ -100,11 +99,9 @@ def spelt_out(config: Settings, assignments: Assignments) -> Assignments:
     return values
 
 
-def image_detector(
-    scores: Schedule, density: Schedule, width: int, rollouts: int = 4000, **rest: Any
-) -> DetectorSettings:
+def image_detector(scores: Schedule, density: Schedule, width: int, rollouts: int = 4000) -> DetectorSettings:
     """The background's likelihood ratio, with a little of PO-MSMA and of the likelihood."""
-    return DetectorSettings(scores, density, width, rollouts, weights=(0.1, 0.1, 0.0), **rest)
+    return DetectorSettings(scores, density, width, rollouts, weights=(0.1, 0.1, 0.0))
 
 
 def _photograph_detector(scores: Schedule, density: Schedule, rollouts: int) -> DetectorSettings:
@@ -170,7 +167,7 @@ _MNIST_ACTOR = IMITATING.but(
     warm_start=WarmStartSettings(Schedule(1000, 48, 6e-3), states=8, early_bias=1.6, priming=None),
     second_round=SecondRoundSettings(Schedule(5000, 48, 4e-3), Schedule(20_000, 128, 4e-3, 0.05)),
     ppo=PpoSettings(Schedule(0)),
-    detector=image_detector(Schedule(1500, 64, 4e-3), Schedule(500, 64, 5e-3), 48, 2000, dtype="bfloat16"),
+    detector=MNIST.method.detector.updated({"width": 48, "dtype": "bfloat16"}),
     beta=0.01,
     baselines=(),
     splits_cpu=True,
@@ -222,8 +219,8 @@ MNIST_PAPER = IMITATING.but(
     actor=ActorSettings(side_information=SideInformation(True, imputations=True), convolutional=True, dtype="bfloat16"),
     warm_start=dataclasses.replace(IMITATING.robust.warm_start, enabled=False),
     ppo=PpoSettings(Schedule(10_000, 256, 1e-3), entropy_bonus=0.01, epochs=2, minibatches=4),
-    detector=image_detector(
-        Schedule(50_000, 64, 1e-3), Schedule(5000, 256, 3e-3), 64, 20_000, convolutional=True, dtype="bfloat16"
+    detector=image_detector(Schedule(50_000, 64, 1e-3), Schedule(5000, 256, 3e-3), 64, 20_000).updated(
+        {"convolutional": True, "dtype": "bfloat16"}
     ),
     beta=0.01,
 )

@@ -69,7 +69,7 @@ def read_csv(data_dir: Path, name: str) -> pd.DataFrame:
     try:
         return pd.read_csv(data_dir / name)
     except OSError as error:
-        raise InputError(f"Cannot read {error.filename}; see docs/data.md for how to get it.") from error
+        raise InputError(f"Cannot read {error.filename}; see docs/experiments.md for how to get it.") from error
 
 
 def _from_files(name: str, data_dir: Path) -> TableSet:

@@ -113,7 +113,7 @@ class Evaluation:
     @functools.cached_property
     def comparison(self) -> Figures:
         """At the last budget: the paired saving `against` the best fixed panel and against buying everything, the
-        `verdict` in sentences, and the `subgroups`. [The report](report.md) explains them.
+        `verdict` in sentences, and the `subgroups`. [The manual](practitioner.md#rafa-evaluate) explains them.
         """
         if self._agent.reconstructs:
             return {"verdict": [], "against": {}, "subgroups": {}}
