@@ -17,7 +17,7 @@ from experiments.common.runner import Experiment, Findings
 from experiments.compare.config import CONFIGS, CompareConfig
 from experiments.compare.trial import Trial
 from rafa_jax import InputError, methods
-from rafa_jax._src.evaluation.figures import curve_figure, literal
+from rafa_jax._src.evaluation.figures import curve_figure
 from rafa_jax._src.evaluation.metrics import Figures
 from rafa_jax._src.evaluation.page import Table, render
 from rafa_jax._src.support.errors import silenced
@@ -148,13 +148,13 @@ def _table(measure: str, found: dict[str, Figures]) -> list[list[object]]:
 
 
 def _page(trial: Trial, results: Figures, first: str, table: Table, title: str) -> str:
-    label = _LABELS[results["measure"]]
-    panels = {trial.quality: _LABELS[trial.quality], "difference": literal(f"{label}, less that of {first}")}
+    panels = {trial.quality: _LABELS[trial.quality], "difference": "Difference from the first"}
     return render(
         title,
         Path(__file__).with_name("report.html"),
         config=trial.config,
-        label=label,
+        label=_LABELS[results["measure"]],
+        first=first,
         test_rows=len(trial.test),
         rows=table,
         drawing=curve_figure(results["methods"], panels, "Mean bill", "spent"),
