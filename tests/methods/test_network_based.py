@@ -52,7 +52,7 @@ def test_it_buys_the_most_information_for_the_price_and_follows_new_prices(kind)
 
 
 @pytest.mark.slow
-@pytest.mark.xfail(strict=True, reason="GDFS's selector still favours cheap features; see docs/compare.md")
+@pytest.mark.xfail(strict=True, reason="GDFS's selector still favours cheap features; see docs/methods.md")
 def test_gdfs_finds_a_dear_feature_among_cheap_and_useless_ones():
     x = np.random.default_rng(0).normal(size=(2000, 12))
     method = methods.Gdfs((16,), schedule=methods.Schedule(200, 128, 1e-2), detector=NO_DETECTOR)

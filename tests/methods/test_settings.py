@@ -2,6 +2,7 @@ import copy
 import dataclasses
 import pickle
 
+import joblib
 import numpy as np
 import pytest
 
@@ -101,3 +102,9 @@ def test_an_actor_that_imitates_gets_the_gentler_rate_and_only_when_asked_for(ca
     assert (plain.ppo.schedule.learning_rate, imitating.ppo.schedule.learning_rate) == (1e-3, 1e-4) and not caplog.text
     assert methods.Robust(teacher_beta=2).sized_for(PROBLEM) == plain.updated({"teacher_beta": 2})
     assert "teacher_beta has no effect" in caplog.text
+
+
+@pytest.mark.parametrize("kind", METHODS)
+def test_a_copy_has_the_hash_by_which_scikit_learn_knows_a_parameter(kind):
+    method = kind(detector=methods.DetectorSettings(scores=None))
+    assert joblib.hash(copy.deepcopy(method)) == joblib.hash(method)

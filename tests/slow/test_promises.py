@@ -1,4 +1,4 @@
-"""The false alarms of docs/promises.md. `pytest -m data -s` prints them."""
+"""The false alarms of docs/results.md. `pytest -m data -s` prints them."""
 
 import numpy as np
 import pandas as pd

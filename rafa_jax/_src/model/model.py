@@ -220,7 +220,7 @@ class Model:
     def export(self, path: files.PathLike, budget: float | None = None, *, detect: bool = True) -> None:
         """Writes the whole episode with `jax.export`, for any number of rows. It then runs with JAX alone.
 
-        `<path>.json` describes its input, and names the features and classes. See [Export](export.md).
+        `<path>.json` describes its input, and names the features and classes. See [Export](deploying.md#export).
         """
         program.write(path, self._fitted, self._fitted.rules_for(budget), detect)
 

@@ -117,7 +117,7 @@ class Settings:
         return self._open
 
     def _leaving(self, names: Iterable[str]) -> Self:
-        object.__setattr__(self, "_open", frozenset(names))
+        object.__setattr__(self, "_open", set(names))  # joblib hashes a frozenset by the order of its items.
         return self
 
 
