@@ -126,7 +126,7 @@ def test_strange_rows_of_a_table_are_flagged_and_ordinary_ones_are_not(tmp_path)
 def test_a_forest_that_chooses_the_purchases_does_not_lower_the_alarms_threshold(tmp_path):
     arguments = ["--config=digits", "--set=splits=3", f"--workdir={tmp_path}"]
     assert detection.EXPERIMENT.execute(detection.EXPERIMENT.parse(arguments)) == 0
-    assert json.loads((tmp_path / "results.json").read_text())["kinds"]["ordinary"]["flagged"] < 0.07
+    assert 0.01 < json.loads((tmp_path / "results.json").read_text())["kinds"]["ordinary"]["flagged"] < 0.07
 
 
 def test_ppo_looks_ahead_where_greedy_fails(tmp_path):
