@@ -22,6 +22,7 @@ from rafa_jax._src.methods.baselines import Greedy
 from rafa_jax._src.methods.registry import METHODS
 from rafa_jax._src.model.calibration.calibrator import lower_budgets
 from rafa_jax._src.model.model import Model
+from rafa_jax._src.model.provenance import with_provenance
 from rafa_jax._src.support import files, process
 from rafa_jax._src.support.errors import InputError, notice
 from rafa_jax._src.train import format_1
@@ -34,6 +35,7 @@ _COVERAGE = 0.9
 
 
 @own_config
+@with_provenance
 def fit(
     data: Table,
     target: Target,

@@ -13,6 +13,7 @@ from rafa_jax._src.core.types import Rows
 from rafa_jax._src.data import grouping, splitting
 from rafa_jax._src.data import microaggregation as summaries
 from rafa_jax._src.data.schema import ImageSchema, Label, PriceList, Table, Target, Validation
+from rafa_jax._src.data.sketch import Sketch, sketch_of
 from rafa_jax._src.data.tables import targets, unordered
 from rafa_jax._src.data.tables.columns import blank_typos
 from rafa_jax._src.data.tables.frames import listed, source_of
@@ -44,6 +45,7 @@ class Prepared(Generic[_Schema]):
     validation_values: np.ndarray | None
     class_weights: np.ndarray | None
     gaps: np.ndarray | None
+    sketch: Sketch
     group_column: Label = None
 
 
@@ -193,6 +195,7 @@ def _split(
         codes = None if codes is None else codes[sample]
     if not independent:
         codes = grouping.with_copies(codes, x, schema.layout.categories)
+    sketch = sketch_of(x, codes)
     if isinstance(schema, TableSchema) and (gaps := unordered.not_ordered(prices, x)) is not None:
         _notice_gaps(schema, prices, x, gaps)
         x = unordered.filled(rng, schema, prices, x, y, gaps)
@@ -212,6 +215,7 @@ def _split(
         validation_values=None if bins is None else truth[held],
         class_weights=class_weights,
         gaps=gaps,
+        sketch=sketch,
     )
 
 

@@ -81,6 +81,7 @@ def finished(problem: Problem, driver: Driver, settings: DetectorSettings, name:
         info=trained.info,
         baselines=trained.baselines,
         promise=promise,
+        sketch=problem.sketch,
     )
     with driver.timed("calibration"):
         return Model(calibrator.calibrated(fitted, held, problem.budgets, driver.devices, problem.gaps))

@@ -24,6 +24,7 @@ from rafa_jax._src.core.types import Layout
 from rafa_jax._src.data.rules import Rules
 from rafa_jax._src.data.sample import Sample
 from rafa_jax._src.data.schema import ErrorCost, Label, Schema, Table
+from rafa_jax._src.data.sketch import Sketch
 from rafa_jax._src.data.tables.cells import name_key, plain
 from rafa_jax._src.data.tables.schema import TableSchema
 from rafa_jax._src.detector.summaries import USUAL_ROWS, Summaries
@@ -75,6 +76,7 @@ class FittedAgent:
     baselines: dict[str, Agent] = dataclasses.field(default_factory=dict)
     promise: Promise | None = None
     trained: Agent | None = None
+    sketch: Sketch | None = None
 
     def __post_init__(self) -> None:
         self.agent = self.rules.applied_to(self.agent)

@@ -35,7 +35,7 @@ class Model:
 
     Attributes:
       agent: The pytree that `rollout` takes.
-      info: How it was trained: the `method`, its `settings`, and what it picked.
+      info: How it was trained: the `method`, its `settings`, what it picked, its `file` and `fit`'s `notices`.
 
     >>> result = model.acquire(x[:2], budget=1)
     >>> result.prediction.tolist(), result.spent.tolist(), result.stop_reason.tolist()

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 
 logger = logging.getLogger("rafa_jax")
 _silent = contextvars.ContextVar("silent", default=False)
+_kept: contextvars.ContextVar[list[str]] = contextvars.ContextVar("kept")
 
 
 class InputError(ValueError):
@@ -18,10 +19,25 @@ class TrainingError(RuntimeError):
     """A run that cannot go on. Its last good checkpoint is kept."""
 
 
-def notice(message: str) -> None:
-    """Tells the user of something done on their behalf; reaches stderr unless logging is configured."""
+def notice(message: str, kept: str | None = None) -> None:
+    """Tells the user of something done on their behalf; reaches stderr unless logging is configured.
+
+    A model keeps the notices of its fit. So one that quotes a cell must give the words to be `kept` in its place, and
+    one about the run and not the model gives "".
+    """
     if not _silent.get():
         logger.warning(message)
+        if kept != "":
+            _kept.get([]).append(kept or message)
+
+
+@contextlib.contextmanager
+def kept_notices() -> Iterator[list[str]]:
+    token = _kept.set([])
+    try:
+        yield _kept.get()
+    finally:
+        _kept.reset(token)
 
 
 @contextlib.contextmanager

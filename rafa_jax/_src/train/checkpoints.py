@@ -99,7 +99,9 @@ class Checkpoints:
                         raise OSError(files.brief(error)) from error
                     self._damaged.add(step)
                     cause = files.brief(error)
-                    notice(f"Checkpoint {self._folder / str(step)} is damaged ({cause}); using the earlier one.")
+                    notice(
+                        f"Checkpoint {self._folder / str(step)} is damaged ({cause}); using the earlier one.", kept=""
+                    )
         return 0, like
 
     def _decoded(self, path: Path, like: Tree) -> Tree:

@@ -32,6 +32,9 @@ def beside_other_rows(workdir: files.PathLike, digest: str) -> tuple[str, str]:
     with contextlib.suppress(ValueError, TypeError):  # `WorkFolder` reports a damaged file.
         saved = dict(json.loads(files.read_bytes(files.location(workdir) / "config.json") or ""))
         if wrote(saved) and saved.get("data", digest) != digest:
-            notice(f"{workdir} is from an earlier release, which prepared rows otherwise; training starts again there.")
+            notice(
+                f"{workdir} is from an earlier release, which prepared rows otherwise; training starts again there.",
+                kept="",
+            )
             return saved["data"], f"rows_{digest}"
     return digest, ""

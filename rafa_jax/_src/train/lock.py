@@ -52,7 +52,8 @@ def _marked(folder: files.Location) -> Iterator[None]:
 
 
 def _outwait(marker: files.Location) -> None:
-    notice(f"Waiting up to {_BEAT_SECONDS * _SILENT_BEATS:.0f} s to see whether the run that left {marker} is alive.")
+    seconds = _BEAT_SECONDS * _SILENT_BEATS
+    notice(f"Waiting up to {seconds:.0f} s to see whether the run that left {marker} is alive.", kept="")
     first = files.read_bytes(marker)
     for _ in range(_SILENT_BEATS):
         time.sleep(_BEAT_SECONDS)

@@ -20,6 +20,7 @@ from rafa_jax._src.core.types import Cells, Layout, Rows, as_values
 from rafa_jax._src.data.rules import Rules
 from rafa_jax._src.data.sample import Sample
 from rafa_jax._src.data.schema import ErrorCost, ImageSchema, Label, Schema
+from rafa_jax._src.data.sketch import Sketch
 from rafa_jax._src.support.errors import InputError
 from rafa_jax._src.train.driver import Driver
 from rafa_jax._src.train.sources import Augment, Episodes, Warp
@@ -68,6 +69,7 @@ class Problem:
       group_column: The name of the column that `groups` came from.
       promise: An interval's coverage, or floors on recall.
       reserved: The rows that will bear that out, which no method may train on.
+      sketch: Of the rows, so that a report can tell when it is given them again.
     """
 
     schema: Schema
@@ -93,6 +95,7 @@ class Problem:
     group_column: Label = None
     promise: "Promise | None" = None
     reserved: Sample | None = None
+    sketch: Sketch | None = None
 
     @functools.cached_property
     def table(self) -> Sample:

@@ -67,7 +67,9 @@ class WorkFolder:
             if path in chosen or path in record.get("chosen", ()):
                 raise self._another_run(path, before.get(path), wanted[path])
         if listed := ", ".join(f"{path}={before[path]}" for path in changed if before.get(path) is not None):
-            notice(f"Resuming with the settings stored in {self.path}, which differ from the defaults: {listed}.")
+            notice(
+                f"Resuming with the settings stored in {self.path}, which differ from the defaults: {listed}.", kept=""
+            )
         return stored
 
     def stored(self, settings: SomeSettings, migrate: Callable[[Json], Json] = dict) -> SomeSettings:

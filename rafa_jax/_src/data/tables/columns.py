@@ -202,7 +202,9 @@ def blank_typos(
             texts = dict.fromkeys(as_text(plain(cell)) for cell in cells)
             notice(
                 f"The column {column.name!r} holds {listed(list(texts), 5)}, far beyond all its other values. "
-                f"{'That is taken for a typo' if len(rows) == 1 else 'Those are taken for typos'}, and so for blank."
+                f"{'That is taken for a typo' if len(rows) == 1 else 'Those are taken for typos'}, and so for blank.",
+                kept=f"In the column {column.name!r}, values far beyond all others were taken for typos, and so for "
+                f"blank: {len(rows):,} in all.",
             )
 
 

@@ -92,7 +92,8 @@ def _encoding(source: str, sample: bytes) -> str:
     if word := _NOT_WESTERN.search(text):
         raise _not_text(source, f", which would give the letters {word[0]!r}")
     if word := re.search(r"\w{0,20}[^\0-\x7f]\w{0,20}", text):
-        notice(f"{source}: took the encoding for Windows-1252. If {word[0]!r} has wrong letters, save it as UTF-8.")
+        guess = f"{source}: took the encoding for Windows-1252."
+        notice(f"{guess} If {word[0]!r} has wrong letters, save it as UTF-8.", kept=guess)
     return encoding
 
 

@@ -38,12 +38,12 @@ class Stream:
         return self  # pandas copies `attrs` at every step.
 
 
-def notice_once(attrs: Mapping[str, Stream], topic: Hashable, message: str) -> None:
-    """Once for a table with these `attrs`, however many parts it comes in."""
+def notice_once(attrs: Mapping[str, Stream], topic: Hashable, message: str, kept: str | None = None) -> None:
+    """Once for a table with these `attrs`, however many parts it comes in. `kept` is as in `notice`."""
     said = attrs["stream"].said if "stream" in attrs else set()
     if topic not in said:
         said.add(topic)
-        notice(message)
+        notice(message, kept)
 
 
 def source_of(table: pd.DataFrame | pd.Series) -> str:

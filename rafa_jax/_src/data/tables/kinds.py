@@ -237,10 +237,16 @@ def settled_numbers(
         raise InputError(f"{place(cells, row)} holds {unreadable(cells.iloc[row])}. Or declare {options}.")
     if not declared.decimal and mark != "." and not reading.marks and reading.two_way.any():
         row = int(reading.two_way.argmax())
-        notice(f"{place(cells, row)}: took {cells.iloc[row]!r} for {numbers[row]:g}; declare decimal if that is wrong.")
+        notice(
+            f"{place(cells, row)}: took {cells.iloc[row]!r} for {numbers[row]:g}; declare decimal if that is wrong.",
+            kept=f"The column {cells.name!r} holds numbers that read two ways, so its decimal mark is a guess.",
+        )
     if reading.bounded.any():
         row = int(reading.bounded.argmax())
-        notice(f"{place(cells, row)}: {bound_taken(cells.iloc[row], numbers[row])}, and any others like it.")
+        notice(
+            f"{place(cells, row)}: {bound_taken(cells.iloc[row], numbers[row])}, and any others like it.",
+            kept=f"The column {cells.name!r} holds bounds, written with < or >, which were taken for numbers.",
+        )
     if cells.dtype.kind == "m":
         notice(f"The column {cells.name!r} holds durations, which are read in seconds.")
     return numbers, mark

@@ -94,8 +94,8 @@ class TableSchema(Schema):
                 encoded[i] = column.vocabulary.codes(cells, self.blanks or (), len(column.categories))
                 if not column.open_ended and (new := encoded[i] == len(column.categories)).any():
                     examples = listed([repr(value) for value, _ in counted(cells[new])], 5)
-                    message = f"The column {column.name!r} holds categories that the model does not know: {examples}."
-                    notice_once(attrs, ("new", i), message)
+                    message = f"The column {column.name!r} holds categories that the model does not know"
+                    notice_once(attrs, ("new", i), f"{message}: {examples}.", kept=f"{message}.")
             else:
                 numbers.append((i, column, cells, *without_repeats(cells)))
 
@@ -113,7 +113,8 @@ class TableSchema(Schema):
             encoded[i] = values[each]
             for topic, found, remark in remarks:
                 cells.attrs = attrs
-                notice_once(attrs, (topic, i), f"{place(cells, int(found[each].argmax()))}: {remark}.")
+                kept = f"The column {column.name!r} holds cells that are no plain numbers of its kind."
+                notice_once(attrs, (topic, i), f"{place(cells, int(found[each].argmax()))}: {remark}.", kept)
         for i, feature in enumerate(self.flagged or (), len(self.value_columns)):
             encoded[i] = self._flag(feature, encoded[list(self.purchases[feature][1])])
         return np.ascontiguousarray(encoded.T)

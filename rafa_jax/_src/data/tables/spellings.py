@@ -86,7 +86,10 @@ def merged(values: Counts, what: str, exact: bool, yes_no: bool = False) -> Coun
         counts[aliases.get(key, key)] += count
     distinct = (list(dict.fromkeys(map(exact_key, group))) for group in spellings.values())
     if mergers := [" = ".join(map(repr, group)) for group in distinct if len(group) > 1]:
-        notice(f"{what}: merged the spellings {listed(mergers, 5)}; declare it categorical to keep them apart.")
+        notice(
+            f"{what}: merged the spellings {listed(mergers, 5)}; declare it categorical to keep them apart.",
+            kept=f"{what}: merged the spellings of {len(mergers):,} of its values.",
+        )
     return [(spellings[key][0], counts[key]) for key in sorted(counts, key=lambda key: (-counts[key], key))]
 
 
