@@ -1,8 +1,9 @@
 """The report's figures against the same figures worked out by hand from `acquire`."""
 
+import dataclasses
+import datetime
 import html
 import json
-import types
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +15,9 @@ from sklearn.metrics import confusion_matrix, recall_score, roc_auc_score
 import rafa_jax as rafa
 from rafa_jax._src.apps.cli.main import main
 from rafa_jax._src.core.conformal import Scores, conformal_bound
-from rafa_jax._src.evaluation import alarms
-from rafa_jax._src.evaluation.paths import _Tree
+from rafa_jax._src.data.sketch import sketch_of
+from rafa_jax._src.evaluation import alarms, comparison
+from rafa_jax._src.evaluation.baselines import Rivals
 from tests import clinic
 from tests.helpers import Teacher
 from tests.model.test_rules import build
@@ -24,6 +26,7 @@ ROWS, LABELS = clinic.patients(300, seed=5)
 ROWS["<i>sex"] = np.tile(["F", "M", "m ", None], 75)
 ERROR_COST = pd.DataFrame([[0, 3, 3], [9, 0, 3], [30, 9, 0]], *[["fine", "flu", "gout"]] * 2)
 EVERYTHING = build("greedy_mixture").with_policy(rafa.FixedOrder.of([0, 1, 2, 3, 4, 5], 6).replace(exhaustive=True))
+NAMED = build("greedy_mixture")._with(schema=dataclasses.replace(EVERYTHING._schema, target="illness"))
 
 
 def total_costs(result):
@@ -56,7 +59,8 @@ def test_the_savings_are_paired_and_every_baseline_decides_by_the_error_cost(eva
         savings = total_costs(rival) - total_costs(own)
         assert against[name]["saving"] == pytest.approx(savings.mean())
         interval = scipy.stats.norm.interval(0.95, savings.mean(), scipy.stats.sem(savings))
-        assert against[name]["saving_interval"] == pytest.approx(interval, abs=1e-5)
+        low, high = against[name]["saving_interval"]
+        assert interval[0] - 0.4 < low < interval[0] and interval[1] < high < interval[1] + 0.4
         assert evaluation.curves[name]["total_cost"][-1] == pytest.approx(total_costs(rival).mean())
     assert (rivals["everything"].probabilities.argmax(1) != np.unique(LABELS).searchsorted(own.prediction)).any()
 
@@ -87,33 +91,66 @@ def test_subgroups_merge_spellings_and_cut_numbers_at_their_quartiles(evaluation
     assert sizes[-1] == ROWS.age.isna().sum() and len(sizes) == 5 and np.ptp(sizes[:4]) <= 1
 
 
-def test_each_node_of_the_flowchart_holds_the_cases_that_bought_its_path(evaluation, own):
-    paths = [[clinic.COSTS.feature[i] for i in order if i >= 0] for order in own.order]
-    nodes = [(evaluation.summary["paths"], [])]
-    for node, before in nodes:
-        path = before + node["buy"]
-        nodes += [(branch, path) for branch in node["branches"]]
-        if node["buy"] and not node["ends"]:
-            assert node["share"] == pytest.approx(np.mean([each[: len(path)] == path for each in paths]))
-            assert node["share"] == pytest.approx(node["others"] + sum(each["share"] for each in node["branches"]))
-        if node["ends"]:
-            answer = node["answers"].partition(",")[0]
-            alike = [each == path for each in paths] & (own.prediction == answer)
-            assert node["share"] == pytest.approx(alike.mean())
-    assert sum(node["ends"] for node, _ in nodes) > 2
+def test_the_target_itself_makes_subgroups(own):
+    found = rafa.evaluate(NAMED, ROWS.assign(illness=LABELS), error_cost=ERROR_COST, by=["Illness"]).comparison
+    expected = pd.Series(total_costs(own)).groupby(LABELS).mean().to_dict()
+    assert {name: each["total_cost"] for name, each in found["subgroups"]["illness"].items()} == pytest.approx(expected)
 
 
-def test_a_branch_is_named_by_the_result_that_leads_there_despite_exceptions():
-    model, (table, _) = build("greedy_mixture"), clinic.patients(400, blank=0)
-    exception = np.arange(400) % 20 == 0
-    second = np.where((table.age > 55) ^ exception, 5, 1)
-    scores = types.SimpleNamespace(order=np.stack([0 * second, second], 1))
-    rows, siblings = np.flatnonzero(second == 5), np.flatnonzero(second == 1)
-    words = _Tree(model, model.encode(table), scores, model.classes).condition(rows, siblings, 1)
-    low, high = map(float, words.removeprefix("age: mostly ").split(" to "))
-    assert 53 < low < 57 and high == pytest.approx(table.age[rows].max(), abs=0.5)
-    halves = np.arange(400).reshape(2, -1)
-    assert _Tree(model, model.encode(table), scores, model.classes).condition(*halves, 1) == "by several results"
+def test_the_verdict_agrees_with_the_table_when_the_baselines_curves_use_a_sample(monkeypatch, evaluation):
+    monkeypatch.setattr("rafa_jax._src.evaluation.trial.MOST_BASELINE_ROWS", 100)
+    sampled = rafa.evaluate(build("greedy_mixture"), ROWS, LABELS, error_cost=ERROR_COST)
+    for rival in sampled.comparison["against"].values():
+        assert rival["saving"] == pytest.approx(rival["total_cost"] - evaluation.summary["mean_total_cost"])
+
+
+@pytest.mark.parametrize("dearer", [0.0, 0.1, 1.5, -1.5])
+def test_the_verdict_opens_with_the_strongest_rival_and_recommends_a_protocol_within_chance(evaluation, dearer):
+    own = evaluation._scores(-1)
+    extras = {"fixed_panel": 3, "threshold_chain": 2, "protocol": dearer}
+    scores = {name: dataclasses.replace(own, total_cost=own.total_cost + extra) for name, extra in extras.items()}
+    chain, panel, protocol = comparison.compare(own, Rivals({}, scores), build("greedy_mixture"))["verdict"]
+    assert chain.startswith("Against a tuned threshold chain (") and chain.endswith("This is the strongest rival.")
+    assert "saves 3.00 a case" in panel and ("We recommend the protocol" in protocol) == (dearer < 1)
+    assert ("does better than the model" in protocol) == (dearer < 0)
+
+
+@pytest.mark.slow
+def test_the_verdict_says_when_a_tree_does_as_well():
+    tree = build("tree_tree")
+    found = rafa.evaluate(tree._with(baselines={"decision_tree": tree.agent}), ROWS, LABELS, budgets=[2.8]).comparison
+    (sentence,) = (each for each in found["verdict"] if each.startswith("Against a decision tree"))
+    assert "So a decision tree does as well as the model" in sentence
+    best = max(("decision_tree", "fixed_panel"), key=lambda name: found["against"][name]["accuracy"])
+    assert found["strongest"] == best and "strongest rival" in found["verdict"][0]
+
+
+def test_referral_is_counted_apart_from_the_errors():
+    costs = (10 * ERROR_COST).assign(refer=12)
+    evaluation = rafa.evaluate(build("greedy_mixture"), ROWS, LABELS, error_cost=costs)
+    answers = build("greedy_mixture").acquire(ROWS, error_cost=costs).prediction
+    rest = answers != "refer"
+    expected = [1 - rest.mean(), (answers != LABELS)[rest].mean()]
+    table = evaluation.table[["referred", "errors_among_the_rest"]]
+    assert table.iloc[-1].tolist() == [evaluation.summary[key] for key in table] == pytest.approx(expected)
+    assert 0 < rest.mean() < 1 and table.referred[0] == 1 and np.isnan(table.errors_among_the_rest[0])
+    json.dumps([evaluation.summary, evaluation.comparison, evaluation.curves], allow_nan=False)
+
+
+def test_the_page_says_what_it_rests_on(tmp_path):
+    ROWS.assign(illness=np.where(np.arange(300) < 7, None, LABELS)).to_csv(tmp_path / "march.csv", index=False)
+    model = NAMED._with(sketch=sketch_of(NAMED.encode(ROWS[:150]), None), info={"notices": ["Left out <id>."]})
+    evaluation = rafa.evaluate(model, tmp_path / "march.csv", error_cost=ERROR_COST)
+    evaluation.save(tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert evaluation.summary["basis"]["share_in_training"] == pytest.approx(0.5, abs=0.2)
+    for words in (
+        *("293 rows of march.csv, with the target illness", "% of these rows trained the model", "<td>30</td>"),
+        *("fee of 0.5 once, with the first of iron, salt", "needs iron and salt", "<td>1.1</td>", "Left out &lt;id"),
+        *("Left out 7 rows whose target is blank", str(datetime.date.today().year)),
+    ):
+        assert words in page
+    assert str(tmp_path) not in page
 
 
 def test_the_page_opens_with_the_verdict_and_keeps_names_as_text(evaluation, tmp_path):

@@ -13,13 +13,18 @@ def test_auroc_matches_scikit_learn_with_ties_and_its_interval_covers():
     assert metrics.auroc(usual, unusual)[0] == pytest.approx(roc_auc_score([0] * 80 + [1] * 50, [*usual, *unusual]))
     intervals = np.array([metrics.auroc(rng.normal(size=200), rng.normal(1, size=100))[1] for _ in range(400)])
     truth = scipy.stats.norm.cdf(0.5**0.5)
-    assert 0.91 < ((intervals[:, 0] < truth) & (truth < intervals[:, 1])).mean() < 0.98
+    assert 0.91 < ((intervals[:, 0] < truth) & (truth < intervals[:, 1])).mean() < 0.99
 
 
-def test_rate_interval_is_wilsons():
-    assert metrics.rate_interval(47, 50) == pytest.approx(
-        tuple(scipy.stats.binomtest(47, 50).proportion_ci(method="wilson"))
-    )
+@pytest.mark.parametrize("hits", [0, 1, 47, 50])
+def test_a_rates_interval_is_clopper_and_pearsons(hits):
+    expected = scipy.stats.binomtest(hits, 50).proportion_ci(method="exact")
+    assert metrics.rate("r", np.arange(50) < hits)["r_interval"] == pytest.approx(tuple(expected))
+
+
+def test_a_perfect_auroc_on_few_rows_is_not_exact():
+    area, (low, high) = metrics.auroc(np.arange(22), 30 + np.arange(3))
+    assert low < 0.7 and area == high == 1
 
 
 def test_area_interpolates_between_purchases_and_holds_after_the_last():

@@ -23,14 +23,23 @@ from rafa_jax._src.model.model import Model
 from rafa_jax._src.parts.policies.orders import FixedOrder, RandomOrder
 
 _LENGTHS = 12
+RIVALS = {  # Those that the verdict speaks of, in its order and its words.
+    "fixed_panel": "the best fixed panel",
+    "everything": "buying everything",
+    "decision_tree": "a decision tree",
+    "best_single": "the best single feature",
+    "threshold_chain": "a tuned threshold chain",
+    "protocol": "a small protocol",
+    "auto": "the default method's model",
+}
 
 
 @dataclasses.dataclass(frozen=True)
 class Rivals:
-    """`models` get curves. `scores` are those of `fixed_panel` and `everything` at the last budget.
+    """`models` get curves. `scores` are those of the `RIVALS`, on all the rows at the last budget.
 
     Attributes:
-      borrowed: Whether those two use the model's own predictor, for want of stored baselines.
+      borrowed: Whether the panel and buying everything use the model's own predictor, for want of stored baselines.
       shortened: Whether the panel's length was picked on the rows of the evaluation.
     """
 
@@ -50,16 +59,26 @@ def rivals_of(model: Model, trial: Trial, own: Scores | None) -> Rivals:
         agents = {"fixed_panel": plain.replace(policy=_most_bought(model, trial)), "everything": plain} | agents
     models = {name: _under(model, agent, rules) for name, agent in agents.items()}
     everything = models.pop("everything", None)
-    scores = {}
-    shortened = False
-    if own is not None and "fixed_panel" in models and isinstance(models["fixed_panel"].agent.policy, FixedOrder):
-        length, scores["fixed_panel"] = _best_panel(models["fixed_panel"], trial, own)
-        shortened = length is not None
-        if length is not None and rules.error_cost is not None:
-            models["fixed_panel"] = _cut(models["fixed_panel"], length)
-    if own is not None and everything is not None:
-        scores["everything"] = _buying_everything(everything, trial)
-    return Rivals(models, scores, borrowed, shortened)
+    if own is None:
+        return Rivals(models, {})
+    rivals = {name: models[name] for name in RIVALS if name in models}
+    shorter = None
+    if (panel := rivals.get("fixed_panel")) and isinstance(panel.agent.policy, FixedOrder):
+        shorter = _better_panel(panel, trial.for_baselines(trial.sample), own.take(trial.sample))
+        rivals["fixed_panel"] = shorter or panel
+        if shorter and rules.error_cost is not None:
+            models["fixed_panel"] = shorter
+    whole = trial.for_baselines()
+    scores = {name: scored(rival, whole) for name, rival in rivals.items()}
+    if everything is not None:
+        scores["everything"] = _buying_everything(everything, whole)
+    return Rivals(models, {name: scores[name] for name in RIVALS if name in scores}, borrowed, shorter is not None)
+
+
+def scored(model: Model, trial: Trial) -> Scores:
+    """Under its own rules, at the trial's last budget."""
+    rules = dataclasses.replace(model._rules, budget=trial.budgets[-1])
+    return trial.scores(model.agent, model._fitted.episodes(trial.x, [rules], False, trial.devices)[0])
 
 
 def _under(model: Model, agent: Agent, rules: Rules) -> Model:
@@ -89,37 +108,34 @@ def _cut(panel: Model, length: int) -> Model:
     return panel._with(agent=panel.agent.replace(policy=policy))
 
 
-def _best_panel(panel: Model, trial: Trial, own: Scores) -> tuple[int | None, Scores]:
-    """Another length if one is better than the stored, and the scores of the best.
+def _better_panel(panel: Model, trial: Trial, own: Scores) -> Model | None:
+    """The panel at another length, if one is better than the stored.
 
     With an error cost, better means cheaper beyond chance. With none, it means cheaper and as accurate as the model.
     """
-
-    def scored(model: Model) -> Scores:
-        rules = dataclasses.replace(model._rules, budget=trial.budgets[-1])
-        return trial.scores(model.agent, model._fitted.episodes(trial.x, [rules], False, trial.devices)[0])
-
-    stored = scored(panel)
+    stored = scored(panel, trial)
     prices = panel.agent.prices
     longest = prices.most_purchases(prices.units(trial.budgets[-1]))
     lengths = np.unique([*range(min(longest, 5)), *np.geomspace(1, longest, _LENGTHS).round().astype(int)]).tolist()
     if stored.total_cost is None:
         # Only an error cost lets a panel stop. This one changes no answer.
         rules = Rules.of(panel.classes, panel.budget, 1, numeric=stored.is_numeric)
-        tried = ((length, scored(_cut(panel._with(rules=rules), length))) for length in lengths)
-        length, best = next((pair for pair in tried if pair[1].error <= own.error), (None, stored))
-        return (length, best) if best.spent.mean() < stored.spent.mean() else (None, stored)
+        for length in lengths:
+            other = scored(cut := _cut(panel._with(rules=rules), length), trial)
+            if other.error <= own.error:
+                return cut if other.mean("spent") < stored.mean("spent") else None
+        return None
     cheapest = None
     best = stored
     for length in lengths:
-        other = scored(_cut(panel, length))
+        other = scored(cut := _cut(panel, length), trial)
         if other.mean("total_cost") < best.mean("total_cost"):
-            cheapest = length
+            cheapest = cut
             best = other
         if other.spent.mean() >= best.mean("total_cost"):  # A longer panel would lose on its bill alone.
             break
     saved = stored.total_cost - best.total_cost
-    return (cheapest, best) if saved.mean() > metrics.margin(saved) else (None, stored)
+    return cheapest if saved.mean() > metrics.margin(saved) else None
 
 
 def _concluded(agent: Agent, chunk: Batch) -> tuple[Array, Array, Array | None]:

@@ -1,4 +1,4 @@
-"""Should we switch? The model against the best fixed panel and against buying everything, row by row."""
+"""Should we switch? The model against each of its rivals, row by row."""
 
 from collections.abc import Sequence
 
@@ -6,13 +6,15 @@ import numpy as np
 
 from rafa_jax._src.data.tables.frames import listed
 from rafa_jax._src.evaluation import curves
-from rafa_jax._src.evaluation.baselines import Rivals
-from rafa_jax._src.evaluation.metrics import Figures, mean
+from rafa_jax._src.evaluation.baselines import RIVALS, Rivals
+from rafa_jax._src.evaluation.metrics import Figures
 from rafa_jax._src.evaluation.not_ordered import widened
 from rafa_jax._src.evaluation.trial import Scores
 from rafa_jax._src.model.model import Model
 
 _NAMED_FEATURES = 12
+_WITH_FEATURES = ("fixed_panel", "best_single", "threshold_chain")
+_OUR_OWN = ("protocol", "auto")
 
 
 def amount(value: float) -> str:
@@ -22,19 +24,16 @@ def amount(value: float) -> str:
 
 def saving(own: Scores, other: Scores) -> Figures:
     """What the model saves on a row: in total cost, or in the bill if errors have no cost."""
-    if own.total_cost is None or other.total_cost is None:
-        return mean("saving", other.spent - own.spent, own.groups)
-    return mean("saving", other.total_cost - own.total_cost, own.groups)
+    return other.less(own, "spent" if own.total_cost is None else "total_cost", "saving")
 
 
 def _against(own: Scores, rivals: Rivals, model: Model) -> dict[str, Figures]:
-    gain = f"{own.quality_name}_difference"
     return {
         name: curves.quality(other)
         | ({} if other.is_numeric else curves.by_class(other, model.classes))
         | saving(own, other)
-        | mean("bill_saving", other.spent - own.spent, own.groups)
-        | mean(gain, own.quality.astype(float) - other.quality, own.groups)
+        | other.less(own, "spent", "bill_saving")
+        | own.less(other, own.quality_name, f"{own.quality_name}_difference")
         | {"rows": len(own.spent)}
         for name, other in rivals.scores.items()
     }
@@ -46,28 +45,55 @@ def compare(own: Scores, rivals: Rivals, model: Model, redrawn: Sequence[tuple[S
     against = {
         name: widened(found, [each[name] for each in others]) for name, found in _against(own, rivals, model).items()
     }
-    subjects = {"everything": "buying everything"}
+    for name, found in against.items():
+        found["does_as_well"] = _does_as_well(found)
+        if name in _WITH_FEATURES:
+            order = rivals.scores[name].order
+            features = model.features
+            found["features"] = [features[i] for i in dict.fromkeys(order.T[order.T >= 0].tolist())]
     if "fixed_panel" in against:
-        order = rivals.scores["fixed_panel"].order
-        names = model.features
-        panel = [names[i] for i in dict.fromkeys(order.T[order.T >= 0].tolist())]
-        against["fixed_panel"] |= {"features": panel, "borrowed": rivals.borrowed, "shortened": rivals.shortened}
-        subjects["fixed_panel"] = f"the best fixed panel ({listed(panel, _NAMED_FEATURES) or 'no test at all'})"
-    return {"verdict": [_sentence(subjects[name], found) for name, found in against.items()], "against": against}
+        against["fixed_panel"] |= {"borrowed": rivals.borrowed, "shortened": rivals.shortened}
+    strongest = _strongest(rivals)
+    verdict = [
+        " ".join([_money(name, against[name]), _quality(against[name]), *_advice(name, against[name], strongest)])
+        for name in sorted(against, key=lambda name: name != strongest)
+    ]
+    return {"verdict": verdict, "strongest": strongest, "against": against}
 
 
-def _sentence(subject: str, found: Figures) -> str:
+def _strongest(rivals: Rivals) -> str | None:
+    """The one of least total cost. If errors have no cost, the most accurate of those that keep to the budget."""
+    ranks = {
+        name: (scores.error, scores.mean("spent")) if scores.total_cost is None else (scores.mean("total_cost"), 0.0)
+        for name, scores in rivals.scores.items()
+        if name not in _OUR_OWN and (scores.total_cost is not None or name != "everything")
+    }
+    return min(ranks, key=ranks.__getitem__, default=None)
+
+
+def _does_as_well(found: Figures) -> bool:
+    """Whether the model has no lead beyond chance: in total cost, or else in either the bill or the answers."""
+    if "total_cost" in found:
+        return found["saving_interval"][0] <= 0
+    lead = -found["mae_difference_interval"][1] if "mae" in found else found["accuracy_difference_interval"][0]
+    return max(lead, found["saving_interval"][0]) <= 0
+
+
+def _money(name: str, found: Figures) -> str:
+    subject = RIVALS[name]
+    if "features" in found:
+        subject += f" ({listed(found['features'], _NAMED_FEATURES) or 'no test at all'})"
     value = found["saving"]
     low, high = found["saving_interval"]
     counted = "in tests and errors together" if "total_cost" in found else "in tests"
-    if low == high == 0:
-        money = f"costs the same {counted}"
-    elif value >= 0:
+    if value == 0:
+        return f"Against {subject}, the model costs the same {counted}."
+    if value > 0:
         money = f"saves {amount(value)} a case {counted} (95% interval {amount(low)} to {amount(high)})"
     else:
         money = f"costs {amount(-value)} more a case {counted} (95% interval {amount(-high)} to {amount(-low)})"
     doubt = ", which could be chance" if low < 0 < high else ""
-    return f"Against {subject}, the model {money}{doubt}. {_quality(found)}"
+    return f"Against {subject}, the model {money}{doubt}."
 
 
 def _quality(found: Figures) -> str:
@@ -80,3 +106,13 @@ def _quality(found: Figures) -> str:
     size, low, high = (amount(v) if is_numeric else f"{100 * v:.2f}" for v in (sizes[0], *sorted(sizes[1:])))
     direction = "higher" if found[key] > 0 else "lower"
     return f"Its {name} is {size}{'' if is_numeric else ' points'} {direction} ({low} to {high})."
+
+
+def _advice(name: str, found: Figures, strongest: str | None) -> list[str]:
+    said = ["This is the strongest rival."] * (name == strongest)
+    if not found["does_as_well"] or name in ("everything", "auto"):
+        return said
+    is_better = "total_cost" in found and found["saving_interval"][1] < 0
+    how = "better than the model" if is_better else "as well as the model, as far as these rows can tell"
+    advice = ['We recommend the protocol, which can be followed on paper; method="protocol" fits it.']
+    return [*said, f"So {RIVALS[name]} does {how}.", *advice * (name == "protocol")]

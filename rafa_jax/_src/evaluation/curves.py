@@ -29,7 +29,9 @@ def measure(
     points = []
     for i, (outcome, alarm) in enumerate(zip(outcomes, alarms, strict=True)):
         bought = outcome.order[outcome.order >= 0]
-        point = _point(agent, outcome, trial) | {"near_constant_share": steady[bought].mean() if bought.size else 0.0}
+        point = _point(agent, outcome, trial, i) | {
+            "near_constant_share": steady[bought].mean() if bought.size else 0.0
+        }
         for position, (name, unusual) in enumerate(strangers.items()):
             found = _detection(outcome, unusual[i])
             point |= (found if position == 0 else {}) | {f"{key}/{name}": value for key, value in found.items()}
@@ -37,23 +39,30 @@ def measure(
     return as_curve(points)
 
 
-def _point(agent: Agent, outcome: Outcome, trial: Trial) -> Figures:
+def _point(agent: Agent, outcome: Outcome, trial: Trial, point: int) -> Figures:
     if agent.reconstructs:
         errors = np.ma.masked_invalid(outcome.reconstruction - np.asarray(as_values(trial.x))) ** 2
         return {"spent": outcome.spent.mean() * agent.prices.unit} | mean("mse", errors.mean(1).compressed())
-    scores = trial.scores(agent, outcome)
+    scores = trial.scores(agent, outcome, point)
     found = quality(scores)
     if agent.bins is not None and agent.bins.stretch is not None:
-        found |= rate("coverage", scores.by_row("coverage"), scores.groups)
+        found |= scores.figures("coverage")
     return found
 
 
 def quality(scores: Scores) -> Figures:
-    """The mean bill, the total cost if errors have one, and the accuracy or the mean absolute error."""
-    found = {"spent": float(scores.spent.mean())}
+    """The mean bill, the total cost if errors have one, and the accuracy or the mean absolute error.
+
+    If some answers are no class, also the share that is `referred`, and the `errors_among_the_rest`.
+    """
+    found = scores.figures("spent")
     if scores.total_cost is not None:
-        found |= mean("total_cost", scores.total_cost, scores.groups)
-    return found | (mean if scores.is_numeric else rate)(scores.quality_name, scores.quality, scores.groups)
+        found |= scores.figures("total_cost")
+    if scores.referred is not None:
+        rest = scores.take(~scores.referred)
+        found |= rate("referred", scores.referred, scores.groups)
+        found |= rate("errors_among_the_rest", ~rest.quality, rest.groups)
+    return found | scores.figures(scores.quality_name)
 
 
 def by_class(scores: Scores, classes: Sequence[Label]) -> Figures:
@@ -109,7 +118,7 @@ def anytime_error(devices: Devices, agent: Agent, rows: Rows, budget: float, see
     errors = answers != np.tile(rows.y, len(seeds))[:, None]
     areas = metrics.error_areas(errors, spent, budget / agent.prices.unit).reshape(len(seeds), -1).mean(0)
     grid = np.linspace(0, units, 53)
-    return mean("area", areas) | {
+    return mean("area", areas, bounds=(0, 1)) | {
         "final_error": float(errors[:, -1].mean()),
         "anytime_error": np.mean([np.interp(grid, *row) for row in zip(spent, errors, strict=True)], 0).tolist(),
         "purchases_by_step": [

@@ -19,7 +19,7 @@ from rafa_jax._src.data.schema import Label
 from rafa_jax._src.data.tables.schema import TableSchema
 from rafa_jax._src.data.tables.targets import labelled_images, labelled_table
 from rafa_jax._src.evaluation import baselines, comparison, curves, not_ordered, report, subgroups, summary
-from rafa_jax._src.evaluation.metrics import Curve, Figures, as_curve
+from rafa_jax._src.evaluation.metrics import Curve, Figures, as_curve, averaged
 from rafa_jax._src.evaluation.page import REPORT
 from rafa_jax._src.evaluation.trial import Given, Scores, Trial
 from rafa_jax._src.model.calibration import labelled_rows
@@ -27,10 +27,14 @@ from rafa_jax._src.model.fitted import FITTED
 from rafa_jax._src.model.model import Model, Result
 from rafa_jax._src.model.result import result_of
 from rafa_jax._src.support import files, outputs
-from rafa_jax._src.support.errors import InputError, notice, silenced
+from rafa_jax._src.support.errors import InputError, kept_notices, notice, silenced
 from rafa_jax._src.train.driver import Driver
 
 _REDRAWS = 3
+_TABULATED = (
+    *("budget", "spent", "accuracy", "mae", "coverage", "mse", "total_cost"),
+    *("referred", "errors_among_the_rest", "false_alarms", "auroc"),
+)
 Rule = Any  # A stopping rule as `acquire` takes it, None for off, or `FITTED`.
 
 
@@ -54,21 +58,20 @@ class Evaluation:
             sets = trial.strangers if alarms[0] is not None else {}
             strangers = {name: self._run(x, given, detect, seed) for name, (x, given) in sets.items()}
             runs.append(curves.measure(self._agent, trial, self._outcomes, alarms, strangers))
-        self.curve: Curve = {"budget": trial.budgets}
-        self.curve |= {key: np.mean([run[key] for run in runs], 0).tolist() for key in runs[0]}
+        self.curve: Curve = {"budget": trial.budgets} | averaged(runs)
 
     @property
     def table(self) -> pd.DataFrame:
         """One row for each budget, in use: a test that the records did not order can be had, and is billed.
 
         Its columns are `budget`, the mean bill `spent`, and `accuracy`; `mae` and `coverage` for a numeric target; or
-        `mse` for reconstruction. With an error cost there is `total_cost`. `false_alarms` is the share of these rows
-        that is flagged as unusual. `auroc/<name>` says how well each `ood` set is told from them, and `auroc` repeats
-        the first.
+        `mse` for reconstruction. With an error cost there is `total_cost`. If some answers are no class, `referred` is
+        their share, and `errors_among_the_rest` the share of the other answers that is wrong. `false_alarms` is the
+        share of these rows that is flagged as unusual. `auroc/<name>` says how well each `ood` set is told from them,
+        and `auroc` repeats the first.
         """
-        shown = ("budget", "spent", "accuracy", "mae", "coverage", "mse", "total_cost", "false_alarms", "auroc")
-        keys = [key for measure in shown for key in self.curve if key.partition("/")[0] == measure]
-        return pd.DataFrame({key: self.curve[key] for key in keys})
+        keys = [key for measure in _TABULATED for key in self.curve if key.partition("/")[0] == measure]
+        return pd.DataFrame({key: [np.nan if value is None else value for value in self.curve[key]] for key in keys})
 
     @property
     def as_recorded(self) -> pd.DataFrame:
@@ -86,7 +89,7 @@ class Evaluation:
 
         A classifier's curves also hold `class_auroc` and `recall/<class>`.
         """
-        trial = self._trial.for_baselines()
+        trial = self._trial.for_baselines(self._trial.sample)
         found = {"model": self._full_curve}
         for name, other in self._rivals.models.items():
             theirs = dataclasses.replace(
@@ -102,7 +105,10 @@ class Evaluation:
 
     @functools.cached_property
     def summary(self) -> Figures:
-        """At the last budget: recalls, AUROC, calibration, confusion, bills, alarms, purchases and their paths."""
+        """At the last budget: recalls, AUROC, calibration, confusion, bills, alarms and purchases.
+
+        Its `basis` is what all this rests on, and says whether these rows trained the model.
+        """
         result = self._results[-1]
         found = summary.summarise(self._model, self._trial, self._outcomes[-1], result, self._full_curve)
         if (recorded := self._trial.recorded) is None:
@@ -112,17 +118,21 @@ class Evaluation:
 
     @functools.cached_property
     def comparison(self) -> Figures:
-        """At the last budget: the paired saving `against` the best fixed panel and against buying everything, the
-        `verdict` in sentences, and the `subgroups`. [The manual](practitioner.md#rafa-evaluate) explains them.
+        """At the last budget: the paired saving `against` each rival, the name of the `strongest`, the `verdict` in
+        sentences, and the `subgroups`. [The manual](practitioner.md#rafa-evaluate) explains them.
         """
         if self._agent.reconstructs:
-            return {"verdict": [], "against": {}, "subgroups": {}}
-        scores = self._scores(-1)
-        redrawn = [(each._scores(-1).take(self._trial.sample), each._rivals) for each in self._redrawn]
-        found = comparison.compare(scores.take(self._trial.sample), self._rivals, self._model, redrawn)
-        panel = self._rivals.scores.get("fixed_panel")
-        groups = subgroups.measure(self._trial, scores, self._results[-1].is_ood, panel, self._model.classes)
-        return found | {"subgroups": groups}
+            return {"verdict": [], "strongest": None, "against": {}, "subgroups": {}}
+        redrawn = [(each._scores(-1), each._rivals) for each in self._redrawn]
+        others = [each._subgroups() for each in self._redrawn]
+        groups = {
+            name: {
+                label: not_ordered.widened(found, [each[name][label] for each in others])
+                for label, found in own.items()
+            }
+            for name, own in self._subgroups().items()
+        }
+        return comparison.compare(self._scores(-1), self._rivals, self._model, redrawn) | {"subgroups": groups}
 
     @functools.cached_property
     def anytime(self) -> Curve:
@@ -176,9 +186,9 @@ class Evaluation:
 
     @functools.cached_property
     def _rivals(self) -> baselines.Rivals:
-        own = None if self._agent.reconstructs else self._scores(-1).take(self._trial.sample)
+        own = None if self._agent.reconstructs else self._scores(-1)
         with silenced():
-            return baselines.rivals_of(self._model, self._trial.for_baselines(), own)
+            return baselines.rivals_of(self._model, self._trial, own)
 
     @functools.cached_property
     def _full_curve(self) -> Curve:
@@ -186,11 +196,15 @@ class Evaluation:
             return self.curve
         return self.curve | as_curve([self._by_class(self._scores(i)) for i in range(len(self._outcomes))])
 
+    def _subgroups(self) -> dict[str, dict[str, Figures]]:
+        panel = self._rivals.scores.get("fixed_panel")
+        return subgroups.measure(self._trial, self._scores(-1), self._results[-1].is_ood, panel, self._model.classes)
+
     def _by_class(self, scores: Scores) -> Figures:
         return {} if scores.is_numeric else curves.by_class(scores, self._model.classes)
 
     def _scores(self, point: int) -> Scores:
-        return self._trial.scores(self._agent, self._outcomes[point])
+        return self._trial.scores(self._agent, self._outcomes[point], point)
 
     def _run(self, x: np.ndarray, given: Given, detect: bool, seed: int) -> list[Outcome]:
         return self._model._fitted.outcomes(x, given, self._trial.rules, detect, self._trial.devices, seed)
@@ -228,7 +242,7 @@ def evaluate(
       error_cost: As in `acquire`. The model and every baseline decide by it, and are scored by it.
       confidence: As in `acquire`.
       tolerance: As in `acquire`.
-      by: Columns of a table whose groups get results of their own.
+      by: Columns of a table whose groups get results of their own. Dates are grouped by period.
 
     >>> evaluation = rafa.evaluate(model, x, y, budgets=(0, 2), ood={"giants": 10 * x})
     >>> evaluation.table[["budget", "spent", "auroc"]].round(1)
@@ -243,9 +257,8 @@ def evaluate(
     if budget is not None and budgets is not None:
         raise InputError("Give budget or budgets, not both.")
     trial = _trial(model, data, target, budgets, model._fitted.rules_for(budget, error_cost, confidence, tolerance))
-    schema, given = model._schema, trial.given
-    together = None if isinstance(data, Rows) else labelled_rows.groups_of(model._fitted, given, trial.x, None)
-    trial = dataclasses.replace(trial, groups=together, subgroups=subgroups.find(schema, given, by))
+    together = None if isinstance(data, Rows) else labelled_rows.groups_of(model._fitted, trial.given, trial.x, None)
+    trial = dataclasses.replace(trial, groups=together, subgroups=subgroups.find(model, trial, by))
     strangers = {
         str(name): (other.x, other.x) if isinstance(other, Rows) else (model.encode(other), other)
         for name, other in (ood or {}).items()
@@ -276,13 +289,16 @@ def row_scores(
     trial = _trial(model, data, target, [last.budget] if budgets is None else budgets, last)
     trial = _in_use(model, trial, 0) if in_use else trial
     outcomes = model._fitted.outcomes(trial.x, trial.given, trial.rules, False, trial.devices)
-    return [trial.scores(model.agent, outcome) for outcome in outcomes]
+    return [trial.scores(model.agent, outcome, point) for point, outcome in enumerate(outcomes)]
 
 
 def _trial(model: Model, data: Given, target: Given, budgets: Iterable[float] | None, last: Rules) -> Trial:
     points = even_budgets(model.agent.prices, last.budget) if budgets is None else _listed(budgets)
     rules = [model._fitted.rules_for(**last.options() | {"budget": point}) for point in points]
-    return Trial(*_encoded(model, data, target), points, rules, model._fitted.devices)
+    with kept_notices() as notices:
+        rows = _encoded(model, data, target)
+    name = target if isinstance(target, str | int) else getattr(model._schema, "target", None)
+    return Trial(*rows, points, rules, model._fitted.devices, target=name, notices=tuple(notices))
 
 
 def _in_use(model: Model, recorded: Trial, seed: int) -> Trial:

@@ -13,8 +13,8 @@ from rafa_jax._src.model.model import Model
 _MEASURES = ("total_cost", "spent", "accuracy", "mae", "mse", "coverage", "false_alarms")
 _NAMED_FEATURES = 8
 _RANGES = (
-    dict.fromkeys(("accuracy", "coverage", "ood_rate"), (0, 1))
-    | dict.fromkeys(("mean_bill", "mean_total_cost", "mae"), (0, np.inf))
+    dict.fromkeys(("accuracy", "coverage", "ood_rate", "referred", "errors_among_the_rest"), (0, 1))
+    | dict.fromkeys(("mean_bill", "mean_total_cost", "spent", "total_cost", "mae"), (0, np.inf))
     | dict.fromkeys(("saving", "bill_saving", "accuracy_difference", "mae_difference"), (-np.inf, np.inf))
 )
 
@@ -54,7 +54,7 @@ def widened(found: Figures, redrawn: Sequence[Figures]) -> Figures:
     """`found`, with the spread over other draws of the missing results added to its intervals, by Rubin's rule."""
     wider = {}
     for name, bounds in _RANGES.items():
-        if redrawn and name in found:
+        if redrawn and all(each.get(name) is not None for each in (found, *redrawn)):
             between = 2 * 1.96**2 * np.var([each[name] for each in (found, *redrawn)], ddof=1)
             halves = np.sqrt((np.array(found[f"{name}_interval"]) - found[name]) ** 2 + between)
             wider[f"{name}_interval"] = tuple(np.clip(found[name] + halves * [-1, 1], *bounds).tolist())

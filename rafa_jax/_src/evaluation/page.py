@@ -19,6 +19,8 @@ _BEGINNING = re.compile(
     rb"\s*<title>[^<]*</title><style>\s*body\{font:16px/1\.5 system-ui,sans-serif;color:#1c2430;"
 )
 REPORT = outputs.Kind("an earlier report", lambda file: _BEGINNING.match(file.read(2**16)) is not None)
+_SHEET_LETTERS = 90
+_LONGEST_WORD = 30  # A longer one is broken.
 Table = Sequence[Sequence[object]]  # The first row is the header.
 
 
@@ -31,7 +33,7 @@ def render(title: str, template: Path = TEMPLATES / "page.html", **context: obje
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"svg": _svg, "shown": format}
+    environment.filters |= {"svg": _svg, "shown": format, "fitting_a_sheet": _fitting_a_sheet}
     return environment.get_template(template.name).render(title=title, **context)
 
 
@@ -41,6 +43,18 @@ def text_table(rows: Table) -> str:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in cells)
     return "\n".join("  ".join(line).rstrip() for line in lines)
+
+
+def _fitting_a_sheet(rows: Table) -> list[Table]:
+    """A table that is too wide to print as several, each with the first column. A column needs its longest word."""
+    words = (" ".join(map(str, column)).replace(" to ", "_to_").split() for column in zip(*rows, strict=True))
+    first, *widths = (min(max(map(len, each), default=0), _LONGEST_WORD) + 3 for each in words)
+    parts: list[list[int]] = [[]]
+    for column, width in enumerate(widths):
+        if first + sum(widths[i] for i in parts[-1]) + width > _SHEET_LETTERS:
+            parts.append([])
+        parts[-1].append(column)
+    return [[[row[0], *(row[1 + i] for i in part)] for row in rows] for part in parts]
 
 
 def _svg(drawing: Figure) -> str:

@@ -1,15 +1,18 @@
 """The tables of an evaluation, for the page and the terminal alike."""
 
 import numpy as np
+import pandas as pd
 
+from rafa_jax._src.data.tables.frames import listed
 from rafa_jax._src.evaluation.comparison import amount
 from rafa_jax._src.evaluation.metrics import Curve, Figures, Interval
 from rafa_jax._src.evaluation.page import Table
+from rafa_jax._src.evaluation.trial import MOST_BASELINE_ROWS
 
 MEASURES = {
     "accuracy": "accuracy",
-    "referred": "given an answer that is no class",
-    "accuracy_of_the_rest": "accuracy among the rest",
+    "referred": "referred, or given another answer that is no class",
+    "errors_among_the_rest": "errors among the rest",
     "mae": "mean absolute error",
     "rmse": "root mean squared error",
     "coverage": "targets inside their interval",
@@ -25,13 +28,21 @@ _COLUMNS = {
     "total_cost": "total cost",
     "spent": "mean bill",
     "accuracy": "accuracy",
+    "referred": "referred",
+    "errors_among_the_rest": "errors among the rest",
     "mae": "mean absolute error",
     "mse": "mean squared error",
     "class_auroc": "AUROC",
 }
-_AMOUNTS = ("mean_bill", "mean_total_cost", "mae", "rmse", "interval_width", "total_cost", "spent", "saving")
+_AMOUNTS = ("mean_bill", "mean_total_cost", "mae", "rmse", "interval_width", "total_cost", "spent", "saving", "budget")
 _MOST_RECALL_COLUMNS = 4
 _MOST_CONFUSED_CLASSES = 20
+_MOST_BOUGHT = 30
+_NAMES = {"best_single": "best single feature", "auto": "default method"}
+
+
+def name_of(policy: str) -> str:
+    return _NAMES.get(policy, policy.replace("_", " "))
 
 
 def label_of(key: str) -> str:
@@ -76,13 +87,25 @@ def _cell(point: Figures, key: str, with_interval: bool = False) -> str:
     return shown(point[key]) + (f" ({shown(interval[0])} to {shown(interval[1])})" if interval else "")
 
 
-def baseline_table(curves: dict[str, Curve], against: Figures) -> Table:
-    """The panel is the one of the comparison, which may be shorter than the budget allows."""
+def budget_table(table: pd.DataFrame) -> Table:
+    labels = _COLUMNS | {"budget": "budget", "coverage": MEASURES["coverage"], "false_alarms": MEASURES["ood_rate"]}
+    keys = [key for key in table if key != "auroc"]
+    points = table.astype(object).where(table.notna(), None).to_dict("records")
+    header = [labels.get(key) or f"AUROC on {key.removeprefix('auroc/')}" for key in keys]
+    return [header, *([_cell(point, key) for key in keys] for point in points)]
+
+
+def baseline_table(curves: dict[str, Curve], against: Figures, rows: int) -> Table:
+    """The rivals are those of the comparison, on all the `rows`. Its panel may be shorter than the budget allows."""
     points = {name: {key: values[-1] for key, values in curve.items()} for name, curve in curves.items()} | against
     recalls = [key for key in points["model"] if key.startswith("recall/")]
     keys = [key for key in _COLUMNS if key in points["model"]] + recalls * (len(recalls) <= _MOST_RECALL_COLUMNS)
-    rows = [[name.replace("_", " "), *(_cell(point, key) for key in keys)] for name, point in points.items()]
-    return [["at the full budget", *map(label_of, keys)], *rows]
+    sampled = f" (on {MOST_BASELINE_ROWS:,} rows)" * (rows > MOST_BASELINE_ROWS)
+    lines = [
+        [name_of(name) + sampled * (name not in ("model", *against)), *(_cell(point, key) for key in keys)]
+        for name, point in points.items()
+    ]
+    return [["at the full budget", *map(label_of, keys)], *lines]
 
 
 def subgroup_table(name: str, groups: dict[str, Figures]) -> Table:
@@ -110,3 +133,14 @@ def confusion_table(found: Figures) -> Table:
     worst = (divmod(i, len(answers)) for i in np.argsort(-counts, None, kind="stable")[:_MOST_CONFUSED_CLASSES])
     rows = [[labels[a], answers[b], f"{counts[a, b]:,}"] for a, b in worst if counts[a, b]]
     return [["truly", "answered", "rows"], *rows]
+
+
+def purchase_table(found: Figures) -> Table:
+    """The commonest first."""
+    bought = sorted(((name, share) for name, share in found["bought"].items() if share), key=lambda pair: -pair[1])
+    rows = [[name, f"{share:.1%}" if share >= 0.001 else "under 0.1%"] for name, share in bought[:_MOST_BOUGHT]]
+    if rarer := bought[_MOST_BOUGHT:]:
+        rows.append([f"each of {len(rarer):,} more", f"at most {rarer[0][1]:.1%}"])
+    if never := [name for name, share in found["bought"].items() if not share]:
+        rows.append([listed(never, _MOST_BOUGHT), "none"])
+    return [["feature", "share of cases"], *rows]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from rafa_jax._src.core.outcome import Outcome
-from rafa_jax._src.evaluation import alarms, metrics, paths
+from rafa_jax._src.evaluation import alarms, basis, metrics
 from rafa_jax._src.evaluation.metrics import Curve, Figures, mean, rate
 from rafa_jax._src.evaluation.trial import Scores, Trial
 from rafa_jax._src.model.model import Model, Result
@@ -12,7 +12,8 @@ _MOST_RESAMPLED_ROWS = 100_000
 _RESAMPLES = 200
 _MOST_BILLS = 30
 _SHOWN_ROWS = 400
-_NAMES = {name: name for name in ("accuracy", "mae", "coverage", "mse")} | {"total_cost": "mean_total_cost"}
+_NAMES = {name: name for name in ("accuracy", "referred", "errors_among_the_rest", "mae", "coverage", "mse")}
+_NAMES |= {"total_cost": "mean_total_cost"}
 
 
 def summarise(model: Model, trial: Trial, outcome: Outcome, result: Result, curve: Curve) -> Figures:
@@ -27,9 +28,10 @@ def summarise(model: Model, trial: Trial, outcome: Outcome, result: Result, curv
     if not model.agent.reconstructs:
         scores = trial.scores(model.agent, outcome)
         found |= _of_numbers(scores) if scores.is_numeric else _of_classes(model, trial, scores, result, last)
-        found["paths"] = paths.commonest(model, trial.x, scores, trial.rules[-1].labels(model.classes))
+        found |= scores.figures("spent", "mean_bill")
     bought = np.bincount(result.order[result.order >= 0], minlength=len(model.features)) / len(trial.x)
     return found | {
+        "basis": basis.of(model, trial),
         "bills": _bills(result.spent),
         "bought": dict(zip(map(str, model.features), bought.tolist(), strict=True)),
     }
@@ -42,9 +44,9 @@ def _of_classes(model: Model, trial: Trial, scores: Scores, result: Result, last
     confusion = np.zeros((len(labels), len(answers)), int)
     np.add.at(confusion, (scores.truth, scores.answer), 1)
     found = {key: {label: last.get(f"{key}/{label}") for label in labels} for key in ("recall", "recall_interval")}
-    if len(answers) > len(labels):
-        is_class = scores.answer < len(labels)
-        found |= rate("referred", ~is_class) | rate("accuracy_of_the_rest", scores.quality[is_class])
+    if scores.referred is not None:
+        rest = scores.take(~scores.referred)
+        found |= rate("accuracy_of_the_rest", rest.quality, rest.groups)
     return (
         found
         | {"auroc": last.get("class_auroc"), "auroc_interval": last.get("class_auroc_interval")}
@@ -57,7 +59,7 @@ def _of_numbers(scores: Scores) -> Figures:
     """`estimates` holds the target and its estimate for some of the rows."""
     assert scores.interval is not None
     shown = np.random.default_rng(0).permutation(len(scores.truth))[:_SHOWN_ROWS]
-    squares = mean("rmse", scores.quality**2)
+    squares = mean("rmse", scores.quality**2, scores.groups, (0, metrics.ceiling(scores.quality) ** 2))
     widths = np.diff(scores.interval)[:, 0]
     return (
         {key: np.sqrt(np.maximum(value, 0)).tolist() for key, value in squares.items()}

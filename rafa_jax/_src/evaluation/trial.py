@@ -1,7 +1,7 @@
 """The rows and rules of an evaluation, and how each row fares under them."""
 
 import dataclasses
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -10,9 +10,11 @@ from rafa_jax._src.core.episode import Agent
 from rafa_jax._src.core.outcome import Outcome
 from rafa_jax._src.core.sharding import Devices
 from rafa_jax._src.data.rules import Rules
+from rafa_jax._src.data.schema import Label
 from rafa_jax._src.evaluation import metrics
+from rafa_jax._src.evaluation.metrics import Figures
 
-_MOST_BASELINE_ROWS = 10_000
+MOST_BASELINE_ROWS = 10_000
 Given = Any  # Rows or labels in any form that `fit` takes.
 Measure = Literal["spent", "accuracy", "mae", "coverage", "total_cost", "auroc"]
 
@@ -27,6 +29,8 @@ class Trial:
       subgroups: For each column asked for, the rows of each of its groups.
       groups: A number for each row, if some belong together. Intervals then count groups.
       recorded: If `x` holds drawn results for tests that were not ordered, the same rows and strangers without.
+      target: The name of the label's column, if it has one.
+      notices: Those of reading the rows.
     """
 
     x: np.ndarray
@@ -40,22 +44,23 @@ class Trial:
     subgroups: dict[str, dict[str, np.ndarray]] = dataclasses.field(default_factory=dict)
     groups: np.ndarray | None = None
     recorded: "Trial | None" = None
+    target: Label = None
+    notices: tuple[str, ...] = ()
 
     @property
     def sample(self) -> np.ndarray:
-        """The rows that the baselines are run on."""
-        return np.sort(np.random.default_rng(0).permutation(len(self.x))[:_MOST_BASELINE_ROWS])
+        """The rows on which the baselines get their curves, and the panel its length."""
+        return np.sort(np.random.default_rng(0).permutation(len(self.x))[:MOST_BASELINE_ROWS])
 
-    def for_baselines(self) -> "Trial":
+    def for_baselines(self, rows: np.ndarray | slice = slice(None)) -> "Trial":
         """A cell that the model never asked for may be unreadable, and a baseline then finds it blank."""
-        sample = self.sample
-        x = self.x[sample]
+        x = self.x[rows]
         x = x if x.dtype == np.uint8 else np.where(np.isinf(x), np.nan, x)
-        groups = None if self.groups is None else self.groups[sample]
-        return dataclasses.replace(self, x=x, truth=self.truth[sample], subgroups={}, groups=groups, recorded=None)
+        groups = None if self.groups is None else self.groups[rows]
+        return dataclasses.replace(self, x=x, truth=self.truth[rows], subgroups={}, groups=groups, recorded=None)
 
-    def scores(self, agent: Agent, outcome: Outcome) -> "Scores":
-        """Every policy's mistakes are priced here, by the trial's error cost."""
+    def scores(self, agent: Agent, outcome: Outcome, point: int = -1) -> "Scores":
+        """At one `point` of the budgets. Every policy's mistakes are priced here, by the trial's error cost."""
         error_cost = self.rules[-1].error_cost
         if agent.bins is None:
             answer = outcome.prediction
@@ -69,20 +74,39 @@ class Trial:
             covered = (ends[0] - slack <= self.truth) & (self.truth <= ends[1] + slack)
             quality = np.abs(answer - self.truth)
             mistakes = None if error_cost is None else np.array(error_cost) * quality
-        spent = money.in_currency(outcome.spent, agent.prices.unit)
-        total_cost = None if mistakes is None else spent + mistakes
+        prices = agent.prices
+        spent = money.in_currency(outcome.spent, prices.unit)
+        most_bill = min(self.budgets[point], money.one_in_currency(prices.total, prices.unit))
+        mistake = 0.0
+        if error_cost is not None:
+            # An answer may be priced so high that it is never given, and a test so high that it is never bought.
+            mistake = float(np.max(error_cost if agent.bins else np.array(error_cost)[:, np.unique(answer)]))
+            most_bill = min(most_bill, spent.max() + mistake * (quality.max() if agent.bins else 1))
         return Scores(
-            self.truth,
-            answer,
-            outcome.log_probs,
-            interval,
-            covered,
-            spent,
-            quality,
-            total_cost,
-            outcome.order,
-            self.groups,
+            truth=self.truth,
+            answer=answer,
+            log_probs=outcome.log_probs,
+            interval=interval,
+            covered=covered,
+            spent=spent,
+            quality=quality,
+            total_cost=None if mistakes is None else spent + mistakes,
+            order=outcome.order,
+            limits=Limits(max(most_bill, spent.max()), mistake, quality),
+            groups=self.groups,
+            referred=answer >= outcome.log_probs.shape[1] if self.rules[-1].answers else None,
         )
+
+
+class Limits(NamedTuple):
+    """How bad a row can be, which a few rows do not show: the highest `bill` and the dearest `mistake`.
+
+    For a numeric target, that is the cost of one unit, and the `errors` of all the rows show how many there can be.
+    """
+
+    bill: float
+    mistake: float
+    errors: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,7 +122,9 @@ class Scores:
     quality: np.ndarray
     total_cost: np.ndarray | None
     order: np.ndarray
+    limits: Limits
     groups: np.ndarray | None = None
+    referred: np.ndarray | None = None
 
     @property
     def is_numeric(self) -> bool:
@@ -124,5 +150,23 @@ class Scores:
             return metrics.class_auroc(self.truth, np.exp(self.log_probs))[0]
         return float(self.by_row(measure).mean())
 
+    def figures(self, measure: Measure, name: str | None = None) -> Figures:
+        """The mean with its interval."""
+        error = metrics.ceiling(self.quality, self.limits.errors) if self.is_numeric else 1.0
+        return metrics.mean(name or measure, self.by_row(measure), self.groups, (0, self._most(measure, error)))
+
+    def less(self, other: "Scores", measure: Measure, name: str) -> Figures:
+        """The mean by which these rows exceed the same rows under an `other` policy, with its interval."""
+        error = 1.0
+        if self.is_numeric:
+            error = metrics.ceiling(abs(self.quality - other.quality), abs(self.limits.errors - other.limits.errors))
+        bounds = -other._most(measure, error), self._most(measure, error)
+        return metrics.mean(name, self.by_row(measure).astype(float) - other.by_row(measure), self.groups, bounds)
+
+    def _most(self, measure: Measure, error: float) -> float:
+        bill, mistake, _ = self.limits
+        return {"spent": bill, "mae": error, "total_cost": bill + mistake * error}.get(measure, 1.0)
+
     def take(self, rows: np.ndarray) -> "Scores":
-        return Scores(**{name: None if field is None else field[rows] for name, field in vars(self).items()})  # type: ignore[arg-type]
+        taken = {name: field[rows] for name, field in vars(self).items() if isinstance(field, np.ndarray)}
+        return dataclasses.replace(self, **taken)
