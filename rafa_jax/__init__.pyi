@@ -8,7 +8,6 @@ from ._src.core.distributions import Ranked as Ranked
 from ._src.core.environment import Environment as Environment
 from ._src.core.environment import TimeStep as TimeStep
 from ._src.core.episode import Agent as Agent
-from ._src.core.episode import Trajectory as Trajectory
 from ._src.core.episode import rollout as rollout
 from ._src.core.hedging import LabelTree as LabelTree
 from ._src.core.hedging import fit_hedge as fit_hedge
@@ -18,6 +17,7 @@ from ._src.core.policy import Policy as Policy
 from ._src.core.policy import View as View
 from ._src.core.prices import Prices as Prices
 from ._src.core.prices import make_prices as make_prices
+from ._src.core.state import Trajectory as Trajectory
 from ._src.core.surrogate import Surrogate as Surrogate
 from ._src.core.types import STOP as STOP
 from ._src.core.types import Cells as Cells

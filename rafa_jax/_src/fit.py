@@ -44,6 +44,7 @@ def fit(
     budget: float | None = None,
     error_cost: ErrorCost | None = None,
     confidence: float | None = None,
+    rounds: int | None = None,
     regression: bool | None = None,
     coverage: float = _COVERAGE,
     tolerance: float | None = None,
@@ -80,6 +81,7 @@ def fit(
       error_cost: What a wrong answer costs: one number, or a table of true class by predicted class. For a numeric
         target, the cost of one unit of absolute error.
       confidence: Stop once a class is this likely.
+      rounds: The most times that a case waits for results. Each round's tests are chosen before any of them is seen.
       regression: Whether the target is a number to estimate. By default it is if it looks continuous.
       coverage: How often the interval of a numeric target holds its true value.
       tolerance: Stop once half that interval is this narrow.
@@ -154,6 +156,7 @@ def fit(
             tolerance=tolerance,
             error_cost=error_cost,
             confidence=confidence,
+            rounds=rounds,
             false_alarm_rate=false_alarm_rate,
             class_counts=np.bincount(labelled, minlength=len(problem.classes)),
         )
@@ -170,6 +173,7 @@ def _trained(problem: Problem, method: Method, driver: Driver, workdir: files.Pa
         return method.fit(problem, driver)
     digest, scope = format_1.beside_other_rows(workdir, _digest(problem))
     options = {"charge_blanks": problem.prices.charges_blanks, "known": list(problem.prices.given or ())}
+    options["mandatory"] = list(problem.prices.mandatory or ())
     identity = {"method": method.name, "seed": int(driver.seed), "data": digest} | problem.rules.as_dict()
     folder = WorkFolder(workdir, identity | {name: value for name, value in options.items() if value})
     method = folder.resumed(method.sized_for(problem), method.given())

@@ -29,7 +29,9 @@ def finish(keys: Array, agent: Agent, states: State, x: Array) -> State:
         return episode.step(step_key(key, state), agent, state, row)[0]
 
     def has_a_choice(states: State) -> Array:
-        return ((states.stop_reason == 0) & states.observation.legal.any(-1)).any()
+        seen = states.observation
+        askable = seen.legal if seen.pending is None else seen.legal | seen.pending
+        return ((states.stop_reason == 0) & askable.any(-1)).any()
 
     # With nothing legal the rules alone end an episode, which spares the policy a step.
     states = jax.lax.while_loop(has_a_choice, lambda s: jax.vmap(one)(keys, s, x), states)
@@ -113,7 +115,7 @@ def run_episodes(
         found = quick_batch.outcomes(devices, agent, x, counts, detect, chunk)
         return [outcome.replace(order=quick_batch.padded(outcome.order, room)) for outcome in found]
     extend = len(budgets) > 1 and agent.policy.anytime and agent.prices.uniform and list(budgets) == sorted(budgets)
-    sweep = Sweep(room, detect, extend)
+    sweep = Sweep(room, detect, extend and agent.rounds is None)
     # One length for every list of known features, so that another list does not compile again.
     padded = np.array([*known, *[-1] * (agent.prices.features - len(known))] if known else [], np.int32)
     shared = (agent, np.asarray(budgets, np.int32), np.uint32(seed), padded)

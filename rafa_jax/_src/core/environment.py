@@ -4,13 +4,13 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
-from rafa_jax._src.core import episode
+from rafa_jax._src.core import episode, rounds
 from rafa_jax._src.core.distributions import Ranked
 from rafa_jax._src.core.episode import Agent
 from rafa_jax._src.core.masks import entropy, masked_mean
 from rafa_jax._src.core.policy import Policy, View
 from rafa_jax._src.core.precision import full_precision
-from rafa_jax._src.core.types import Array, Memory, Observation, as_values, static
+from rafa_jax._src.core.types import STOP, Array, Memory, Observation, StopReason, as_values, static
 
 
 class _Chosen(Policy):
@@ -21,6 +21,21 @@ class _Chosen(Policy):
     def choose(self, memory: Memory, view: View) -> Ranked:
         asked = jnp.arange(view.prices.features) == self.action
         return Ranked(jnp.zeros(asked.shape), asked, ~asked.any())
+
+
+def _in_rounds(agent: Agent, state: episode.State, row: Array, action: Array) -> episode.State:
+    prices, pending = agent.prices, state.observation.pending
+    assert pending is not None
+    action = rounds.enforced(prices, rounds.beside(prices, state, pending)[1] & (state.stop_reason == 0), action)
+    state = rounds.placed(prices, state, jnp.where(jnp.arange(prices.features) == action, pending.sum(), -1))
+    stops = (action == STOP) & ~pending.any() & (state.stop_reason == 0)
+    state = state.replace(stop_reason=jnp.where(stops, jnp.int32(StopReason.NOT_WORTH_IT), state.stop_reason))
+    waits = (action == STOP) | (prices.free[action] & ~pending.any())
+    return jax.lax.while_loop(
+        lambda state: waits & (rounds.next_pending(state) != STOP),
+        lambda state: episode.step(jax.random.key(0), agent, state, row)[0],
+        state,
+    )
 
 
 class State(struct.PyTreeNode):
@@ -56,6 +71,9 @@ class Environment(struct.PyTreeNode):
     Without one, a step earns its drop in `H(y | x_o)`, and the last also `log p(label | x_o)`. If the agent
     reconstructs, the last step earns minus the mean squared error.
 
+    If the agent has `rounds`, a priced action joins the open round, as `observation.pending` shows. `STOP` then waits
+    for the results of that round, and ends the episode only when nothing is pending.
+
     Attributes:
       agent: Such as `model.agent`.
       purchases: The most features that an episode will buy, by default all. A lower bound is faster on wide rows.
@@ -84,7 +102,10 @@ class Environment(struct.PyTreeNode):
     def step(self, state: State, action: Array | int) -> tuple[State, TimeStep]:
         """Asks for a feature by its index. `STOP` ends the episode, and so does an action that is not legal."""
         agent = self.agent.replace(policy=_Chosen(jnp.asarray(action)))
-        after, _ = episode.step(jax.random.key(0), agent, state.episode, state.row)
+        if agent.rounds is None:
+            after, _ = episode.step(jax.random.key(0), agent, state.episode, state.row)
+        else:
+            after = _in_rounds(agent, state.episode, state.row, jnp.asarray(action))
         return self._concluded(state.episode, state.replace(episode=after))
 
     @property
@@ -106,5 +127,9 @@ class Environment(struct.PyTreeNode):
             earned = entropy(episode.look(agent, before).log_probs) - entropy(view.log_probs)
             final = view.log_probs[state.label]
         reward = jnp.where(before.stop_reason > 0, 0.0, earned + jnp.where(reason > 0, final, 0.0))
-        step = TimeStep(view.observation, view.log_probs, reward, reason > 0, reason)
+        shown = view.observation
+        if shown.pending is not None:
+            price, legal = rounds.beside(agent.prices, state.episode, shown.pending)
+            shown = shown.replace(price=price, legal=legal)
+        step = TimeStep(shown, view.log_probs, reward, reason > 0, reason)
         return state.replace(episode=state.episode.replace(stop_reason=reason)), step

@@ -5,24 +5,21 @@ from typing import TYPE_CHECKING
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import struct
 
-from rafa_jax._src.core import money
+from rafa_jax._src.core import money, rounds
 from rafa_jax._src.core.bins import Bins
 from rafa_jax._src.core.policy import Policy, View
 from rafa_jax._src.core.precision import full_precision
 from rafa_jax._src.core.prices import Prices, quote
 from rafa_jax._src.core.regressor import Regressor
+from rafa_jax._src.core.state import Orders, State, Step, Trajectory
 from rafa_jax._src.core.surrogate import Surrogate
 from rafa_jax._src.core.types import (
     STOP,
     Array,
-    Belief,
     Cells,
     Component,
     Evidence,
-    Memory,
-    Notes,
     Observation,
     StopReason,
     as_values,
@@ -49,6 +46,7 @@ class Agent(Component):
       decision: Under a recall floor, the error cost that decides the answer.
       regressor: For a numeric target, what predicts the number.
       prior_shift: `(classes,)`, added to the surrogate's log probabilities if it trained on an uneven sample.
+      rounds: The most times that a case waits for results. With None, it sees each before it chooses the next.
     """
 
     prices: Prices
@@ -65,6 +63,7 @@ class Agent(Component):
     decision: Array | None = later(None, leaf=True)
     regressor: Regressor | None = later(None, leaf=True)
     prior_shift: Array | None = later(None, leaf=True)
+    rounds: Array | None = later(None, leaf=True)
 
     @property
     def reconstructs(self) -> bool:
@@ -75,67 +74,6 @@ class Agent(Component):
     def answers(self) -> int:
         """How many there are: the classes, and then any other columns of the error cost."""
         return len(self.log_prior) if self.error_cost is None else self.error_cost.shape[1]
-
-
-class State(struct.PyTreeNode):
-    """An episode between two steps. It holds no value that was not asked for."""
-
-    observation: Observation
-    offered: Array
-    fees_paid: Array
-    belief: Belief
-    memory: Memory
-    order: Array
-    stop_reason: Array
-
-
-class Step(struct.PyTreeNode):
-    """One state and the action taken in it.
-
-    Attributes:
-      action: The feature asked for, or `STOP`.
-      valid: Whether the policy had a say: false once the episode has ended.
-      log_prob: Of the action under the policy.
-      notes: From `Policy.notes`.
-    """
-
-    action: Array
-    valid: Array
-    log_prob: Array
-    log_probs: Array
-    spent: Array
-    count: Array
-    notes: Notes
-
-
-class Trajectory(struct.PyTreeNode):
-    """A finished episode of `T` steps.
-
-    Attributes:
-      actions: `(T,)` features asked for, blank ones included; -1 from the stop on.
-      valid: `(T,)` bool, the steps at which the policy chose.
-      action_log_probs: `(T,)`.
-      log_probs: `(T + 1, classes)`, before each step and after the last.
-      spent: `(T + 1,)`, in units of `Prices.unit`.
-      counts: `(T + 1,)`, cells seen.
-      notes: What the policy noted at each step.
-      order: `(T,)` features bought, padded with -1.
-      stop_reason: A `StopReason`; `OPEN` if the scan was too short for the budget.
-      prediction: The answer of least expected cost.
-      observation: The last one.
-    """
-
-    actions: Array
-    valid: Array
-    action_log_probs: Array
-    log_probs: Array
-    spent: Array
-    counts: Array
-    notes: Notes
-    order: Array
-    stop_reason: Array
-    prediction: Array
-    observation: Observation
 
 
 def start(agent: Agent, units: Array | int, purchases: int) -> State:
@@ -158,6 +96,10 @@ def start(agent: Agent, units: Array | int, purchases: int) -> State:
     fees_paid = jnp.zeros(prices.fee.shape, bool)
     order = jnp.full(purchases, STOP, jnp.int32)
     state = State(observation, nothing, fees_paid, agent.surrogate.start(), agent.policy.start(), order, zero)
+    if agent.rounds is not None:
+        unordered = jnp.zeros(prices.features, jnp.int32)
+        observation = observation.replace(pending=nothing, waits_left=jnp.asarray(agent.rounds, jnp.int32))
+        state = state.replace(observation=observation, orders=Orders(unordered, unordered, zero))
     return with_budget(agent, state, units)
 
 
@@ -170,6 +112,8 @@ def with_budget(agent: Agent, state: State, units: Array | int) -> State:
 def _requoted(agent: Agent, state: State) -> State:
     seen = state.observation
     price, offered, legal = quote(agent.prices, seen.known, seen.unavailable, state.fees_paid, seen.budget - seen.spent)
+    if seen.waits_left is not None:
+        legal &= agent.prices.free | (seen.waits_left > 0)
     return state.replace(observation=seen.replace(price=price, legal=legal), offered=offered)
 
 
@@ -204,29 +148,28 @@ def answer(agent: Agent, log_probs: Array) -> Array:
     return (jnp.exp(log_probs) @ costs).argmin(-1)
 
 
-def _pending(agent: Agent, state: State) -> Array:
-    """The features that are at hand and have not been taken in yet."""
-    return state.offered & agent.prices.mask(agent.prices.given)
-
-
 def stop_reason(agent: Agent, state: State, view: View) -> Array:
     """The first stopping rule that fires, or 0."""
     observation = state.observation
     rules = [(state.stop_reason > 0, state.stop_reason)]
-    if agent.prices.given:
-        rules.append((_pending(agent, state).any(), jnp.int32(StopReason.OPEN)))
+    affordable = observation.legal
+    if observation.pending is not None:
+        rules.append((observation.pending.any(), jnp.int32(StopReason.OPEN)))
+        affordable = state.offered & (observation.price <= observation.budget - observation.spent)
+    if agent.prices.first:
+        rules.append(((observation.legal & agent.prices.mask(agent.prices.first)).any(), jnp.int32(StopReason.OPEN)))
     if agent.tolerance is not None and agent.bins is not None:
         _, low, high = agent.bins.interval(quantiles(agent, view.log_probs, observation))
         rules.append((high - low <= 2 * agent.tolerance, jnp.int32(StopReason.CONFIDENT)))
     if agent.confidence is not None:
         rules.append((jnp.exp(view.log_probs.max()) >= agent.confidence, jnp.int32(StopReason.CONFIDENT)))
     rules.append((~state.offered.any(), jnp.int32(StopReason.EXHAUSTED)))
-    rules.append((~observation.legal.any(), jnp.int32(StopReason.BUDGET)))
+    rules.append((~affordable.any(), jnp.int32(StopReason.BUDGET)))
     if agent.error_cost is not None and not agent.policy.exhaustive:
         # Not even a perfect test could pay for itself.
-        rules.append(
-            (~(observation.legal & (observation.price <= view.risk())).any(), jnp.int32(StopReason.NOT_WORTH_IT))
-        )
+        rules.append((~(affordable & (observation.price <= view.risk())).any(), jnp.int32(StopReason.NOT_WORTH_IT)))
+    if observation.pending is not None:
+        rules.append((~observation.legal.any(), jnp.int32(StopReason.ROUNDS)))
     reason = jnp.zeros((), jnp.int32)
     for fires, why in reversed(rules):
         reason = jnp.where(fires, why, reason)
@@ -240,16 +183,22 @@ def decide(key: Array, agent: Agent, state: State, sample: bool = False) -> tupl
     observation = state.observation
     reason = stop_reason(agent, state, view)
     valid = reason == 0
-    distribution = agent.policy.choose(state.memory, view)
-    action = distribution.sample(key) if sample or agent.policy.samples else distribution.mode()
-    # Legality is enforced here, so that it holds for a user's own policy too.
-    legal = (action >= 0) & (action < agent.prices.features) & observation.legal[action]
-    action = jnp.where(valid & legal, action, STOP).astype(jnp.int32)
-    if agent.prices.given:
-        pending = _pending(agent, state)
-        action = jnp.where(valid & ~legal & pending.any(), pending.argmax().astype(jnp.int32), action)
+    samples = sample or agent.policy.samples
+    if observation.pending is None:
+        distribution = agent.policy.choose(state.memory, view)
+        action = distribution.sample(key) if samples else distribution.mode()
+        action = jnp.where(valid, rounds.enforced(agent.prices, observation.legal, action), STOP)
+        log_prob = jnp.where(valid, distribution.log_prob(action), 0.0)
+    else:
+
+        def pick(listed: Array, view: View) -> Array:
+            distribution = agent.policy.choose(state.memory, view)
+            return distribution.sample(jax.random.fold_in(key, listed)) if samples else distribution.mode()
+
+        at_once = agent.policy.blind and agent.confidence is None and agent.tolerance is None
+        state = rounds.opened(agent.policy, state, view, pick, valid & ~observation.pending.any(), at_once)
+        action, log_prob = rounds.next_pending(state).astype(jnp.int32), jnp.zeros(())
     reason = jnp.where(valid & (action == STOP), jnp.int32(StopReason.NOT_WORTH_IT), reason)
-    log_prob = jnp.where(valid, distribution.log_prob(action), 0.0)
     record = Step(
         action, valid, log_prob, view.log_probs, observation.spent, observation.count, agent.policy.notes(view)
     )
@@ -257,19 +206,25 @@ def decide(key: Array, agent: Agent, state: State, sample: bool = False) -> tupl
 
 
 @full_precision
-def reveal(agent: Agent, state: State, feature: Array, values: Array, free: Array | bool = False) -> State:
-    """Takes in the `values` of a feature's columns. With no value it is unavailable; `STOP` changes nothing."""
+def reveal(
+    agent: Agent, state: State, feature: Array, values: Array, free: Array | bool = False, paid: Array | bool = False
+) -> State:
+    """Takes in the `values` of a feature's columns; `STOP` changes nothing.
+
+    With no value it is unavailable, and costs nothing unless it has been `paid` for.
+    """
     prices = agent.prices
     seen = state.observation
     cells = Cells.holding(jnp.where(feature >= 0, prices.columns[feature], -1), values)
     obtained = (cells.present & (cells.columns < prices.first_flag) if prices.first_flag else cells.present).any()
     asked = jnp.arange(prices.features) == feature
-    billed = (feature >= 0 if prices.charges_blanks else obtained) & ~jnp.asarray(free)
+    billed = (feature >= 0 if prices.charges_blanks else obtained | paid) & ~jnp.asarray(free)
     if prices.given:
         billed &= ~jnp.asarray(prices.mask(prices.given))[feature]
     observation = seen.plus(cells).replace(
         known=seen.known | (asked & obtained),
         unavailable=jnp.where(asked, ~obtained, seen.unavailable),
+        pending=None if seen.pending is None else seen.pending & ~asked,
         spent=seen.spent + jnp.where(billed, prices.cost[0] if prices.uniform else seen.price[feature], 0),
     )
     next_slot = jnp.arange(len(state.order)) == (state.order >= 0).sum()
@@ -309,6 +264,7 @@ def play(key: Array, agent: Agent, state: State, x: Array, steps: int, sample: b
         stop_reason=state.stop_reason,
         prediction=answer(agent, last.log_probs),
         observation=state.observation,
+        round=rounds.of_state(agent.prices, state),
     )
 
 
@@ -330,6 +286,8 @@ def revisit(agent: Agent, trajectory: Trajectory, index: Array) -> State:
         known=known,
         unavailable=(asked | prices.mask(prices.withdrawn)) & final.unavailable,
         spent=trajectory.spent[index],
+        pending=None,
+        waits_left=None,
     )
     state = State(
         observation,
@@ -353,7 +311,10 @@ def checked_row(prices: Prices, x: Array) -> Array:
 
 def budget_units(prices: Prices, budget: Array | float) -> Array | int:
     if not isinstance(budget, jax.core.Tracer):
-        return prices.units(np.asarray(budget)[()])
+        units = prices.units(np.asarray(budget)[()])
+        if not isinstance(prices.cost, jax.core.Tracer):
+            prices.check_budget(units)
+        return units
     # The margin covers float32's rounding of an amount that is a whole number of units.
     return jnp.clip(jnp.floor(budget / prices.unit * (1 + 3e-7)), 0, money.MOST_UNITS).astype(jnp.int32)
 

@@ -3,7 +3,7 @@
 import numpy as np
 from flax import struct
 
-from rafa_jax._src.core import episode
+from rafa_jax._src.core import episode, rounds
 from rafa_jax._src.core.episode import Agent, State
 from rafa_jax._src.core.precision import full_precision
 from rafa_jax._src.core.prices import Prices
@@ -14,7 +14,7 @@ class Outcome(struct.PyTreeNode):
     """How episodes ended. The fields are traced, or NumPy arrays. `spent` is in price units;
     the OOD fields are None without detection. A numeric target has an `estimate` with its interval, made of
     `quantiles`. `columns` lists the cells seen, padded with -1, where some can come without a purchase.
-    `met_gap` says whether a test that can usually be had gave nothing.
+    `met_gap` says whether a test that can usually be had gave nothing. `round` is None without rounds.
     """
 
     order: Tree
@@ -31,6 +31,7 @@ class Outcome(struct.PyTreeNode):
     columns: Tree = None
     quantiles: Tree = None
     met_gap: Tree = None
+    round: Tree = None
 
     def is_ood(self, thresholds: Array | np.ndarray) -> Tree:
         """`thresholds` is `(2, answers)`; the second row is for a case that met a gap."""
@@ -48,6 +49,7 @@ def conclude(agent: Agent, state: State, detect: bool) -> Outcome:
     log_probs = episode.look(agent, state).log_probs
     prediction = episode.answer(agent, log_probs)
     outcome = Outcome(state.order, log_probs, prediction, observation.spent, observation.count, state.stop_reason)
+    outcome = outcome.replace(round=rounds.of_state(agent.prices, state))
     if agent.reconstructs:
         outcome = outcome.replace(reconstruction=agent.surrogate.impute(state.belief, observation)[0])
     if agent.bins is not None:

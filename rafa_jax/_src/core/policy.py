@@ -79,6 +79,7 @@ class Policy(Component):
 
     exhaustive = False  # Whether it buys on even when no test could pay for itself, as a fixed panel does.
     learnt_money = False  # Whether it has the prices and the error cost of training built in.
+    blind = False  # Whether no result changes what it buys, so that it need not wait for any.
     holds_rows = False  # Whether it keeps training rows as they are.
     longest_shortcut = 0  # The most purchases that `shortcut` can name.
 
@@ -103,6 +104,10 @@ class Policy(Component):
     def choose(self, memory: Memory, view: View) -> Distribution:
         """The distribution of the next action, such as `Ranked`."""
         raise NotImplementedError
+
+    def choose_round(self, memory: Memory, view: View) -> Array | None:
+        """Under rounds, the tests to order together, `(features,)` bool. With None, they are taken from `choose`."""
+        return None
 
     def notes(self, view: View) -> Notes:
         """What a trajectory keeps of each state, for training this policy."""

@@ -29,6 +29,7 @@ class Prices(Component):
       given: The features that every case has at hand. They are free, and are taken first.
       withdrawn: The features that are no longer on offer.
       orderable: The features whose blank in past records means that the test was not ordered.
+      mandatory: The features that every case buys first, and pays for. They include their own prerequisites.
     """
 
     cost: Array
@@ -45,6 +46,7 @@ class Prices(Component):
     given: tuple[int, ...] | None = later(None)
     withdrawn: tuple[int, ...] | None = later(None)
     orderable: tuple[int, ...] | None = later(None)
+    mandatory: tuple[int, ...] | None = later(None)
 
     @property
     def features(self) -> int:
@@ -55,6 +57,16 @@ class Prices(Component):
     def total(self) -> int:
         """The price of everything, in units."""
         return int(np.asarray(self.cost).sum() + np.asarray(self.fee).sum())
+
+    @property
+    def free(self) -> Array:
+        """`(features,)` bool, true with neither a price nor a fee. Such a feature needs no wait."""
+        return (self.cost == 0) & ~(self.charges & (self.fee > 0)).any(-1)
+
+    @property
+    def first(self) -> tuple[int, ...]:
+        """The features that every case takes before any other."""
+        return (self.given or ()) + (self.mandatory or ())
 
     @property
     def owners(self) -> np.ndarray:
@@ -87,12 +99,36 @@ class Prices(Component):
         """What each row gets from the fixed panel `wanted`, `(rows, features)` bool, and its bill in units."""
         requires = np.asarray(self.requires)
         obtained = self.obtained(x)
-        asked = np.broadcast_to((wanted | self.mask(self.given)) & ~self.mask(self.withdrawn), obtained.shape)
+        asked = np.broadcast_to((wanted | self.mask(self.first)) & ~self.mask(self.withdrawn), obtained.shape)
         for _ in range(self.depth):
             asked = asked & ((asked & obtained)[:, requires] | (requires < 0)).all(-1)
         paid = asked if self.charges_blanks else asked & obtained
         fees = (paid @ np.asarray(self.charges)) @ np.asarray(self.fee)
         return asked & obtained, paid @ np.asarray(self.cost) + fees
+
+    def least(self, known: Sequence[int] = ()) -> int:
+        """The bill in units for the mandatory features, apart from those `known`."""
+        owed = self.mask(self.mandatory) & ~self.mask(known)
+        return int(owed @ np.asarray(self.cost) + (owed @ np.asarray(self.charges)) @ np.asarray(self.fee))
+
+    def check_budget(self, units: int, known: Sequence[int] = ()) -> None:
+        if self.mandatory and units < self.least(known):
+            least = money.one_in_currency(self.least(known), self.unit)
+            raise InputError(f"The mandatory tests cost {least:.12g}, which is more than the budget; raise it to that.")
+
+    def check_rounds(self, rounds: int | None, known: Sequence[int] = ()) -> None:
+        if not self.mandatory or rounds is None:
+            return
+        waits = np.asarray(self.waits_for(jnp.asarray(self.mask(known))))[list(self.mandatory)].max()
+        if waits > rounds:
+            raise InputError(f"The mandatory tests take {waits} rounds, as some require others; raise rounds to that.")
+
+    def waits_for(self, known: Array) -> Array:
+        """`(features,)`, the rounds that it takes to have each, with its prerequisites."""
+        waits = own = (~self.free & ~known).astype(jnp.int32)
+        for _ in range(self.depth):
+            waits = own + ~known * jnp.where(self.requires >= 0, waits[self.requires], 0).max(-1)
+        return waits
 
     def units(self, budget: object) -> int:
         """An amount of money in whole units, rounded down."""
@@ -187,10 +223,10 @@ def quote(
         price += (prices.charges * jnp.where(fees_paid, 0, prices.fee)).sum(-1)
     if prices.requires.size:
         offered &= ((prices.requires < 0) | known[prices.requires]).all(-1)
-    legal = offered & ((price[0] if prices.uniform else price) <= left)
-    if prices.given:
-        pending = offered & prices.mask(prices.given)
-        legal = jnp.where(pending.any(), pending, legal)
+    legal = affordable = offered & ((price[0] if prices.uniform else price) <= left)
+    for first in filter(None, (prices.mandatory, prices.given)):
+        owed = affordable & prices.mask(first)
+        legal = jnp.where(owed.any(), owed, legal)
     return price, offered, legal
 
 

@@ -16,8 +16,8 @@ from rafa_jax._src.core.types import STOP, Array, Cells, Evidence, StopReason, a
 def applies(agent: Agent, x: Array | np.ndarray, steps: int) -> bool:
     """Whether `steps` purchases from the rows `x` can take the shortcut. Bytes cannot be blank."""
     prices = agent.prices
-    plain = prices.uniform and not prices.given and not prices.withdrawn
-    plain &= agent.error_cost is None and agent.tolerance is None
+    plain = prices.uniform and not prices.first and not prices.withdrawn
+    plain &= agent.error_cost is None and agent.tolerance is None and agent.rounds is None
     return plain and x.dtype == jnp.uint8 and 0 < steps <= agent.policy.longest_shortcut
 
 

@@ -84,6 +84,7 @@ class StopReason(enum.IntEnum):
     EXHAUSTED = 2
     BUDGET = 3
     NOT_WORTH_IT = 4
+    ROUNDS = 5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -189,6 +190,8 @@ class Observation(Evidence):
       legal: `(features,)` bool, what may be asked for next.
       spent: The bill so far.
       budget: The cap on the bill.
+      pending: `(features,)` bool, ordered in the open round and not yet seen. None without rounds.
+      waits_left: How many more rounds may be opened. None without rounds.
     """
 
     known: Array
@@ -197,6 +200,8 @@ class Observation(Evidence):
     legal: Array
     spent: Array
     budget: Array
+    pending: Array | None = None
+    waits_left: Array | None = None
 
 
 def as_values(x: Array | np.ndarray) -> Array:

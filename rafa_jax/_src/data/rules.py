@@ -1,6 +1,7 @@
 """The stopping rules as a user states them, checked and put into an agent's units."""
 
 import dataclasses
+import numbers
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,6 +12,7 @@ import pandas as pd
 
 from rafa_jax._src.core import money
 from rafa_jax._src.core.episode import Agent
+from rafa_jax._src.core.prices import Prices
 from rafa_jax._src.core.types import later
 from rafa_jax._src.data.schema import ErrorCost, Label, Record
 from rafa_jax._src.data.tables.cells import is_blank
@@ -37,6 +39,7 @@ class Rules(Record):
     confidence: float | None = None
     tolerance: float | None = later(None)
     answers: tuple[Label, ...] | None = later(None)
+    rounds: int | None = later(None)
 
     @classmethod
     def of(
@@ -47,7 +50,9 @@ class Rules(Record):
         confidence: float | None = None,
         tolerance: float | None = None,
         numeric: bool = False,
+        rounds: float | None = None,
     ) -> "Rules":
+        rounds = None if rounds is None else _checked_rounds(rounds)
         if numeric and confidence is not None:
             raise InputError("confidence is for classes, and the target is a number; give tolerance in its place.")
         if tolerance is not None:
@@ -65,7 +70,12 @@ class Rules(Record):
         elif error_cost is not None:
             costs, others = _error_matrix(error_cost, classes)
         answers = (*classes, *others) if others else None
-        return cls(money.checked_amount(budget, "The budget"), costs, confidence, tolerance, answers)
+        return cls(money.checked_amount(budget, "The budget"), costs, confidence, tolerance, answers, rounds)
+
+    def check_mandatory(self, prices: Prices, known: Sequence[int] = ()) -> None:
+        """Refuses rules under which a case could not have its mandatory tests."""
+        prices.check_budget(prices.units(self.budget), known)
+        prices.check_rounds(self.rounds, known)
 
     def labels(self, classes: Sequence[Label]) -> list[Label]:
         """Of every answer."""
@@ -84,11 +94,13 @@ class Rules(Record):
             "error_cost": error_cost,
             "confidence": self.confidence,
             "tolerance": self.tolerance,
+            "rounds": self.rounds,
         }
 
     def as_dict(self) -> files.Json:
-        """As a saved case and a work folder hold them. Those of the first release have no `tolerance`."""
-        return {key: value for key, value in self.options().items() if (key, value) != ("tolerance", None)}
+        """As a saved case and a work folder hold them. Those of earlier releases lack the later rules."""
+        unset = ("tolerance", None), ("rounds", None)
+        return {key: value for key, value in self.options().items() if (key, value) not in unset}
 
     def applied_to(self, agent: Agent) -> Agent:
         error_cost = None
@@ -97,7 +109,17 @@ class Rules(Record):
             error_cost = jnp.asarray(np.minimum(matrix / agent.prices.unit, 1e30), jnp.float32)
         confidence = None if self.confidence is None else jnp.float32(self.confidence)
         tolerance = None if self.tolerance is None else jnp.float32(self.tolerance)
-        return agent.replace(error_cost=error_cost, confidence=confidence, tolerance=tolerance)
+        return self.in_rounds(agent.replace(error_cost=error_cost, confidence=confidence, tolerance=tolerance))
+
+    def in_rounds(self, agent: Agent) -> Agent:
+        most = None if self.rounds is None else jnp.asarray(np.int32(min(self.rounds, agent.prices.features)))
+        return agent.replace(rounds=most)
+
+
+def _checked_rounds(rounds: object) -> int:
+    if isinstance(rounds, bool) or not isinstance(rounds, numbers.Integral) or int(rounds) < 1:
+        raise InputError(f"rounds is {rounds!r}; give a whole number of 1 or more, or leave it out for no limit.")
+    return int(rounds)
 
 
 def _error_matrix(error_cost: ErrorCost, classes: Sequence[Label]) -> tuple[Matrix, tuple[Label, ...]]:

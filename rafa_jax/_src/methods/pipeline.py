@@ -53,6 +53,7 @@ class Trained:
 
 def finished(problem: Problem, driver: Driver, settings: DetectorSettings, name: str, trained: Trained) -> Model:
     """`name` is that of the method."""
+    trained = _changed(trained, problem.in_rounds)
     if problem.train_values is not None:
         with driver.timed("regressor"):
             trained = _with_regressors(problem, driver, trained)

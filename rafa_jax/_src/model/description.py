@@ -27,6 +27,7 @@ class FeatureDescription(ValueDescription):
     requires: list[Label]
     known: bool
     withdrawn: bool
+    mandatory: bool
     columns: list[ValueDescription]
 
 
@@ -44,6 +45,7 @@ def described(schema: Schema, prices: Prices) -> dict[Label, FeatureDescription]
             "requires": [names[other] for other in requires[i] if other >= 0],
             "known": i in (prices.given or ()),
             "withdrawn": i in (prices.withdrawn or ()),
+            "mandatory": i in (prices.mandatory or ()),
             **_values(schema, columns),
             "columns": [{"name": column.name, **_values(schema, [column])} for column in columns],
         }

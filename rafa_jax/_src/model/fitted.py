@@ -128,6 +128,7 @@ class FittedAgent:
         error_cost: ErrorCost | AsFitted | None = FITTED,
         confidence: float | AsFitted | None = FITTED,
         tolerance: float | AsFitted | None = FITTED,
+        rounds: float | AsFitted | None = FITTED,
     ) -> Rules:
         process.require_unforked()
         own = self.rules
@@ -138,6 +139,7 @@ class FittedAgent:
             own.confidence if confidence is FITTED else confidence,
             own.tolerance if tolerance is FITTED else tolerance,
             numeric=self.agent.bins is not None,
+            rounds=own.rounds if rounds is FITTED else rounds,
         )
         if self.agent.reconstructs and (rules.error_cost, rules.confidence) != (None, None):
             raise InputError("A reconstruction model stops at its budget; leave out error_cost and confidence.")
@@ -198,6 +200,7 @@ class FittedAgent:
         """The episodes of a user's `rows`, encoded as `x`. `detect` sets the alarm for all the rules at once."""
         if not len(x):
             raise InputError("There are no rows to predict; give at least one.")
+        max(rules, key=self.units).check_mandatory(self.agent.prices, known)
         outcomes = self.episodes(x, rules, detect, devices, seed, known)
         for outcome in outcomes:
             if outcome.unreadable is not None and (outcome.unreadable >= 0).any():

@@ -81,8 +81,8 @@ class Model:
 
     @property
     def schema(self) -> dict[Label, FeatureDescription]:
-        """Each feature in plain values: `price`, shared `fee`, `requires`, whether it is `known` or `withdrawn`, `kind`
-        (`number`, `flag`, `category`, `group` or `pixel`), `categories`, `usual` range, and its `columns`.
+        """Each feature in plain values: `price`, shared `fee`, `requires`, whether it is `known`, `mandatory` or
+        `withdrawn`, `kind` (`number`, `flag`, `category`, `group` or `pixel`), `categories`, `usual` range, `columns`.
 
         >>> model.schema[2]["price"], model.schema[2]["kind"], model.schema[2]["usual"]
         (1.0, 'number', [1.16, 6.66])
@@ -111,15 +111,16 @@ class Model:
         error_cost: ErrorCost | AsFitted | None = FITTED,
         confidence: float | AsFitted | None = FITTED,
         tolerance: float | AsFitted | None = FITTED,
+        rounds: int | AsFitted | None = FITTED,
         known: Sequence[Label] = (),
         detect: bool = True,
     ) -> Result:
         """Runs an episode for each row, reading only the cells that it asks for.
 
-        The stopping rules are the fitted ones unless given; None turns `error_cost`, `confidence` or `tolerance` off.
+        The stopping rules are the fitted ones unless given; None turns any but the budget off.
         The features named in `known` are at hand for every row, and free.
         """
-        rules = self._fitted.rules_for(budget, error_cost, confidence, tolerance)
+        rules = self._fitted.rules_for(budget, error_cost, confidence, tolerance, rounds)
         free = self._known(known)
         x = self.encode(rows)
         (outcome,) = self._fitted.outcomes(x, rows, [rules], detect, self._fitted.devices, known=free)
@@ -134,6 +135,7 @@ class Model:
         error_cost: ErrorCost | AsFitted | None = FITTED,
         confidence: float | AsFitted | None = FITTED,
         tolerance: float | AsFitted | None = FITTED,
+        rounds: int | AsFitted | None = FITTED,
     ) -> Case:
         """Opens one live case. Features in `known` are free, and need no prerequisite.
 
@@ -143,7 +145,7 @@ class Model:
         >>> case.prediction, case.spent, case.stop_reason
         (0, 2.0, 'budget')
         """
-        rules = self._fitted.rules_for(budget, error_cost, confidence, tolerance)
+        rules = self._fitted.rules_for(budget, error_cost, confidence, tolerance, rounds)
         return Case._opened(self, rules, known if isinstance(known, pd.Series) else known or {})
 
     def resume(self, text: str | bytes) -> Case:
@@ -194,6 +196,7 @@ class Model:
         error_cost: ErrorCost | AsFitted | None = FITTED,
         confidence: float | AsFitted | None = FITTED,
         tolerance: float | AsFitted | None = FITTED,
+        rounds: int | AsFitted | None = FITTED,
         known: Sequence[Label] = (),
     ) -> "Model":
         """A new model whose alarm, interval and recall floors are exact for cases like these, as at a new site.
@@ -206,7 +209,7 @@ class Model:
         Model(4 features, 3 classes, budget=2)
         """
         fitted = self._fitted
-        asked = fitted.rules_for(budget, error_cost, confidence, tolerance), self._known(known)
+        asked = fitted.rules_for(budget, error_cost, confidence, tolerance, rounds), self._known(known)
         sample, gaps = labelled_rows.read_sample(fitted, data, target, groups)
         budgets = [*calibrator.lower_budgets(self.agent.prices, self.budget), self.budget]
         held = [HeldOut(calibrator.rows_for(sample, fitted.promise))]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rafa_jax._src.core import money
+from rafa_jax._src.core import money, rounds
 from rafa_jax._src.core.outcome import Outcome
 from rafa_jax._src.core.precision import methods_in_own_config
 from rafa_jax._src.core.types import StopReason
@@ -23,6 +23,7 @@ STOP_REASONS = {
     "exhausted": "nothing is left to ask",
     "budget": "the budget pays for nothing more",
     "not_worth_it": "no further test is worth its price",
+    "rounds": "no round of tests is left",
 }
 
 
@@ -36,11 +37,13 @@ class Result:
       prediction: In the user's own labels, or a number; None for each row of a reconstruction model.
       probabilities: `(rows, classes)`. The classes of a numeric target are ranges of it.
       spent: In the price list's currency.
-      stop_reason: `confident`, `exhausted`, `budget` or `not_worth_it`.
+      stop_reason: `confident`, `exhausted`, `budget`, `not_worth_it` or `rounds`.
       ood_score: Higher is more unusual; None without detection.
       is_ood: None without detection.
       reconstruction: The rows with what was not bought imputed: images from 0 to 1, or a table in its own units.
         None for a classifier.
+      round: `(rows, steps)`, the round of each purchase in `order`, from 0; -1 after the stop. A free feature has the
+        round of the purchase before it, or 0. Without `rounds`, each priced test is a round.
       interval: `(rows, 2)`, which holds a numeric target at the fitted `coverage`. None for a classifier.
     """
 
@@ -53,6 +56,7 @@ class Result:
     is_ood: np.ndarray | None
     reconstruction: Any = None  # An array, or a DataFrame.
     interval: np.ndarray | None = None
+    round: np.ndarray = dataclasses.field(kw_only=True)
 
     @functools.cached_property
     def ood_causes(self) -> list[list[Label]] | None:
@@ -78,8 +82,10 @@ def result_of(
     if (rows := outcome.reconstruction) is not None:
         rows = schema.decode(rows) if isinstance(schema, TableSchema) else rows.reshape(shape)
     labels = _label_array(rules.labels(fitted.classes))
+    steps = prices.most_purchases(fitted.units(rules))
     result = Result(
-        order=outcome.order[:, : prices.most_purchases(fitted.units(rules))],
+        order=outcome.order[:, :steps],
+        round=rounds.of_purchases(prices, outcome.order, outcome.round)[:, :steps],
         prediction=labels[outcome.prediction] if estimate is None else estimate[:, 0],
         probabilities=np.exp(outcome.log_probs),
         spent=np.minimum(money.in_currency(outcome.spent, prices.unit), rules.budget),

@@ -98,7 +98,7 @@ class SurrogateStage:
     def product(self, network: Surrogate, explorer: Agent, shortlist: int | None = None) -> ProductOfExperts:
         assert isinstance(explorer.surrogate, Mixture)
         x, y = self.problem.validation
-        trails = self.problem.trails(self.driver, explorer, x)
+        trails = self.problem.trails(self.driver, self.problem.in_rounds(explorer), x)
         product = fit_product(self.driver.devices, explorer.surrogate, network, trails, y)
         return Probed.of(product, levels_for(self.problem, self.mixture), shortlist) if shortlist else product
 
@@ -142,7 +142,7 @@ class SurrogateStage:
 
     def _masks(self, explorers: Sequence[Agent]) -> OneOf:
         assert isinstance(self.settings, NetworkSettings)
-        episodes = self.problem.episodes(explorers[0], self.augment).replace(
+        episodes = self.problem.episodes(self.problem.in_rounds(explorers[0]), self.augment).replace(
             sample=True, borrowed_share=_BORROWED_MASK_SHARE, random_share=self.settings.random_masks
         )
         return OneOf(episodes, tuple(explorer.policy for explorer in explorers))

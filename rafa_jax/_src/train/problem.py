@@ -70,6 +70,7 @@ class Problem:
       promise: An interval's coverage, or floors on recall.
       reserved: The rows that will bear that out, which no method may train on.
       sketch: Of the rows, so that a report can tell when it is given them again.
+      rounds: As in `rafa.fit`.
     """
 
     schema: Schema
@@ -96,6 +97,7 @@ class Problem:
     promise: "Promise | None" = None
     reserved: Sample | None = None
     sketch: Sketch | None = None
+    rounds: int | None = None
 
     @functools.cached_property
     def table(self) -> Sample:
@@ -121,7 +123,10 @@ class Problem:
 
     @functools.cached_property
     def rules(self) -> Rules:
-        return Rules.of(self.classes, self.budgets[-1], self.error_cost, self.confidence, self.tolerance, self.ordered)
+        stops = self.error_cost, self.confidence, self.tolerance
+        rules = Rules.of(self.classes, self.budgets[-1], *stops, self.ordered, self.rounds)
+        rules.check_mandatory(self.prices)
+        return rules
 
     @property
     def ordered(self) -> bool:
@@ -170,18 +175,22 @@ class Problem:
         return float(f"{small * (large / small) ** np.interp(np.log(size), np.log(ends), [0, 1]):.2g}")
 
     def agent(self, surrogate: Surrogate, policy: Policy) -> Agent:
-        """An agent with this problem's prices, prior and stopping rules."""
+        """An agent with this problem's prices, prior and stopping rules. Only `in_rounds` makes it wait for results."""
         counts = (
             np.bincount(self.train.y, minlength=len(self.classes)) if self.class_counts is None else self.class_counts
         )
         log_prior = jnp.asarray(np.log((counts + 1e-9) / counts.sum()), jnp.float32)
         agent = Agent(self.prices, surrogate, policy, log_prior, self.horizon or self.steps, bins=self.bins)
-        agent = self.rules.applied_to(agent)
+        agent = self.rules.applied_to(agent).replace(rounds=None)
         if self.class_weights is None or agent.error_cost is None:
             return agent
         # A mistake counts for as many cases as its row stands for, so the best answers are those of use.
         weights = self.class_weights / np.average(self.class_weights, weights=counts)
         return agent.replace(error_cost=jnp.asarray(np.float32(np.asarray(agent.error_cost) * weights[:, None])))
+
+    def in_rounds(self, agent: Agent) -> Agent:
+        """The agent ordering its tests in `rounds`, as the model will."""
+        return self.rules.in_rounds(agent)
 
     def in_use(self, agent: Agent) -> Agent:
         """For cases in which the classes have their true shares."""

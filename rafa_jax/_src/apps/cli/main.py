@@ -55,6 +55,7 @@ def _add_rules(parser: argparse.ArgumentParser, costs: str = "a new price list; 
     )
     parser.add_argument("--confidence", type=_number, help="stop once a class is this likely")
     parser.add_argument("--tolerance", type=_number, help="stop once half a numeric target's interval is this narrow")
+    parser.add_argument("--rounds", type=int, help="order tests together, and wait for results at most this often")
     parser.add_argument("--costs", help=costs)
 
 

@@ -42,7 +42,7 @@ def floors(items: list[str]) -> dict[str, float]:
 
 
 def given_rules(options: argparse.Namespace) -> GivenRules:
-    names = ("budget", "error_cost", "confidence", "tolerance")
+    names = ("budget", "error_cost", "confidence", "tolerance", "rounds")
     return {name: value for name in names if (value := getattr(options, name)) is not None}
 
 

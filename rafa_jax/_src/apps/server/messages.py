@@ -148,6 +148,7 @@ class Description(BaseModel):
     error_cost: object
     confidence: float | None
     tolerance: float | None
+    rounds: int | None = Field(description="The most times that a case waits for results.")
     coverage: float | None = Field(description="Of a numeric target's interval.")
     blanks_count: bool = Field(description="Whether a blank result is paid for or is evidence, unlike `unavailable`.")
     stop_reasons: dict[str, str]

@@ -13,7 +13,7 @@ import pandas as pd
 from rafa_jax._src.core import money
 from rafa_jax._src.core.prices import Prices, make_prices
 from rafa_jax._src.data.schema import Label, PriceList
-from rafa_jax._src.data.tables.cells import is_blank, name_key, plain
+from rafa_jax._src.data.tables.cells import YES_NO, is_blank, is_error, name_key, plain
 from rafa_jax._src.data.tables.files import read_list
 from rafa_jax._src.data.tables.frames import check_columns, check_formulas, listed
 from rafa_jax._src.data.tables.inputs import NOTHING_DECLARED, Declarations, as_pandas
@@ -22,7 +22,12 @@ from rafa_jax._src.data.tables.numerals import decimal_mark, read_cells, unreada
 from rafa_jax._src.data.tables.schema import TableSchema
 from rafa_jax._src.support.errors import InputError, notice, suggestion
 
-_FIELDS = ("feature", "cost", "fee_name", "fee", "requires", "columns")
+_FIELDS = ("feature", "cost", "fee_name", "fee", "requires", "columns", "mandatory")
+_MANDATORY = (
+    {word: flag == "1" for word, flag in YES_NO.items()}
+    | dict.fromkeys(("x", "✓", "✔", "mandatory", "required", "always"), True)
+    | dict.fromkeys(("-", "–", "optional"), False)
+)
 _CURRENCY = re.compile(r"[A-Z]{0,2}[$£¥€₹₩₽₺₪¢]|(?<![A-Za-z])(?!INF)[A-Z]{3}(?![A-Za-z])|kr\.?|zł")
 
 
@@ -35,6 +40,7 @@ class Item:
     columns: tuple[Label, ...]
     requires: tuple[Label, ...] = ()
     fees: tuple[tuple[str, float], ...] = ()
+    mandatory: bool = False
 
 
 def read_price_list(
@@ -87,6 +93,7 @@ def read_price_list(
                 _matching(_split(row["columns"], by_key) or own_columns.get(name_key(name), [name]), by_key, source),
                 tuple(names[name_key(other)] for other in needed),
                 tuple((name_key(fee), fees[name_key(fee)]) for fee in _split(row["fee_name"], fees)),
+                _is_mandatory(row["mandatory"], name, source),
             )
         )
     _check_items(items, source)
@@ -103,6 +110,8 @@ def restricted(items: Sequence[Item], columns: Collection[Label]) -> list[Item]:
     cut = [dataclasses.replace(item, columns=tuple(c for c in item.columns if c in columns)) for item in items]
     gone = {item.name for item in cut if not item.columns}
     for item in cut:
+        if item.mandatory and not item.columns:
+            raise InputError(f"{item.name!r} is mandatory, and is left out of the table; drop one of the two rules.")
         if item.columns and (needed := gone.intersection(item.requires)):
             raise InputError(f"{item.name!r} requires {needed.pop()!r}, which is ignored; drop one of the two rules.")
     return [item for item in cut if item.columns]
@@ -122,12 +131,25 @@ def prices_of(items: Sequence[Item], positions: Sequence[Sequence[int]], given: 
     items = [Item(item.name, 0.0, item.columns) if i in given else item for i, item in enumerate(items)]
     index = {item.name: i for i, item in enumerate(items)}
     fees = sorted({fee for item in items for fee in item.fees})
+    mandatory: set[int] = set()
+    needed = {i for i, item in enumerate(items) if item.mandatory}
+    while needed := needed - mandatory - set(given):
+        mandatory |= needed
+        needed = {index[name] for i in needed for name in items[i].requires}
     return make_prices(
         [item.cost for item in items],
         columns=positions,
         fees=[(fee[1], [i for i, item in enumerate(items) if fee in item.fees]) for fee in fees],
         requires=[sorted({index[name] for name in item.requires}) for item in items],
-    ).replace(given=given or None)
+    ).replace(given=given or None, mandatory=tuple(sorted(mandatory)) or None)
+
+
+def _is_mandatory(cell: object, name: Label, source: str) -> bool:
+    if is_blank(cell) and not is_error(cell):
+        return False
+    if name_key(cell) not in _MANDATORY:
+        raise InputError(f"{source} has {cell!r} under mandatory for {name!r}; write yes or no, or leave it empty.")
+    return _MANDATORY[name_key(cell)]
 
 
 def _as_table(costs: PriceList, columns: Sequence[Label], ignored: Collection[Label]) -> pd.DataFrame:
@@ -256,6 +278,8 @@ def _matched(items: list[Item], fitted: Mapping[Label, list[Label]]) -> dict[Lab
         name = own.get(name_key(item.name))
         columns = [column for column in item.columns if column in owners]
         if name is None and not columns:
+            if item.mandatory:
+                raise InputError(f"{item.name!r} is mandatory, and the model was not trained with it; fit again.")
             notice(f"The model was not trained with {item.name!r}, so it cannot buy it; fit again to use it.")
             continue
         if name is None or set(columns) != set(fitted[name]):

@@ -37,6 +37,7 @@ class _Grower:
         self.cost, self.fee, self.charges = map(np.asarray, (prices.cost, prices.fee, prices.charges))
         self.requires = np.asarray(prices.requires)
         self.owner = prices.owners
+        self.mandatory = frozenset(prices.mandatory or ())
         self.units = units
         self.error_cost = error_cost
 
@@ -54,7 +55,7 @@ class _Grower:
         model = DecisionTreeClassifier(criterion=criterion, max_depth=_DEPTH, max_leaf_nodes=_LEAVES, random_state=0)
         nodes = model.fit(x[:, columns], y).tree_
         counts = model.decision_path(x[:, columns]).T @ (np.eye(len(self.error_cost))[y] * weights[:, None])
-        bought: dict[int, frozenset[int]] = {0: frozenset()}
+        bought: dict[int, frozenset[int]] = {0: self.mandatory}
         for node in np.flatnonzero(nodes.children_left >= 0).tolist():
             after = self.with_prerequisites(bought[node], int(self.owner[columns[nodes.feature[node]]]))
             bought[nodes.children_left[node]] = bought[nodes.children_right[node]] = after

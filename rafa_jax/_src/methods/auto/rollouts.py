@@ -103,7 +103,7 @@ def _rank(agent: Agent, states: State, advice: _Advice | None) -> tuple[Array, T
             return jnp.where(state.observation.legal, scores, -jnp.inf), () if agent.error_cost is None else plans
         ranked = agent.policy.choose((), view)
         assert isinstance(ranked, Ranked)
-        stops = (ranked.mode() == STOP) & ~(state.offered & agent.prices.mask(agent.prices.given)).any()
+        stops = (ranked.mode() == STOP) & ~(state.observation.legal & agent.prices.mask(agent.prices.first)).any()
         return jnp.where(state.observation.legal & ~stops, ranked.scores, -jnp.inf), ()
 
     return jax.vmap(one)(states, advice)
@@ -129,7 +129,7 @@ class Simulator:
     """Every call has the same shapes, so each program compiles once."""
 
     def __init__(self, problem: Problem, steps: int) -> None:
-        self.steps = min(problem.steps, steps + len(problem.prices.given or ()))
+        self.steps = min(problem.steps, steps + len(problem.prices.first))
         self._problem = problem
         self._agent = problem.agent(Surrogate(), Policy())
         self._chunk = 384 if len(problem.train.y) >= 1000 else 128

@@ -141,7 +141,7 @@ class Scorer:
         totals = np.pad(rollout.spent, ((0, 0), (1, 0))) + np.take_along_axis(truth @ self.error_cost, answers, 1)
         if candidate.policy == "tree":
             return Score(steps, longest, totals[:, -1])
-        given = min(len(self.problem.prices.given or ()), steps)
+        given = min(len(self.problem.prices.first), steps)
         if candidate.policy == "static":
             ends = np.maximum((record.ranks[..., None] < np.arange(steps + 1)).sum(1), given)
             losses = np.take_along_axis(totals, ends, 1)

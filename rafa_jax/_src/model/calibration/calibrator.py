@@ -38,7 +38,7 @@ _LOWER_BUDGETS = 5
 def lower_budgets(prices: Prices, budget: float) -> list[float]:
     """Even steps up to `budget`, without it."""
     shares = np.arange(1, _LOWER_BUDGETS + 1) * min(prices.units(budget), prices.total) // (_LOWER_BUDGETS + 1)
-    return money.in_currency(np.unique(shares[shares > 0]), prices.unit).tolist()
+    return money.in_currency(np.unique(shares[shares >= max(prices.least(), 1)]), prices.unit).tolist()
 
 
 def rows_for(sample: Sample, promise: Promise | None) -> Sample:

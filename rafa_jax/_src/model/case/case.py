@@ -1,4 +1,4 @@
-"""One live case, whose values must be fetched one at a time."""
+"""One live case, whose values must be fetched one at a time, or in rounds."""
 
 import dataclasses
 import functools
@@ -19,9 +19,10 @@ from rafa_jax._src.data.schema import Label
 from rafa_jax._src.data.tables.cells import plain
 from rafa_jax._src.data.tables.schema import TableSchema
 from rafa_jax._src.model.calibration import alarm
-from rafa_jax._src.model.case import outlook, steps
+from rafa_jax._src.model.case import outlook, replay, rounds, steps
 from rafa_jax._src.model.case.history import Effect, Entry, SavedCase, damaged
 from rafa_jax._src.model.case.outlook import Candidate, Outlook
+from rafa_jax._src.model.case.rounds import Arrival, Held, Order
 from rafa_jax._src.model.fitted import FittedAgent
 from rafa_jax._src.support.errors import InputError
 from rafa_jax._src.support.process import require_unforked
@@ -33,11 +34,11 @@ if TYPE_CHECKING:
 @methods_in_own_config
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Case:
-    """Made by `Model.start`. It is immutable: `observe`, `skip` and `undo` return another case.
+    """Made by `Model.start`. It is immutable: `observe`, `skip`, `amend` and `undo` return another case.
 
     `prediction`, `interval`, `probabilities`, `spent`, `stop_reason` and `is_ood` are those of a `Result`, so far. An
-    open case's `stop_reason` is None. `history` is the itemised bill, with the values.
-    A pickle of it holds its model too.
+    open case's `stop_reason` is None. `history` is the itemised bill, with the values. Under `rounds`, a result
+    is billed when it is recorded, and counts once the whole round is in. A pickle of it holds its model too.
     """
 
     _model: "Model"
@@ -49,6 +50,10 @@ class Case:
     _moves: tuple[Move, ...] = ()
     _previous: "Case | None" = None
     name: str | None = None
+    _effects: Mapping[int, tuple[steps.Status, steps.Status]] = dataclasses.field(default_factory=dict)
+    _orders: tuple[Order, ...] = ()
+    _held: Held | None = None
+    _amended: tuple[Label, ...] = ()
 
     def __reduce__(self) -> tuple[Callable[[str], "Case"], tuple[str]]:
         return self._model.resume, (self.to_json(),)
@@ -59,8 +64,18 @@ class Case:
     @property
     def next_feature(self) -> Label | None:
         """What the policy would buy next, or None once the case has stopped."""
-        action = int(self._status.action)
-        return None if action == STOP else self._fitted.features[action]
+        return next(iter(self.next_features), None)
+
+    @property
+    def next_features(self) -> list[Label]:
+        """What to order now, together, less what has come back. Without `rounds` it is one feature; at the end none."""
+        proposed = self._awaited or [int(self._status.action)]
+        return [self._fitted.features[i] for i in proposed if i != STOP]
+
+    @property
+    def round(self) -> int | None:
+        """The round of `next_features`, from 0. None without `rounds`, for a free feature, and at the end."""
+        return len(self._orders) - bool(self._held) if self._awaited else None
 
     @property
     def stop_reason(self) -> str | None:
@@ -69,10 +84,7 @@ class Case:
 
     @property
     def prediction(self) -> Label:
-        bins = self._agent.bins
-        if bins is None:
-            return self._answers[int(self._status.prediction)]
-        return bins.in_units(self._status.estimate)[0].item()
+        return self._answer(self._status)
 
     @property
     def interval(self) -> tuple[float, float] | None:
@@ -94,7 +106,7 @@ class Case:
 
     @property
     def spent(self) -> float:
-        return min(self._money(int(self._status.spent)), self._rules.budget)
+        return min(self._money(self._billed), self._rules.budget)
 
     @property
     def ood_score(self) -> float | None:
@@ -137,22 +149,43 @@ class Case:
         """How many features it was started with."""
         return sum(way == Way.KNOWN for _, way in self._moves)
 
+    @property
+    def _billed(self) -> int:
+        return int(self._held.ledger.observation.spent if self._held else self._status.spent)
+
+    @functools.cached_property
+    def _proposed(self) -> Order:
+        """The round that the policy wants. A free feature makes none."""
+        place = self._status.place
+        if place is None:
+            return ()
+        wanted = np.flatnonzero((place >= 0) & ~np.asarray(self._agent.prices.free))
+        return tuple(sorted(wanted.tolist(), key=place.__getitem__))
+
+    @property
+    def _awaited(self) -> Order:
+        return tuple(i for i in self._orders[-1] if i not in self._held.arrivals) if self._held else self._proposed
+
+    @functools.cached_property
+    def _account(self) -> rounds.Account:
+        return rounds.account(self._agent, self._state, self._held, self._awaited)
+
     @functools.cached_property
     def _outcome(self) -> Outcome:
         require_unforked()
         return steps.conclude(self._agent, self._state, True)
 
     def candidates(self, count: int = 3) -> list[Candidate]:
-        """The proposed feature, then the other legal ones by expected gain for their price."""
+        """The proposed features, then the other legal ones by expected gain for their price."""
         require_unforked()
-        legal = np.asarray(self._state.observation.legal)
-        price = np.asarray(self._state.observation.price)
+        price, legal, _ = self._account
         try:
             bits = np.asarray(steps.gains(self._agent, self._state)) / np.log(2)
         except NotImplementedError:
             bits = None
         rate = (1.0 if bits is None else bits) / np.maximum(price, 1e-6)
-        ranked = sorted(np.flatnonzero(legal), key=lambda i: (i != self._status.action, -rate[i]))
+        places = {self._fitted.index(feature): place for place, feature in enumerate(self.next_features)}
+        ranked = sorted(np.flatnonzero(legal).tolist(), key=lambda i: (places.get(i, len(places)), -rate[i]))
         return [
             Candidate(self._fitted.features[i], self._money(price[i]), None if bits is None else float(bits[i]))
             for i in ranked[:count]
@@ -175,7 +208,7 @@ class Case:
         column = columns[0] if len(columns) == 1 else None
         return Outlook(
             self._fitted.features[index],
-            self._money(np.asarray(self._state.observation.price)[index]),
+            self._money(self._account.price[index]),
             outlook.worth(agent, trial),
             outlook.changes(agent, trial, self._status, column, self._answers),
         )
@@ -187,32 +220,51 @@ class Case:
         >>> effect.prediction, round(effect.before, 2), effect.after > 0.9
         (0, 0.33, True)
         """
-        cases = [self]
-        while cases[0]._previous is not None:
-            cases.insert(0, cases[0]._previous)
-        if self._agent.bins is None:
-            answer = int(self._status.prediction)
-            followed = answer if answer < len(self.probabilities) else self.probabilities.argmax()
-            levels = [float(case.probabilities[followed]) for case in cases]
-        else:
-            levels = [case.prediction for case in cases]
+        answer = int(self._status.prediction)
+        followed = answer if answer < len(self.probabilities) else self.probabilities.argmax()
+
+        def level(status: steps.Status) -> float:
+            return self._answer(status) if self._agent.bins else float(np.exp(status.log_probs)[followed])
+
+        effects = [self._effects.get(self._fitted.index(e.feature), (self._status,) * 2) for e in self.history]
         return [
-            Effect(*entry, levels[i], levels[i + 1], cases[i + 1].prediction) for i, entry in enumerate(self.history)
+            Effect(*entry, level(before), level(after), self._answer(after))
+            for entry, (before, after) in zip(self.history, effects, strict=True)
         ]
 
     def observe(self, feature: Label, value: object) -> "Case":
         """Pays for any legal feature and takes in its value: for many columns, a mapping.
 
-        A blank is a `skip`, unless the model was fitted with `charge_blanks` or `informative_blanks`.
+        A blank is a `skip`, unless the model was fitted with `charge_blanks` or `informative_blanks`. Under
+        `rounds`, a test that was not proposed joins the round.
         """
         index = self._unasked(feature)
-        if not np.asarray(self._state.observation.legal)[index]:
+        if not self._account.legal[index]:
             raise InputError(self._why_illegal(index))
-        return self._after(index, value, Way.ASKED)
+        return self._after(index, value, Way.ASKED, self._order_with(index, bought=True))
 
     def skip(self, feature: Label) -> "Case":
         """Marks a feature as unavailable. That costs nothing, is no evidence, and blocks whatever requires it."""
-        return self._after(self._unasked(feature), None, Way.SKIPPED)
+        index = self._unasked(feature)
+        return self._after(index, None, Way.SKIPPED, self._order_with(index, bought=False))
+
+    def amend(self, feature: Label, value: object) -> "Case":
+        """Corrects a recorded value, or gives one that was skipped, which is then billed. Money spent stays spent.
+
+        >>> case = model.start().observe(3, 2.0).amend(3, 0.2)
+        >>> case.prediction, case.spent
+        (0, 1.0)
+        """
+        index = self._fitted.index(feature)
+        name = self._fitted.features[index]
+        if all(entry.feature != name for entry in self.history):
+            raise InputError(f"{name!r} has not been recorded, so there is nothing to amend; observe it.")
+        if value is not None:
+            self._fitted.schema.encode_feature(index, value)
+        history = [e._replace(kind="bought", value=value) if e.feature == name else e for e in self.history]
+        return self._replayed(
+            self._model, self._rules, self._saved._replace(history=history, amended=(*self._amended, name))
+        )
 
     def undo(self) -> "Case":
         """The case as it was before the last `observe` or `skip`."""
@@ -228,14 +280,29 @@ class Case:
 
     def to_json(self) -> str:
         """The format version, the model's fingerprint, the rules, and the itemised history with its values."""
-        saved = SavedCase(self._fitted.fingerprint, self._rules.as_dict(), self._opening, self.history, self.name)
-        return saved.to_json()
+        return self._saved.to_json()
+
+    @property
+    def _saved(self) -> SavedCase:
+        orders = [[self._fitted.features[i] for i in order] for order in self._orders]
+        rules = self._rules.as_dict()
+        return SavedCase(self._fitted.fingerprint, rules, self._opening, self.history, self.name, orders, self._amended)
+
+    def _answer(self, status: steps.Status) -> Label:
+        bins = self._agent.bins
+        return self._answers[int(status.prediction)] if bins is None else bins.in_units(status.estimate)[0].item()
+
+    def _order_with(self, index: int, bought: bool) -> Order:
+        """The round that a feature's result belongs to, if it is held back for one."""
+        order = self._orders[-1] if self._held else self._proposed
+        waits = bought and self._rules.rounds is not None and not np.asarray(self._agent.prices.free)[index]
+        return order if index in order else (*order, index) if waits or self._held else ()
 
     def _unasked(self, feature: Label) -> int:
         index = self._fitted.index(feature)
         for entry in self.history:
             if entry.feature == self._fitted.features[index]:
-                raise InputError(f"{entry.feature!r} is already recorded as {entry.kind}; choose another feature.")
+                raise InputError(f"{entry.feature!r} is already recorded as {entry.kind}; amend it, or choose another.")
         return index
 
     def _money(self, units: int) -> float:
@@ -250,65 +317,81 @@ class Case:
             return f"{names[index]!r} has been withdrawn from the price list; choose another feature."
         if pending := [names[i] for i in prices.given or () if observation.legal[i]]:
             return f"The model takes {' and '.join(map(repr, pending))} to be known; give or skip that first."
+        if owed := [names[i] for i in prices.mandatory or () if self._account.legal[i] and i not in self._awaited]:
+            return f"Mandatory tests come first; give or skip {' and '.join(map(repr, owed))}."
         needed = np.asarray(prices.requires[index]).tolist()
         if missing := [names[i] for i in needed if i >= 0 and not observation.known[i]]:
             return f"{names[index]!r} requires {' and '.join(map(repr, missing))} to be known first."
-        price = self._money(int(observation.price[index]))
-        left = self._rules.budget - self._money(int(observation.spent))
-        return f"{names[index]!r} costs {price:g}, and only {left:g} of the budget is left."
+        if len(self._orders) == self._rules.rounds and not self._held:
+            return f"{names[index]!r} would take another round, and the case has had all {len(self._orders)}."
+        price = self._money(self._account.price[index])
+        left = self._rules.budget - self._money(self._account.committed)
+        beside = " beside the tests of this round" * bool(self._awaited)
+        return f"{names[index]!r} costs {price:g}, and only {left:g} of the budget is left{beside}."
 
-    def _after(self, index: int, value: object, way: Way) -> "Case":
+    def _after(self, index: int, value: object, way: Way, order: Order = (), paid: bool = False) -> "Case":
+        """With an `order`, the result is held back until all of those are in."""
         require_unforked()
         prices = self._agent.prices
         tells = value is not None or (prices.first_flag and way != Way.SKIPPED)
         encoded = self._fitted.schema.encode_feature(index, value) if tells else ()
-        state, status = steps.advance(self._agent, self._state, index, encoded, free=way != Way.ASKED)
-        price = self._money(int(status.spent - self._status.spent))
+        free = way != Way.ASKED
+        ledger = self._held.ledger if self._held else self._state
+        state, status = steps.advance(self._agent, ledger, index, encoded, free, paid)
+        price = self._money(int(status.spent) - self._billed)
         blanks_count = prices.charges_blanks or prices.first_flag
         if np.asarray(state.observation.known)[index]:
             kind = "known" if way == Way.KNOWN or index in (prices.given or ()) else "bought"
             entry = Entry(self._fitted.features[index], kind, plain(value), price)
         else:
-            entry = Entry(
-                self._fitted.features[index],
-                "blank" if blanks_count and way != Way.SKIPPED else "unavailable",
-                None,
-                price,
-            )
-        proposed = way != Way.KNOWN and index == self._status.action
+            kind = "blank" if (blanks_count or paid) and way != Way.SKIPPED else "unavailable"
+            entry = Entry(self._fitted.features[index], kind, None, price)
+        proposed = way != Way.KNOWN and (index == self._status.action or index in self._proposed)
         if entry.kind == "unavailable" and way != Way.KNOWN:
             # The rows of calibration meet blanks of their own, which stand for this one unless they never would.
             usual = proposed and not blanks_count and self._is_ever_blank(index)
             way = Way.ASKED if usual else Way.REFUSED if proposed else Way.SKIPPED
-        moves = (*self._moves, (PROPOSED if proposed and way == Way.ASKED else index, way))
-        return Case(
-            self._model, self._rules, self._agent, state, status, (*self.history, entry), moves, self, self.name
-        )
+        arrival = Arrival(index, encoded, free, paid, (PROPOSED if proposed and way == Way.ASKED else index, way))
+        case = dataclasses.replace(self, history=(*self.history, entry), _previous=self)
+        if not order:
+            return case._seeing(arrival, state, status)
+        arrivals = (self._held.arrivals if self._held else {}) | {index: arrival}
+        orders = (*self._orders[: -1 if self._held else None], order)
+        if len(arrivals) < len(order):
+            return dataclasses.replace(case, _orders=orders, _held=Held(arrivals, state))
+        case = dataclasses.replace(case, _orders=orders, _held=None, _state=rounds.after_a_wait(self._state))
+        for arrival in map(arrivals.__getitem__, order):
+            case = case._seeing(arrival, *steps.advance(self._agent, case._state, *arrival[:-1]))
+        return case
+
+    def _seeing(self, arrival: Arrival, state: State, status: steps.Status) -> "Case":
+        effects = {**self._effects, arrival.feature: (self._status, status)}
+        moves = (*self._moves, arrival.move)
+        return dataclasses.replace(self, _state=state, _status=status, _moves=moves, _effects=effects)
 
     @classmethod
     def _opened(cls, model: "Model", rules: Rules, known: Mapping[Label, object]) -> "Case":
         if not hasattr(known, "items"):
             raise InputError("known must be a mapping from feature to value.")
         fitted = model._fitted
-        agent = fitted.agent_for(rules, fitted.beyond_training([fitted.index(name) for name, _ in known.items()]))
+        given = fitted.beyond_training([fitted.index(name) for name, _ in known.items()])
+        rules.check_mandatory(fitted.agent.prices, given)
+        agent = fitted.agent_for(rules, given)
         case = cls(model, rules, agent, *steps.start(agent, rules.budget, len(known)))
         for feature, value in known.items():
             case = case._after(case._unasked(feature), value, Way.KNOWN)
         return case
 
     @classmethod
+    def _replayed(cls, model: "Model", rules: Rules, saved: SavedCase) -> "Case":
+        known = {entry.feature: entry.value for entry in saved.history[: saved.known]}
+        return replay.replayed(cls._opened(model, rules, known), saved)
+
+    @classmethod
     def _resumed(cls, model: "Model", text: str | bytes) -> "Case":
         try:
-            _, rules, known, history, name = SavedCase.read(text, model._fitted.fingerprint)
-            values = {entry.feature: entry.value for entry in history[:known]}
-            case = cls._opened(model, model._fitted.rules_for(**rules), values)
-            for entry in history[known:]:
-                case = (
-                    case.skip(entry.feature)
-                    if entry.kind == "unavailable"
-                    else case.observe(entry.feature, entry.value)
-                )
-            return case.named(name)
+            saved = SavedCase.read(text, model._fitted.fingerprint)
+            return cls._replayed(model, model._fitted.rules_for(**{"rounds": None} | saved.rules), saved)
         except InputError:
             raise
         except (ValueError, KeyError, TypeError, RecursionError) as error:

@@ -9,12 +9,12 @@ from rafa_jax._src.data.schema import Label
 from rafa_jax._src.model.encoding import Json
 from rafa_jax._src.support.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Entry(NamedTuple):
     """One line of a case's history. `kind` is `known`, `bought` or `unavailable`; or `blank` for a feature that was
-    asked for in vain, if the model charges for that or takes it as evidence.
+    asked for in vain, if it was paid for or is evidence.
     """
 
     feature: Label
@@ -40,17 +40,26 @@ class Effect(NamedTuple):
 
 
 class SavedCase(NamedTuple):
-    """The first `known` entries of the `history` are those that the case was started with."""
+    """The first `known` entries of the `history` are those that the case was started with.
+
+    `orders` are the tests of each round that has begun, the pending ones included. `amended` are the features whose
+    values were corrected, or came late.
+    """
 
     model: str
     rules: dict[str, Json]
     known: int
     history: Sequence[Entry]
     name: str | None = None
+    orders: Sequence[Sequence[Label]] = ()
+    amended: Sequence[Label] = ()
 
     def to_json(self) -> str:
         history = [entry._asdict() for entry in self.history]
-        saved = {"format_version": FORMAT_VERSION} | self._asdict() | {"history": history}
+        parts = {key: part for key, part in self._asdict().items() if part or key not in ("orders", "amended")}
+        # A case is written in the first format if that can hold it, since programs read these files too.
+        version = FORMAT_VERSION if self.amended or "rounds" in self.rules else 1
+        saved = {"format_version": version} | parts | {"history": history}
         return json.dumps(saved, indent=1, allow_nan=False)
 
     @classmethod
@@ -74,7 +83,14 @@ class SavedCase(NamedTuple):
         if known not in range(len(history) + 1):
             raise damaged("its 'known' does not count entries of its history")
         name = _part({"name": None} | saved, "name", str | None)
-        return cls(model, _rules(_part(saved, "rules", dict)), int(known), history, name)
+        orders, amended = (_part({key: []} | saved, key, list) for key in ("orders", "amended"))
+        if not all(map(_is_list_of_features, [*orders, amended])):
+            raise damaged("its 'orders' or its 'amended' do not list features")
+        return cls(model, _rules(_part(saved, "rules", dict)), int(known), history, name, tuple(orders), tuple(amended))
+
+
+def _is_list_of_features(part: object) -> bool:
+    return isinstance(part, list) and all(isinstance(feature, str | int | float) for feature in part)
 
 
 def damaged(cause: str) -> InputError:
@@ -123,7 +139,7 @@ def _rules(parts: dict[str, Json]) -> dict[str, Json]:
         "error_cost": dict | list | int | float | None,
         "confidence": int | float | None,
         "tolerance": int | float | None,
-    }
+    } | ({"rounds": int} if "rounds" in parts else {})
     if strays := sorted(parts.keys() - kinds):
         raise damaged(f"it has an unknown rule, {strays[0]!r}")
     return {key: _part({"tolerance": None} | parts, key, kind, "its rule") for key, kind in kinds.items()}

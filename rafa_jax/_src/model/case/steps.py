@@ -13,7 +13,7 @@ from rafa_jax._src.core.types import STOP, Array, Tree
 
 
 class Status(NamedTuple):
-    """Traced in `_advance`, and NumPy arrays in a case."""
+    """Traced in `_advance`, and NumPy arrays in a case. `place` is each feature's in the proposed round, or -1."""
 
     action: Tree
     stop_reason: Tree
@@ -21,18 +21,25 @@ class Status(NamedTuple):
     prediction: Tree
     spent: Tree
     estimate: Tree
+    place: Tree
 
 
 @jax.jit
-def _advance(agent: Agent, state: State, feature: Array, values: Array, free: Array) -> tuple[State, Status]:
+def _advance(
+    agent: Agent, state: State, feature: Array, values: Array, free: Array, paid: Array
+) -> tuple[State, Status]:
     """The two halves of `episode.step` in the other order, since the value comes from outside."""
-    state = episode.reveal(agent, state, feature, values, free)
+    state = episode.reveal(agent, state, feature, values, free, paid)
     decided, record = episode.decide(batch.step_key(jax.random.key(0), state), agent, state)
     prediction = episode.answer(agent, record.log_probs)
     estimate = jnp.zeros(0)
     if agent.bins is not None:
         estimate = agent.bins.interval(episode.quantiles(agent, record.log_probs, state.observation))
-    return state, Status(record.action, decided.stop_reason, record.log_probs, prediction, record.spent, estimate)
+    place = None
+    if decided.orders is not None and decided.observation.pending is not None:
+        place = jnp.where(decided.observation.pending, decided.orders.place, -1)
+    status = Status(record.action, decided.stop_reason, record.log_probs, prediction, record.spent, estimate, place)
+    return state, status
 
 
 _start = jax.jit(episode.start, static_argnums=2)
@@ -40,12 +47,14 @@ conclude = jax.jit(outcome.conclude, static_argnums=2)
 gains = jax.jit(lambda agent, state: episode.look(agent, state).gains())
 
 
-def advance(agent: Agent, state: State, feature: int, encoded: ArrayLike, free: bool) -> tuple[State, Status]:
+def advance(
+    agent: Agent, state: State, feature: int, encoded: ArrayLike, free: bool, paid: bool = False
+) -> tuple[State, Status]:
     """Takes in a feature's `encoded` columns, which are blank as far as they are left out."""
     values = np.full(agent.prices.columns.shape[1], np.nan, np.float32)
     values[: np.size(encoded)] = encoded
-    state, status = _advance(agent, state, np.int32(feature), values, np.bool_(free))
-    return state, Status(*map(np.asarray, status))
+    state, status = _advance(agent, state, np.int32(feature), values, np.bool_(free), np.bool_(paid))
+    return state, jax.tree.map(np.asarray, status)
 
 
 def start(agent: Agent, budget: float, known: int) -> tuple[State, Status]:

@@ -23,6 +23,7 @@ _CHUNK = 32
 
 def write(path: files.PathLike, fitted: FittedAgent, rules: Rules, detect: bool) -> None:
     export_files.check(path)
+    rules.check_mandatory(fitted.agent.prices)
     agent = fitted.agent_for(rules)
     classes = rules.labels(fitted.classes)
     (thresholds,) = fitted.alarm.of_finished([rules], fitted.devices) if detect and agent.detector else (None,)
@@ -41,6 +42,8 @@ def write(path: files.PathLike, fitted: FittedAgent, rules: Rules, detect: bool)
             "spent": jnp.minimum(outcome.spent * prices.unit, rules.budget),
             "stop_reason": outcome.stop_reason,
         }
+        if outcome.round is not None:
+            fields["round"] = outcome.round[:, :purchases]
         if thresholds is not None:
             fields |= {"ood_score": outcome.ood_score, "is_ood": outcome.is_ood(jnp.asarray(thresholds, jnp.float32))}
         if outcome.unreadable is not None:

@@ -14,6 +14,8 @@ class RandomOrder(Policy):
 
     exhaustive: bool = later(False)
 
+    blind = True
+
     @property
     def samples(self) -> bool:
         return True
@@ -38,6 +40,7 @@ class FixedOrder(Policy):
     exhaustive: bool = later(False)
 
     learnt_money = True
+    blind = True
 
     @classmethod
     def of(cls, order: list[int], features: int) -> "FixedOrder":
