@@ -3,6 +3,7 @@
 from rafa_jax._src.detector.settings import DetectorSettings
 from rafa_jax._src.methods.aaco.method import Aaco
 from rafa_jax._src.methods.auto.method import Auto
+from rafa_jax._src.methods.auto.protocol import Protocol
 from rafa_jax._src.methods.base import Method
 from rafa_jax._src.methods.baselines import Greedy, Random, Static
 from rafa_jax._src.methods.compiled.compiler import CompilationSettings
@@ -50,6 +51,7 @@ __all__ = [
     "MixtureSettings",
     "MlpSettings",
     "PpoSettings",
+    "Protocol",
     "Random",
     "ResNetSettings",
     "Robust",

@@ -17,6 +17,7 @@ from rafa_jax._src.data.schema import ErrorCost, Label, PriceList, Table, Target
 from rafa_jax._src.data.tables.inputs import Declarations, as_list
 from rafa_jax._src.methods import reserving as promises
 from rafa_jax._src.methods.auto.method import Auto
+from rafa_jax._src.methods.auto.protocol import Protocol
 from rafa_jax._src.methods.base import Method
 from rafa_jax._src.methods.baselines import Greedy
 from rafa_jax._src.methods.registry import METHODS
@@ -92,8 +93,8 @@ def fit(
       informative_blanks: Whether finding a blank is evidence about the target.
       unobtainable: Priced features whose blanks will be blank in use too, or True for all. In any other, a blank means
         that the test was not ordered, and in use it can be had and is billed.
-      method: `auto`, `robust`, `gsmrl`, `lspi`, `greedy`, `static`, `random`, `compiled`, `gdfs`, `dime`, `sefa` or
-        `aaco`; or a `Method` with its settings.
+      method: `auto`, `protocol`, `robust`, `gsmrl`, `lspi`, `greedy`, `static`, `random`, `compiled`, `gdfs`, `dime`,
+        `sefa` or `aaco`; or a `Method` with its settings.
       seed: The same seed, versions and devices give the same model.
       policy: For `auto`: `greedy`, `anchored`, `lookahead`, `static`, `tree` or `ppo`, in place of its own choice.
       surrogate: For `auto`: `linear`, `mixture`, `forest`, `mlp`, `boosting` or `tree`, in place of a stack.
@@ -197,7 +198,7 @@ def _method(method: object, policy: str, surrogate: str, reconstructs: bool) -> 
     choices = {name: value for name, value in {"policy": policy, "surrogate": surrogate}.items() if value != "auto"}
     if choices and (reconstructs or not isinstance(method, Auto)):
         raise InputError("policy and surrogate belong to the method auto, with a target; leave them out.")
-    if reconstructs and isinstance(method, Auto):
+    if reconstructs and isinstance(method, Auto) and not isinstance(method, Protocol):
         return Greedy(detector=method.detector)
     return method.updated(choices)
 

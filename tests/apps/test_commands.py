@@ -116,7 +116,7 @@ def test_evaluate_agrees_with_scikit_learn_and_escapes_its_report(run, model, fo
     assert found["accuracy"] == (result.prediction == test.illness).mean() == found["curves"]["model"]["accuracy"][-1]
     assert list(found["recall"].values()) == pytest.approx(recall_score(test.illness, result.prediction, average=None))
     assert found["auroc"] == pytest.approx(roc_auc_score(test.illness, result.probabilities, multi_class="ovr"))
-    assert set(found["curves"]) == {"model", "fixed_panel", "decision_tree", "random", "everything"}
+    assert set(found["curves"]) == {"model", "fixed_panel", "decision_tree", "protocol", "random", "everything"}
     assert found["curves"]["everything"]["spent"][0] == pytest.approx(found["curves"]["random"]["spent"][-1])
     report = (folder / "model-report.html").read_text()
     assert "&lt;b&gt;gout" in report and "<b>" not in report

@@ -23,6 +23,7 @@ ACTOR = {"actor": methods.ActorSettings((8,)), "ppo": methods.PpoSettings(Schedu
 MSMA = methods.DetectorSettings(Schedule(3, 16), Schedule(3, 16), width=8, ratio_weight=0)
 TINY = {
     "auto": methods.Auto("greedy", "linear", **BARE),
+    "protocol": methods.Protocol("greedy", "linear", **BARE),
     "robust": methods.Robust(**ON_MIXTURE | ACTOR | {"detector": MSMA}, stranger_prior=0),
     "gsmrl": methods.Gsmrl(
         **ON_MIXTURE,

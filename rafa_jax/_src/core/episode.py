@@ -137,7 +137,8 @@ def look(agent: Agent, state: State) -> View:
     observation = state.observation
     log_probs = posterior(agent, agent.surrogate.log_probs(state.belief, observation), observation.count)
     stakes = agent.error_cost if agent.stakes is None else agent.stakes
-    return View(observation, log_probs, agent.prices, stakes, agent.surrogate, state.belief)
+    view = View(observation, log_probs, agent.prices, stakes, agent.surrogate, state.belief)
+    return agent.policy.own_view(view, agent)
 
 
 @full_precision

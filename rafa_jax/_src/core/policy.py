@@ -1,6 +1,6 @@
 """The interface of every policy."""
 
-from typing import Protocol, Self
+from typing import TYPE_CHECKING, Protocol, Self
 
 import jax.numpy as jnp
 from flax import struct
@@ -17,6 +17,9 @@ from rafa_jax._src.core.types import (
     Notes,
     Observation,
 )
+
+if TYPE_CHECKING:
+    from rafa_jax._src.core.episode import Agent
 
 HOLDS_ITS_ROWS = "The method aaco is its training rows, so its model holds them; share it as you would the table."
 
@@ -100,6 +103,10 @@ class Policy(Component):
     def update(self, memory: Memory, cells: Cells) -> Memory:
         """The memory after new cells. Absent cells must leave it as it is."""
         return memory
+
+    def own_view(self, view: View, agent: "Agent") -> View:
+        """What the episode goes by. A policy that is a whole model puts its own probabilities there."""
+        return view
 
     def choose(self, memory: Memory, view: View) -> Distribution:
         """The distribution of the next action, such as `Ranked`."""

@@ -7,6 +7,7 @@ SurrogateName = Literal["auto", "linear", "mixture", "forest", "mlp", "boosting"
 
 METHOD_NAMES = (
     "auto",
+    "protocol",
     "robust",
     "gsmrl",
     "lspi",

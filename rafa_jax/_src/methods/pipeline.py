@@ -20,6 +20,8 @@ from rafa_jax._src.model.calibration.anchors import Calibration
 from rafa_jax._src.model.calibration.promises import RecallFloor
 from rafa_jax._src.model.fitted import FittedAgent
 from rafa_jax._src.model.model import Model
+from rafa_jax._src.model.protocol import is_protocol
+from rafa_jax._src.parts.protocol.model import with_cuts
 from rafa_jax._src.parts.regression.fit import Regressors
 from rafa_jax._src.support.errors import notice
 from rafa_jax._src.train.driver import Driver
@@ -74,10 +76,10 @@ def finished(problem: Problem, driver: Driver, settings: DetectorSettings, name:
         held = _folds(seen, driver, trained, summaries) if cross_fitted else [HeldOut(_spare_rows(problem))]
     fitted = FittedAgent(
         trained.agent,
-        problem.schema,
+        with_cuts(problem.schema, [trained.agent, *trained.baselines.values()]),
         problem.classes,
         problem.rules,
-        calibration=Calibration(summaries, group_column=problem.group_column),
+        calibration=Calibration(summaries, group_column=problem.group_column, guarded=not is_protocol(trained.agent)),
         false_alarm_rate=problem.false_alarm_rate,
         info=trained.info,
         baselines=trained.baselines,

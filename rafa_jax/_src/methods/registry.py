@@ -2,6 +2,7 @@
 
 from rafa_jax._src.methods.aaco.method import Aaco
 from rafa_jax._src.methods.auto.method import Auto
+from rafa_jax._src.methods.auto.protocol import Protocol
 from rafa_jax._src.methods.base import Method
 from rafa_jax._src.methods.baselines import Greedy, Random, Static
 from rafa_jax._src.methods.compiled.method import Compiled
@@ -13,6 +14,7 @@ from rafa_jax._src.methods.sefa.method import Sefa
 
 METHODS: dict[str, type[Method]] = {
     "auto": Auto,
+    "protocol": Protocol,
     "robust": Robust,
     "gsmrl": Gsmrl,
     "lspi": Lspi,

@@ -24,6 +24,7 @@ from rafa_jax._src.model.description import FeatureDescription, described
 from rafa_jax._src.model.export import program
 from rafa_jax._src.model.fitted import FITTED, AsFitted, FittedAgent, Info
 from rafa_jax._src.model.format_1.rows import fitted_agent
+from rafa_jax._src.model.protocol import paths
 from rafa_jax._src.model.result import Result, result_of
 from rafa_jax._src.support import files, process
 from rafa_jax._src.support.errors import InputError
@@ -151,6 +152,21 @@ class Model:
     def resume(self, text: str | bytes) -> Case:
         """Reopens what `Case.to_json` wrote, if this is the model that wrote it."""
         return Case._resumed(self, text)
+
+    def protocol(
+        self,
+        budget: float | None = None,
+        *,
+        error_cost: ErrorCost | AsFitted | None = FITTED,
+        confidence: float | AsFitted | None = FITTED,
+        rounds: int | AsFitted | None = FITTED,
+    ) -> pd.DataFrame:
+        """The paths of a [protocol](tables.md#a-protocol), as `acquire` follows them under the same stopping rules.
+
+        Each has its `rule` for `DataFrame.query`, the `tests` that it orders, its `answer`, its `bill` if every test
+        gives a result, and how many training `cases` took it.
+        """
+        return paths(self._fitted, self._fitted.rules_for(budget, error_cost, confidence, rounds=rounds))
 
     def with_policy(self, policy: Policy) -> "Model":
         """A new model that buys by `policy`. Its alarm's thresholds are carried over; `calibrate` makes them exact.

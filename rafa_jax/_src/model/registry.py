@@ -58,6 +58,7 @@ _OWN_CLASSES = {
     "parts.policies.orders": "FixedOrder RandomOrder",
     "parts.policies.planner": "Planner",
     "parts.ppo.actor": "Actor SideInformation",
+    "parts.protocol.model": "FollowProtocol",
     "parts.stack.guided": "Guided",
     "parts.stack.model": "Stack",
     "parts.stack.product": "Probed ProductOfExperts",

@@ -49,6 +49,10 @@ def _without_outliers(ordered: np.ndarray) -> np.ndarray:
     return ordered[starts.max(initial=-1) + 1 :]
 
 
+def _single(numbers: np.ndarray | float) -> np.ndarray:
+    return np.clip(numbers, -3e38, 3e38).astype(np.float32)
+
+
 def _knots(ordered: np.ndarray) -> np.ndarray:
     """Means of runs of five values, or a value that five rows share, so that no knot is one row's own."""
     if np.isin(ordered, (0, 1)).all():
@@ -73,12 +77,14 @@ class NumberColumn(Record):
 
     Attributes:
       usual: The 1st and 99th percentiles.
+      cuts: A protocol's thresholds. No number crosses one by being rounded to float32.
     """
 
     name: Label
     knots: np.ndarray
     scores: np.ndarray
     usual: tuple[float, float]
+    cuts: tuple[float, ...] | None = later(None)
 
     @classmethod
     def fit(cls, name: Label, values: np.ndarray) -> "NumberColumn":
@@ -126,6 +132,25 @@ class NumberColumn(Record):
         # With a single knot, `interp` gives its score even for NaN.
         return encoded if len(self.knots) > 1 else np.where(np.isnan(numbers), np.nan, encoded)
 
+    def edges(self, cuts: np.ndarray) -> np.ndarray:
+        """The highest float32 codes of the numbers up to each of `cuts`."""
+        return self.encode(np.maximum(cuts, _single(cuts))).astype(np.float32)
+
+    @functools.cached_property
+    def partings(self) -> list[tuple[float, np.float32, np.float32]]:
+        """Each of its `cuts`, with the highest code up to it and the lowest above it."""
+        edges = self.edges(np.array(self.cuts or (), float))
+        above = edges + np.maximum(np.abs(np.spacing(edges)), np.float32(1e-30))  # XLA takes less than that for 0.
+        return list(zip(self.cuts or (), edges, above, strict=True))
+
+    def parted(self, numbers: np.ndarray, single: bool) -> np.ndarray:
+        """Encoded, each on its side of the `cuts`. Among `single` precision numbers, a cut is rounded as they were."""
+        encoded = self.encode(numbers)
+        for cut, edge, above in self.partings:
+            is_above = numbers > (max(cut, float(_single(cut))) if single else cut)
+            encoded = np.where(is_above, np.maximum(encoded, above), np.minimum(encoded, edge))
+        return encoded
+
     def decode(self, encoded: np.ndarray) -> np.ndarray:
         outside = encoded - np.clip(encoded, self.scores[0], self.scores[-1])
         return np.interp(encoded, self.scores, self.knots) + outside / 2 * self._width
@@ -149,12 +174,14 @@ class CategoryColumn(Record):
     Attributes:
       open_ended: Whether other categories were common in training, so that a new one is no surprise.
       exact: Whether text must be written as in training, letter case included.
+      spellings: Other ways in which training wrote the categories.
     """
 
     name: Label
     categories: tuple[str, ...]
     open_ended: bool
     exact: bool = later(False)
+    spellings: tuple[str, ...] | None = later(None)
 
     @classmethod
     def fit(cls, name: Label, counts: Counts, rows: int, exact: bool) -> "CategoryColumn":
@@ -166,6 +193,11 @@ class CategoryColumn(Record):
     @functools.cached_property
     def vocabulary(self) -> Vocabulary:
         return Vocabulary(self.categories, self.exact, yes_no=True)
+
+    def spelt_as(self, values: Counts) -> "CategoryColumn":
+        texts = {as_text(value) for value, _ in values if isinstance(value, str)} - set(self.categories)
+        others = sorted(text for text in texts if self.vocabulary.find(text) is not None)
+        return dataclasses.replace(self, spellings=tuple(others) or None)
 
     def decode(self, encoded: np.ndarray) -> np.ndarray:
         codes = np.clip(np.round(encoded), 0, max(len(self.categories) - 1, 0))

@@ -206,7 +206,7 @@ def _category(cells: pd.Series, declared: Declarations, keep: bool) -> _Fitted |
     if not is_declared:
         notice_codes(values, f"The column {cells.name!r}")
     counts = merged(values, f"The column {cells.name!r}", exact, yes_no=True)
-    column = CategoryColumn.fit(plain(cells.name), counts, len(cells), exact)
+    column = CategoryColumn.fit(plain(cells.name), counts, len(cells), exact).spelt_as(values)
     encoded = column.vocabulary.codes(cells, declared.blanks, len(column.categories))
     return _Fitted(column, encoded.astype(np.float32))
 

@@ -164,7 +164,9 @@ class TableSchema(Schema):
             if (other := np.isfinite(numbers) & (numbers != 0) & (numbers != 1)).any():
                 remark = f"took {numbers[other][0]:g} as it is, though training had only 0 and 1 here"
                 remarks.append(("flag", other, remark))
-        return column.encode(numbers), remarks
+        # A lone cell has lost its type.
+        single = isinstance(cells, list) or getattr(getattr(cells, "dtype", None), "itemsize", None) == 4
+        return column.parted(numbers, single), remarks
 
     def decode(self, x: npt.ArrayLike) -> np.ndarray | pd.DataFrame:
         """Encoded rows in the user's units, with a column for each of `inputs`; the unused ones are blank."""

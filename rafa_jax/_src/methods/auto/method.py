@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from rafa_jax._src.methods.auto.fit_protocol import MOST_PATHS, fit_protocol, hindrance
 from rafa_jax._src.methods.auto.ppo import fit_table_actor
 from rafa_jax._src.methods.auto.selection import Selection
 from rafa_jax._src.methods.base import Method, Trained
@@ -48,7 +49,16 @@ class Auto(Method):
             f"Using the {info['policy']} policy, predicting with {weights}; "
             f"checked on {selection.held_rows:,} held-out rows."
         )
-        return Trained(agent, selection.baselines(), info, folds=folds)
+        baselines = selection.baselines()
+        if hindrance(problem) is None:
+            with driver.timed("protocol"):
+                protocol = fit_protocol(problem, driver, selection.teaching, agent, self._most_paths)
+            baselines["protocol"] = agent.replace(policy=protocol)
+        return Trained(agent, baselines, info, folds=folds)
+
+    @property
+    def _most_paths(self) -> int:
+        return MOST_PATHS
 
     def _selection(self, problem: Problem, driver: Driver) -> Selection:
         """Walks are as long as it takes to judge where cases end.

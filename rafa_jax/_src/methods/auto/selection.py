@@ -141,6 +141,20 @@ class Selection:
         parts["everything"] = self._stacked(self._full, self.panel.stacking, source, whole_rows=True), everything
         return {name: self._base.replace(surrogate=one, policy=other) for name, (one, other) in parts.items()}
 
+    def teaching(self, rows: np.ndarray) -> np.ndarray:
+        """The chosen stack's probabilities for these whole rows of the table, out of fold for those held out."""
+        stacking = self.chosen.stacking
+        x = self._table.x
+        probs = np.zeros((len(x), len(self._problem.classes)))
+        held = np.concatenate(self._rounds)
+        whole = joined(self._wholes)
+        probs[held] = stacking.probs(whole.opinions, whole.seen)
+        if len(rest := np.setdiff1d(rows, held)):
+            members = {name: self._full.member(name) for name in stacking.names}
+            opinions = {name: self._simulator.final_opinions(member, x[rest]) for name, member in members.items()}
+            probs[rest] = stacking.probs(opinions, np.isfinite(x[rest]).sum(1))
+        return probs[rows]
+
     def _folds(self) -> np.ndarray:
         """Each row's fold. The validation rows are the first."""
         problem = self._problem

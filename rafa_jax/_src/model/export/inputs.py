@@ -62,6 +62,10 @@ def _table(schema: TableSchema) -> Inputs:
         values = rows[:, places]
         beyond = (values - jnp.clip(values, knots[:, 0], knots[:, -1])) / widths
         numbers = jnp.where(jnp.isinf(values), jnp.inf, through(values, knots, scores) + jnp.clip(2 * beyond, -50, 50))
+        for i, column in enumerate(columns):
+            for cut, edge, above in column.partings if isinstance(column, NumberColumn) else ():
+                sides = jnp.maximum(numbers[:, i], above), jnp.minimum(numbers[:, i], edge)
+                numbers = numbers.at[:, i].set(jnp.where(values[:, i] > cut, *sides))
         is_listed = jax.vmap(jnp.isin, (1, 0), 1)(values, knots)
         x = jnp.where(is_category, jnp.where(is_listed, jnp.round(numbers), others), numbers)
         x = jnp.where(jnp.isnan(values), jnp.nan, x)

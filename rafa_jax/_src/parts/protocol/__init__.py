@@ -1,0 +1,1 @@
+"""A small flowchart that buys and answers, and the search for a good one."""
