@@ -220,3 +220,20 @@ def test_the_baselines_are_held_to_the_models_recall_floor():
     )
     against = rafa.evaluate(model, ROWS, LABELS, budgets=[2.8]).comparison["against"]
     assert min(rival["recall/gout"] for rival in against.values()) > 0.85
+
+
+@pytest.mark.slow
+def test_each_further_round_saves_what_acquire_says_and_every_rival_buys_the_mandatory_test():
+    model = build("greedy_mixture").with_costs(clinic.COSTS.assign(mandatory=clinic.COSTS.feature == "ward"))
+    evaluation = rafa.evaluate(model, ROWS, LABELS, error_cost=ERROR_COST, rounds=2)
+    results = {count: model.acquire(ROWS, error_cost=ERROR_COST, rounds=count) for count in (1, 2, 3, None)}
+    costs = [total_costs(result).mean() for result in results.values()]
+    found = evaluation.comparison["rounds"]
+    assert [each["rounds"] for each in found] == list(results)
+    assert [each["saving"] for each in found[1:]] == pytest.approx(-np.diff(costs))
+    waits = np.mean(results[2].round.max(1) + 1)
+    assert evaluation.summary["mean_waits"] == evaluation.table.waits.iloc[-1] == pytest.approx(waits)
+    page = html.unescape(evaluation._repr_html_())
+    assert evaluation.table.budget[0] == 0.1 and "at most 2" in page and "<td>mandatory</td>" in page
+    cheap = rafa.evaluate(model, ROWS, LABELS, error_cost=0.01, rounds=2)
+    assert cheap.comparison["against"]["fixed_panel"]["features"] == ["ward"]

@@ -75,9 +75,9 @@ def rivals_of(model: Model, trial: Trial, own: Scores | None) -> Rivals:
     return Rivals(models, {name: scores[name] for name in RIVALS if name in scores}, borrowed, shorter is not None)
 
 
-def scored(model: Model, trial: Trial) -> Scores:
-    """Under its own rules, at the trial's last budget."""
-    rules = dataclasses.replace(model._rules, budget=trial.budgets[-1])
+def scored(model: Model, trial: Trial, rules: Rules | None = None) -> Scores:
+    """By default under its own rules, at the trial's last budget."""
+    rules = rules or dataclasses.replace(model._rules, budget=trial.budgets[-1])
     return trial.scores(model.agent, model._fitted.episodes(trial.x, [rules], False, trial.devices)[0])
 
 
@@ -119,7 +119,7 @@ def _better_panel(panel: Model, trial: Trial, own: Scores) -> Model | None:
     lengths = np.unique([*range(min(longest, 5)), *np.geomspace(1, longest, _LENGTHS).round().astype(int)]).tolist()
     if stored.total_cost is None:
         # Only an error cost lets a panel stop. This one changes no answer.
-        rules = Rules.of(panel.classes, panel.budget, 1, numeric=stored.is_numeric)
+        rules = Rules.of(panel.classes, panel.budget, 1, numeric=stored.is_numeric, rounds=panel._rules.rounds)
         for length in lengths:
             other = scored(cut := _cut(panel._with(rules=rules), length), trial)
             if other.error <= own.error:

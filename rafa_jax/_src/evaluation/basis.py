@@ -13,7 +13,7 @@ from rafa_jax._src.model.calibration.promises import RecallFloor
 from rafa_jax._src.model.model import Model
 
 _NEARLY_ALL = 0.85
-_TERMS = ("price", "known", "withdrawn")
+_TERMS = ("price", "mandatory", "known", "withdrawn")
 
 
 def of(model: Model, trial: Trial) -> Figures:

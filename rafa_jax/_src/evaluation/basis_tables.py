@@ -9,7 +9,7 @@ from rafa_jax._src.evaluation.page import Table
 
 _MOST_CLASSES = 20
 _MOST_LISTED = 200
-_TERMS = {"known": "at hand for every case", "withdrawn": "withdrawn"}
+_TERMS = {"mandatory": "mandatory", "known": "at hand for every case", "withdrawn": "withdrawn"}
 
 
 def heading(basis: Figures) -> str:
@@ -38,6 +38,7 @@ def facts(basis: Figures) -> Table:
         "Training": "; ".join([*([_rows_of(training)] if training["rows"] else []), *picked]),
         "Budget": f"{_exact(rules['budget'])} a case",
         "Error cost": _error_cost(basis),
+        "Rounds": f"at most {rules['rounds']}" if rules["rounds"] else "no limit, with one test at a time",
         "Confidence": rules["confidence"] and f"a case stops once a class has a probability of {rules['confidence']:g}",
         "Tolerance": rules["tolerance"] and f"a case stops once half its interval is {_exact(rules['tolerance'])}",
         "Recall floors": ", ".join(f"{floor:g} for {label}" for label, floor in basis["recall_floors"].items()),

@@ -54,10 +54,13 @@ def quality(scores: Scores) -> Figures:
     """The mean bill, the total cost if errors have one, and the accuracy or the mean absolute error.
 
     If some answers are no class, also the share that is `referred`, and the `errors_among_the_rest`.
+    Under rounds, also the `waits`.
     """
     found = scores.figures("spent")
     if scores.total_cost is not None:
         found |= scores.figures("total_cost")
+    if scores.waits is not None:
+        found |= scores.figures("waits")
     if scores.referred is not None:
         rest = scores.take(~scores.referred)
         found |= rate("referred", scores.referred, scores.groups)

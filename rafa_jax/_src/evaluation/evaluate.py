@@ -18,7 +18,7 @@ from rafa_jax._src.data.rules import Rules
 from rafa_jax._src.data.schema import Label
 from rafa_jax._src.data.tables.schema import TableSchema
 from rafa_jax._src.data.tables.targets import labelled_images, labelled_table
-from rafa_jax._src.evaluation import baselines, comparison, curves, not_ordered, report, subgroups, summary
+from rafa_jax._src.evaluation import baselines, comparison, curves, not_ordered, report, subgroups, summary, waiting
 from rafa_jax._src.evaluation.metrics import Curve, Figures, as_curve, averaged
 from rafa_jax._src.evaluation.page import REPORT
 from rafa_jax._src.evaluation.trial import Given, Scores, Trial
@@ -32,7 +32,7 @@ from rafa_jax._src.train.driver import Driver
 
 _REDRAWS = 3
 _TABULATED = (
-    *("budget", "spent", "accuracy", "mae", "coverage", "mse", "total_cost"),
+    *("budget", "spent", "waits", "accuracy", "mae", "coverage", "mse", "total_cost"),
     *("referred", "errors_among_the_rest", "false_alarms", "auroc"),
 )
 Rule = Any  # A stopping rule as `acquire` takes it, None for off, or `FITTED`.
@@ -65,10 +65,10 @@ class Evaluation:
         """One row for each budget, in use: a test that the records did not order can be had, and is billed.
 
         Its columns are `budget`, the mean bill `spent`, and `accuracy`; `mae` and `coverage` for a numeric target; or
-        `mse` for reconstruction. With an error cost there is `total_cost`. If some answers are no class, `referred` is
-        their share, and `errors_among_the_rest` the share of the other answers that is wrong. `false_alarms` is the
-        share of these rows that is flagged as unusual. `auroc/<name>` says how well each `ood` set is told from them,
-        and `auroc` repeats the first.
+        `mse` for reconstruction. With an error cost there is `total_cost`, and with rounds the mean `waits`. If some
+        answers are no class, `referred` is their share, and `errors_among_the_rest` the share of the others that is
+        wrong. `false_alarms` is the share of these rows that is flagged as unusual. `auroc/<name>` says how well each
+        `ood` set is told from them, and `auroc` repeats the first.
         """
         keys = [key for measure in _TABULATED for key in self.curve if key.partition("/")[0] == measure]
         return pd.DataFrame({key: [np.nan if value is None else value for value in self.curve[key]] for key in keys})
@@ -119,10 +119,11 @@ class Evaluation:
     @functools.cached_property
     def comparison(self) -> Figures:
         """At the last budget: the paired saving `against` each rival, the name of the `strongest`, the `verdict` in
-        sentences, and the `subgroups`. [The manual](practitioner.md#rafa-evaluate) explains them.
+        sentences, the `subgroups`, and what further `rounds` save.
+        [The manual](practitioner.md#rafa-evaluate) explains them.
         """
         if self._agent.reconstructs:
-            return {"verdict": [], "strongest": None, "against": {}, "subgroups": {}}
+            return {"verdict": [], "strongest": None, "against": {}, "subgroups": {}, "rounds": []}
         redrawn = [(each._scores(-1), each._rivals) for each in self._redrawn]
         others = [each._subgroups() for each in self._redrawn]
         groups = {
@@ -132,7 +133,9 @@ class Evaluation:
             }
             for name, own in self._subgroups().items()
         }
-        return comparison.compare(self._scores(-1), self._rivals, self._model, redrawn) | {"subgroups": groups}
+        scores = self._scores(-1)
+        rounds = waiting.by_rounds(self._model, self._trial, scores) if self._trial.rules[-1].rounds else []
+        return comparison.compare(scores, self._rivals, self._model, redrawn) | {"subgroups": groups, "rounds": rounds}
 
     @functools.cached_property
     def anytime(self) -> Curve:
@@ -224,6 +227,7 @@ def evaluate(
     error_cost: Rule = FITTED,
     confidence: Rule = FITTED,
     tolerance: Rule = FITTED,
+    rounds: Rule = FITTED,
     by: Sequence[Label] = (),
 ) -> Evaluation:
     """Scores a model on rows whose values and labels are all at hand. Each point equals `acquire` at that budget.
@@ -234,7 +238,7 @@ def evaluate(
       model: From `fit` or `load`.
       data: Rows as `fit` takes them, or `training.Rows` that are encoded already.
       target: The labels, or the name of their column; by default the column of training. Reconstruction needs none.
-      budgets: Where to measure; by default at nine even steps from 0 to `budget`.
+      budgets: Where to measure; by default at nine even steps from 0, or the mandatory bill, to `budget`.
       ood: Sets of unfamiliar rows by name, for scoring the detector.
       repeats: The runs to average for a policy that buys at random.
       driver: One whose devices and seed to use; by default one device, and seed 0.
@@ -242,6 +246,7 @@ def evaluate(
       error_cost: As in `acquire`. The model and every baseline decide by it, and are scored by it.
       confidence: As in `acquire`.
       tolerance: As in `acquire`.
+      rounds: As in `acquire`.
       by: Columns of a table whose groups get results of their own. Dates are grouped by period.
 
     >>> evaluation = rafa.evaluate(model, x, y, budgets=(0, 2), ood={"giants": 10 * x})
@@ -256,7 +261,8 @@ def evaluate(
         raise InputError("ood must map names to rows, and repeats must be a whole number of 1 or more.")
     if budget is not None and budgets is not None:
         raise InputError("Give budget or budgets, not both.")
-    trial = _trial(model, data, target, budgets, model._fitted.rules_for(budget, error_cost, confidence, tolerance))
+    rules = model._fitted.rules_for(budget, error_cost, confidence, tolerance, rounds)
+    trial = _trial(model, data, target, budgets, rules)
     together = None if isinstance(data, Rows) else labelled_rows.groups_of(model._fitted, trial.given, trial.x, None)
     trial = dataclasses.replace(trial, groups=together, subgroups=subgroups.find(model, trial, by))
     strangers = {
@@ -333,8 +339,9 @@ def _encoded(model: Model, data: Given, target: Given) -> tuple[np.ndarray, np.n
 
 
 def even_budgets(prices: Prices, budget: float, steps: int = 8) -> list[float]:
-    """From 0 to `budget`, or to the price of everything, in whole units of price."""
-    units = np.linspace(0, min(prices.units(budget), prices.total), steps + 1)
+    """From the bill of the mandatory tests to `budget`, or to the price of everything, in whole units of price."""
+    prices.check_budget(prices.units(budget))
+    units = np.linspace(prices.least(), min(prices.units(budget), prices.total), steps + 1)
     return money.in_currency(np.unique(units.round().astype(int)), prices.unit).tolist()
 
 

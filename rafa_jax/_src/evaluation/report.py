@@ -24,6 +24,7 @@ def evaluation_text(found: Figures, comparison: Figures, curves: dict[str, Curve
         *([report_tables.views_table(found["not_ordered"]["views"])] if "not_ordered" in found else []),
         report_tables.summary_table(found),
         report_tables.baseline_table(curves, comparison["against"], found["rows"]),
+        *([report_tables.rounds_table(comparison["rounds"], basis["rules"]["rounds"])] if comparison["rounds"] else []),
         *(report_tables.subgroup_table(*item) for item in comparison["subgroups"].items()),
     ]
     rests_on = "\n".join(f"{name}: {words}" for name, words in basis_tables.facts(basis))

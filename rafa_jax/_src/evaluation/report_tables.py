@@ -21,12 +21,14 @@ MEASURES = {
     "auroc": "AUROC",
     "calibration_error": "calibration error",
     "ood_rate": "flagged as unusual",
+    "mean_waits": "mean waits for results",
     "mean_bill": "mean bill",
     "mean_total_cost": "mean bill + error cost",
 }
 _COLUMNS = {
     "total_cost": "total cost",
     "spent": "mean bill",
+    "waits": "mean waits",
     "accuracy": "accuracy",
     "referred": "referred",
     "errors_among_the_rest": "errors among the rest",
@@ -35,6 +37,7 @@ _COLUMNS = {
     "class_auroc": "AUROC",
 }
 _AMOUNTS = ("mean_bill", "mean_total_cost", "mae", "rmse", "interval_width", "total_cost", "spent", "saving", "budget")
+_AMOUNTS += ("waits", "mean_waits")
 _MOST_RECALL_COLUMNS = 4
 _MOST_CONFUSED_CLASSES = 20
 _MOST_BOUGHT = 30
@@ -87,6 +90,31 @@ def _cell(point: Figures, key: str, with_interval: bool = False) -> str:
     return shown(point[key]) + (f" ({shown(interval[0])} to {shown(interval[1])})" if interval else "")
 
 
+def last_point(curve: Curve) -> Figures:
+    return {key: values[-1] for key, values in curve.items()}
+
+
+def protocol_sentence(point: Figures) -> str:
+    said = [
+        f"{label} {_cell(point, key)}" for key, label in _COLUMNS.items() if key != "class_auroc" and _cell(point, key)
+    ]
+    return f"On the rows of this report: {'; '.join(said)}."
+
+
+def rounds_table(points: list[Figures], own: int) -> Table:
+    """The model has its `own` number of rounds."""
+    keys = [key for key in _COLUMNS if key in points[0]]
+    rows = [
+        [
+            f"{point['rounds'] or 'no limit'}{' (the model)' * (point['rounds'] == own)}",
+            _cell(point, "saving", with_interval=True),
+            *(_cell(point, key) for key in keys),
+        ]
+        for point in points
+    ]
+    return [["rounds", "saving on the line above", *map(label_of, keys)], *rows]
+
+
 def budget_table(table: pd.DataFrame) -> Table:
     labels = _COLUMNS | {"budget": "budget", "coverage": MEASURES["coverage"], "false_alarms": MEASURES["ood_rate"]}
     keys = [key for key in table if key != "auroc"]
@@ -97,7 +125,7 @@ def budget_table(table: pd.DataFrame) -> Table:
 
 def baseline_table(curves: dict[str, Curve], against: Figures, rows: int) -> Table:
     """The rivals are those of the comparison, on all the `rows`. Its panel may be shorter than the budget allows."""
-    points = {name: {key: values[-1] for key, values in curve.items()} for name, curve in curves.items()} | against
+    points = {name: last_point(curve) for name, curve in curves.items()} | against
     recalls = [key for key in points["model"] if key.startswith("recall/")]
     keys = [key for key in _COLUMNS if key in points["model"]] + recalls * (len(recalls) <= _MOST_RECALL_COLUMNS)
     sampled = f" (on {MOST_BASELINE_ROWS:,} rows)" * (rows > MOST_BASELINE_ROWS)

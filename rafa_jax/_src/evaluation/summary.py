@@ -13,7 +13,7 @@ _RESAMPLES = 200
 _MOST_BILLS = 30
 _SHOWN_ROWS = 400
 _NAMES = {name: name for name in ("accuracy", "referred", "errors_among_the_rest", "mae", "coverage", "mse")}
-_NAMES |= {"total_cost": "mean_total_cost"}
+_NAMES |= {"total_cost": "mean_total_cost", "waits": "mean_waits"}
 
 
 def summarise(model: Model, trial: Trial, outcome: Outcome, result: Result, curve: Curve) -> Figures:

@@ -5,18 +5,19 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from rafa_jax._src.core import money
+from rafa_jax._src.core import money, rounds
 from rafa_jax._src.core.episode import Agent
 from rafa_jax._src.core.outcome import Outcome
 from rafa_jax._src.core.sharding import Devices
 from rafa_jax._src.data.rules import Rules
 from rafa_jax._src.data.schema import Label
+from rafa_jax._src.data.tables.unordered import priced_features
 from rafa_jax._src.evaluation import metrics
 from rafa_jax._src.evaluation.metrics import Figures
 
 MOST_BASELINE_ROWS = 10_000
 Given = Any  # Rows or labels in any form that `fit` takes.
-Measure = Literal["spent", "accuracy", "mae", "coverage", "total_cost", "auroc"]
+Measure = Literal["spent", "accuracy", "mae", "coverage", "total_cost", "waits", "auroc"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,6 +83,11 @@ class Trial:
             # An answer may be priced so high that it is never given, and a test so high that it is never bought.
             mistake = float(np.max(error_cost if agent.bins else np.array(error_cost)[:, np.unique(answer)]))
             most_bill = min(most_bill, spent.max() + mistake * (quality.max() if agent.bins else 1))
+        waits = None
+        most_waits = self.rules[-1].rounds or 0
+        if most_waits and outcome.order.size:
+            priced = (outcome.order >= 0) & prices.mask(priced_features(prices).tolist())[outcome.order]
+            waits = np.where(priced, rounds.of_purchases(prices, outcome.order, outcome.round) + 1, 0).max(1)
         return Scores(
             truth=self.truth,
             answer=answer,
@@ -92,21 +98,23 @@ class Trial:
             quality=quality,
             total_cost=None if mistakes is None else spent + mistakes,
             order=outcome.order,
-            limits=Limits(max(most_bill, spent.max()), mistake, quality),
+            limits=Limits(max(most_bill, spent.max()), mistake, quality, most_waits),
+            waits=waits,
             groups=self.groups,
             referred=answer >= outcome.log_probs.shape[1] if self.rules[-1].answers else None,
         )
 
 
 class Limits(NamedTuple):
-    """How bad a row can be, which a few rows do not show: the highest `bill` and the dearest `mistake`.
+    """How bad a row can be, which a few rows do not show: the highest `bill`, the dearest `mistake`, the most `waits`.
 
-    For a numeric target, that is the cost of one unit, and the `errors` of all the rows show how many there can be.
+    For a numeric target, that is the cost of one unit, and the `errors` of all the rows show how many units it can be.
     """
 
     bill: float
     mistake: float
     errors: np.ndarray
+    waits: int = 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -125,6 +133,7 @@ class Scores:
     limits: Limits
     groups: np.ndarray | None = None
     referred: np.ndarray | None = None
+    waits: np.ndarray | None = None
 
     @property
     def is_numeric(self) -> bool:
@@ -140,7 +149,7 @@ class Scores:
         return float(self.quality.mean() if self.is_numeric else 1 - self.quality.mean())
 
     def by_row(self, measure: Measure) -> np.ndarray:
-        known = {"spent": self.spent, "total_cost": self.total_cost, "coverage": self.covered}
+        known = {"spent": self.spent, "total_cost": self.total_cost, "coverage": self.covered, "waits": self.waits}
         values = self.quality if measure == self.quality_name else known[measure]
         assert values is not None
         return values
@@ -164,8 +173,8 @@ class Scores:
         return metrics.mean(name, self.by_row(measure).astype(float) - other.by_row(measure), self.groups, bounds)
 
     def _most(self, measure: Measure, error: float) -> float:
-        bill, mistake, _ = self.limits
-        return {"spent": bill, "mae": error, "total_cost": bill + mistake * error}.get(measure, 1.0)
+        bill, mistake, _, waits = self.limits
+        return {"spent": bill, "waits": waits, "mae": error, "total_cost": bill + mistake * error}.get(measure, 1.0)
 
     def take(self, rows: np.ndarray) -> "Scores":
         taken = {name: field[rows] for name, field in vars(self).items() if isinstance(field, np.ndarray)}
