@@ -29,11 +29,11 @@ def _exact(value: float) -> str:
 def facts(basis: Figures) -> Table:
     """Pairs of a name and words, with no header."""
     rules, training = basis["rules"], basis["training"]
-    kind = f"the classes {listed(basis['classes'])}" if basis["classes"] else "a number" * bool(basis["target"])
-    seen = {None: "the model is too old to tell whether they trained it", 0: "no sign that they trained the model"}
+    kind = f"with the classes {listed(basis['classes'])}" if basis["classes"] else "a number" * bool(basis["target"])
+    seen = {None: "this model cannot tell whether they trained it", 0: "no sign that they trained the model"}
     picked = (f"the {training[key]} {key}" for key in ("method", "policy") if training[key])
     rows = {
-        "Target": ": ".join(filter(None, (basis["target"], kind))),
+        "Target": ", ".join(filter(None, (basis["target"], kind))),
         "Rows": f"{_rows_of(basis)}; {seen.get(basis['share_in_training'], 'some or all of them trained the model')}",
         "Training": "; ".join([*([_rows_of(training)] if training["rows"] else []), *picked]),
         "Budget": f"{_exact(rules['budget'])} a case",

@@ -2,6 +2,7 @@
 
 import io
 import re
+import unicodedata
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,7 +20,7 @@ _BEGINNING = re.compile(
     rb"\s*<title>[^<]*</title><style>\s*body\{font:16px/1\.5 system-ui,sans-serif;color:#1c2430;"
 )
 REPORT = outputs.Kind("an earlier report", lambda file: _BEGINNING.match(file.read(2**16)) is not None)
-_SHEET_LETTERS = 90
+_SHEET_LETTERS = 92
 _LONGEST_WORD = 30  # A longer one is broken.
 Table = Sequence[Sequence[object]]  # The first row is the header.
 
@@ -34,6 +35,7 @@ def render(title: str, template: Path = TEMPLATES / "page.html", **context: obje
         lstrip_blocks=True,
     )
     environment.filters |= {"svg": _svg, "shown": format, "fitting_a_sheet": _fitting_a_sheet}
+    environment.tests["too_long"] = lambda cell: _longest_word(cell) > _LONGEST_WORD
     return environment.get_template(template.name).render(title=title, **context)
 
 
@@ -45,10 +47,15 @@ def text_table(rows: Table) -> str:
     return "\n".join("  ".join(line).rstrip() for line in lines)
 
 
+def _longest_word(cell: object) -> int:
+    """A range counts as one word, and a letter of East Asia as two."""
+    words = str(cell).replace(" to ", "_to_").split()
+    return max((sum(1 + (unicodedata.east_asian_width(letter) == "W") for letter in word) for word in words), default=0)
+
+
 def _fitting_a_sheet(rows: Table) -> list[Table]:
     """A table that is too wide to print as several, each with the first column. A column needs its longest word."""
-    words = (" ".join(map(str, column)).replace(" to ", "_to_").split() for column in zip(*rows, strict=True))
-    first, *widths = (min(max(map(len, each), default=0), _LONGEST_WORD) + 3 for each in words)
+    first, *widths = (min(max(map(_longest_word, column)), _LONGEST_WORD) + 2 for column in zip(*rows, strict=True))
     parts: list[list[int]] = [[]]
     for column, width in enumerate(widths):
         if first + sum(widths[i] for i in parts[-1]) + width > _SHEET_LETTERS:

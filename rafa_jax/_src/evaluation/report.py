@@ -11,6 +11,7 @@ from rafa_jax._src.evaluation.metrics import Curve, Figures
 from rafa_jax._src.evaluation.trial import MOST_BASELINE_ROWS
 
 _MOST_RECALL_PLOTS = 24
+_GROUPS_ACROSS = 4  # In a terminal.
 
 
 def _opening(found: Figures, comparison: Figures) -> list[str]:
@@ -25,7 +26,11 @@ def evaluation_text(found: Figures, comparison: Figures, curves: dict[str, Curve
         report_tables.summary_table(found),
         report_tables.baseline_table(curves, comparison["against"], found["rows"]),
         *([report_tables.rounds_table(comparison["rounds"], basis["rules"]["rounds"])] if comparison["rounds"] else []),
-        *(report_tables.subgroup_table(*item) for item in comparison["subgroups"].items()),
+        *(
+            report_tables.subgroup_table(name, dict(list(groups.items())[start : start + _GROUPS_ACROSS]))
+            for name, groups in comparison["subgroups"].items()
+            for start in range(0, len(groups), _GROUPS_ACROSS)
+        ),
     ]
     rests_on = "\n".join(f"{name}: {words}" for name, words in basis_tables.facts(basis))
     paragraphs = [basis["warning"], *_opening(found, comparison), *map(page.text_table, tables), rests_on]
