@@ -18,13 +18,24 @@ from rafa_jax._src.data.rules import Rules
 from rafa_jax._src.data.schema import Label
 from rafa_jax._src.data.tables.schema import TableSchema
 from rafa_jax._src.data.tables.targets import labelled_images, labelled_table
-from rafa_jax._src.evaluation import baselines, comparison, curves, not_ordered, report, subgroups, summary, waiting
+from rafa_jax._src.evaluation import (
+    baselines,
+    comparison,
+    curves,
+    not_ordered,
+    report,
+    sheet,
+    subgroups,
+    summary,
+    waiting,
+)
 from rafa_jax._src.evaluation.metrics import Curve, Figures, as_curve, averaged
 from rafa_jax._src.evaluation.page import REPORT
 from rafa_jax._src.evaluation.trial import Given, Scores, Trial
 from rafa_jax._src.model.calibration import labelled_rows
 from rafa_jax._src.model.fitted import FITTED
 from rafa_jax._src.model.model import Model, Result
+from rafa_jax._src.model.protocol import is_protocol
 from rafa_jax._src.model.result import result_of
 from rafa_jax._src.support import files, outputs
 from rafa_jax._src.support.errors import InputError, kept_notices, notice, silenced
@@ -119,11 +130,11 @@ class Evaluation:
     @functools.cached_property
     def comparison(self) -> Figures:
         """At the last budget: the paired saving `against` each rival, the name of the `strongest`, the `verdict` in
-        sentences, the `subgroups`, and what further `rounds` save.
+        sentences, the `subgroups`, what further `rounds` save, and the steps of the `protocol`.
         [The manual](practitioner.md#rafa-evaluate) explains them.
         """
         if self._agent.reconstructs:
-            return {"verdict": [], "strongest": None, "against": {}, "subgroups": {}, "rounds": []}
+            return {"verdict": [], "strongest": None, "against": {}, "subgroups": {}, "rounds": [], "protocol": []}
         redrawn = [(each._scores(-1), each._rivals) for each in self._redrawn]
         others = [each._subgroups() for each in self._redrawn]
         groups = {
@@ -135,7 +146,8 @@ class Evaluation:
         }
         scores = self._scores(-1)
         rounds = waiting.by_rounds(self._model, self._trial, scores) if self._trial.rules[-1].rounds else []
-        return comparison.compare(scores, self._rivals, self._model, redrawn) | {"subgroups": groups, "rounds": rounds}
+        found = comparison.compare(scores, self._rivals, self._model, redrawn)
+        return found | {"subgroups": groups, "rounds": rounds, "protocol": self._protocol_steps()}
 
     @functools.cached_property
     def anytime(self) -> Curve:
@@ -198,6 +210,15 @@ class Evaluation:
         if self._agent.reconstructs:
             return self.curve
         return self.curve | as_curve([self._by_class(self._scores(i)) for i in range(len(self._outcomes))])
+
+    def _protocol_steps(self) -> list[sheet.Step]:
+        rules = self._trial.rules[-1]
+        if is_protocol(self._agent):
+            return sheet.steps(self._model, rules)
+        if (rival := self._rivals.models.get("protocol")) is None:
+            return []
+        with silenced():
+            return sheet.steps(rival, dataclasses.replace(rival._rules, budget=rules.budget))
 
     def _subgroups(self) -> dict[str, dict[str, Figures]]:
         panel = self._rivals.scores.get("fixed_panel")
