@@ -5,13 +5,13 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from playwright.sync_api import sync_playwright
 
 import rafa_jax as rafa
 from tests import clinic
-from tests.apps.server.test_form import CHROMIUM
+from tests.apps.server import test_form
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, test_form.pytestmark]
+browser = test_form.browser
 ROWS, LABELS = clinic.patients(300, seed=5)
 A4 = {"width": 680, "height": 1009}  # Within the margins.
 
@@ -22,15 +22,13 @@ def model():
 
 
 @pytest.fixture(scope="module")
-def page(model, tmp_path_factory):
+def page(model, browser, tmp_path_factory):
     path = tmp_path_factory.mktemp("report") / "report.html"
     rows = ROWS.assign(seen=pd.date_range("2024-01-01", periods=300, freq="29h"), site=np.tile(["x" * 150, "y"], 150))
     rafa.evaluate(model, rows, LABELS, by=["seen", "site"]).save(path)
-    with sync_playwright() as playwright:
-        offline = ["--host-resolver-rules=MAP * ~NOTFOUND", "--no-proxy-server"]
-        page = playwright.chromium.launch(executable_path=CHROMIUM, args=offline).new_page()
-        page.goto(path.as_uri())
-        yield page
+    page = browser.new_page()
+    page.goto(path.as_uri())
+    return page
 
 
 def applies(words, value):

@@ -14,7 +14,7 @@ _MOST_ROUNDS = 8
 
 
 def by_rounds(model: Model, trial: Trial, own: Scores) -> list[Figures]:
-    """For each number of `rounds` up to one past its own, then with no limit. A `saving` is against the entry before."""
+    """With each number of `rounds` up to one past its own, then no limit. A `saving` is against the entry before."""
     rules = trial.rules[-1]
     assert rules.rounds is not None
     counts = sorted({*range(1, min(rules.rounds + 1, _MOST_ROUNDS, len(model.features)) + 1), rules.rounds})
