@@ -45,6 +45,8 @@ from ._src.methods.lspi.ridge import solve_ridge as solve_ridge
 from ._src.methods.robust.grouping import group_by_score as group_by_score
 from ._src.methods.robust.grouping import mutual_information as mutual_information
 from ._src.model.case.case import Case as Case
+from ._src.model.functions.feature import Feature as Feature
+from ._src.model.functions.resuming import resume as resume
 from ._src.model.model import Model as Model
 from ._src.model.model import load as load
 from ._src.model.result import Result as Result

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import jax
 import numpy as np
@@ -22,6 +22,8 @@ from rafa_jax._src.methods.base import Method
 from rafa_jax._src.methods.baselines import Greedy
 from rafa_jax._src.methods.registry import METHODS
 from rafa_jax._src.model.calibration.calibrator import lower_budgets
+from rafa_jax._src.model.functions.feature import Features, Item
+from rafa_jax._src.model.functions.labelled import fit_on_items
 from rafa_jax._src.model.model import Model
 from rafa_jax._src.model.provenance import with_provenance
 from rafa_jax._src.support import files, process
@@ -38,9 +40,10 @@ _COVERAGE = 0.9
 @own_config
 @with_provenance
 def fit(
-    data: Table,
+    data: Table | Iterable[Item],
     target: Target,
     *,
+    features: Features | None = None,
     costs: PriceList | None = None,
     budget: float | None = None,
     error_cost: ErrorCost | None = None,
@@ -76,6 +79,8 @@ def fit(
       data: A data frame, an array, or a CSV, xlsx or Parquet file. An array `(rows, height, width)`, with or without
         a last axis of channels, holds images if its values lie from 0 to 255; `auto` reads it as a table.
       target: The name of the label's column, or the labels themselves. With None, the model reconstructs each row.
+      features: A function or a `Feature` for each name. `data` is then any items, and each feature is computed once
+        for each. The values are kept in `workdir`.
       costs: A price list (a file or a DataFrame), a mapping from column to price, or one price for each column or
         pixel. By default each costs 1.
       budget: A hard cap on each case's bill; by default the price of everything.
@@ -119,6 +124,7 @@ def fit(
     >>> bool((model.acquire(x).prediction == y).mean() > 0.85)
     True
     """
+    options = dict(locals())
     process.require_unforked()
     _check_options(seed, regression=regression, charge_blanks=charge_blanks, informative_blanks=informative_blanks)
     false_alarm_rate = promises.checked_share(false_alarm_rate, "false_alarm_rate")
@@ -127,6 +133,8 @@ def fit(
     if target is None and (regression or sensitivity is not None or informative_blanks):
         raise InputError("regression, sensitivity and informative_blanks need a target; give one, or leave them out.")
     method = _method(method, policy, surrogate, reconstructs=target is None)
+    if features is not None:
+        return fit_on_items(fit, options)
     driver = Driver(seed, devices=Devices.local(), progress=progress)
     # Only a run with a work folder spans several hosts.
     with contextlib.nullcontext() if workdir is None else Driver.together():

@@ -5,6 +5,7 @@ bfloat16, and a GPU to TF32. JAX's settings belong to a thread, and are put back
 """
 
 import contextlib
+import contextvars
 import functools
 import inspect
 from collections.abc import Callable, Iterator
@@ -16,6 +17,9 @@ import numpy as np
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
 Class = TypeVar("Class", bound=type)
+
+_SETTINGS = ("enable_x64", "numpy_rank_promotion", "numpy_dtype_promotion", "default_prng_impl")
+_callers: contextvars.ContextVar[dict[str, object] | None] = contextvars.ContextVar("callers", default=None)
 
 
 @contextlib.contextmanager
@@ -51,10 +55,23 @@ def own_config(function: Callable[Arguments, Returned]) -> Callable[Arguments, R
 
     @functools.wraps(function)
     def wrapped(*arguments: Arguments.args, **options: Arguments.kwargs) -> Returned:
-        with _usual_types(), jax.default_prng_impl("threefry2x32"):
-            return function(*arguments, **options)
+        token = _callers.set(_callers.get() or {name: getattr(jax.config, f"jax_{name}") for name in _SETTINGS})
+        try:
+            with _usual_types(), jax.default_prng_impl("threefry2x32"):
+                return function(*arguments, **options)
+        finally:
+            _callers.reset(token)
 
     return wrapped
+
+
+@contextlib.contextmanager
+def callers_config() -> Iterator[None]:
+    """Undoes `own_config`, for a function of the user's that computes a feature."""
+    with contextlib.ExitStack() as stack:
+        for name, value in (_callers.get() or {}).items():
+            stack.enter_context(getattr(jax, name)(value))
+        yield
 
 
 def methods_in_own_config(cls: Class) -> Class:

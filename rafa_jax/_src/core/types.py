@@ -85,6 +85,7 @@ class StopReason(enum.IntEnum):
     BUDGET = 3
     NOT_WORTH_IT = 4
     ROUNDS = 5
+    DEADLINE = 6
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,6 +13,7 @@ from rafa_jax._src.data.schema import Label
 from rafa_jax._src.data.tables.cells import is_blank, name_key
 from rafa_jax._src.data.tables.columns import MOST_CATEGORIES
 from rafa_jax._src.data.tables.frames import factorized
+from rafa_jax._src.data.tables.nested import first_filled
 from rafa_jax._src.data.tables.numerals import read_cells
 from rafa_jax._src.support.errors import InputError, notice
 
@@ -120,7 +121,7 @@ def find_owner(table: pd.DataFrame, truth: np.ndarray, features: Collection[Labe
 
 
 def _is_nested(cells: pd.Series) -> bool:
-    return bool(np.ndim(cells.iloc[0])) or isinstance(cells.iloc[0], dict)
+    return pd.api.types.is_list_like(first_filled(cells, ()))
 
 
 def _ordered(cells: pd.Series) -> np.ndarray:

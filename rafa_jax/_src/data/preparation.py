@@ -1,6 +1,7 @@
 """From a user's table or images to encoded rows that are split for training. The arguments are those of `fit`."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Sequence
 from typing import Generic, TypeVar
@@ -14,7 +15,7 @@ from rafa_jax._src.data import grouping, splitting
 from rafa_jax._src.data import microaggregation as summaries
 from rafa_jax._src.data.schema import ImageSchema, Label, PriceList, Table, Target, Validation
 from rafa_jax._src.data.sketch import Sketch, sketch_of
-from rafa_jax._src.data.tables import targets, unordered
+from rafa_jax._src.data.tables import targets, unordered, wide
 from rafa_jax._src.data.tables.columns import blank_typos
 from rafa_jax._src.data.tables.frames import listed, source_of
 from rafa_jax._src.data.tables.inputs import NOTHING_DECLARED, Declarations, as_list, as_table, split_off
@@ -82,7 +83,8 @@ def prepare_table(
     owner = grouping.find_owner(table, truth, features) if groups is None and costs is None else None
     if owner and not owner.measures:
         declared = declared.ignoring(owner.name)
-    schema, prices, x = fit_encoding(table, costs, name, declared, copies)
+    outputs = 0 if column is None else len(classes) or 1
+    schema, prices, x = fit_encoding(table, costs, name, declared, copies, outputs)
     if groups is None and costs is not None:  # What has no price is no feature already.
         owner = grouping.find_owner(table, truth, features | {each.name for each in schema.columns})
     if owner:
@@ -95,10 +97,11 @@ def prepare_table(
         if np.float32(np.ptp(truth)) == 0:
             raise InputError(f"{what} is always {truth[0]:g}; it needs at least two different values.")
         bins = Bins.fit(truth, coverage)
-    blank_typos(schema.value_columns, x, truth, not classes, table)
+    blank_typos(schema.value_columns, x, truth, not classes, schema.as_table(table))
 
     codes = None if members is None else grouping.group_codes(members)
     given = None
+    tables = [table]
     if validation is not None:
         if not isinstance(validation, tuple) and schema.target is None and classes != [None]:
             raise InputError("With labels given apart from the data, give validation as a pair (x, y).")
@@ -106,9 +109,11 @@ def prepare_table(
         if group_column is not None and (theirs := grouping.named_members(held, group_column)) is not None:
             codes = grouping.codes_with(members, theirs, must_differ=not owner)
         given = schema.encode_whole(held), held_truth
+        tables.append(held)
     orderable = _orderable(schema, prices, unobtainable)
     prices = prices.replace(orderable=None if costs is None or declared.informative_blanks else orderable or None)
-    prepared = _split(rng, schema, prices, classes, (x, truth), given, codes, groups is False, bins)
+    vectors = wide.read_wide(schema, tables)
+    prepared = _split(rng, schema, prices, classes, (x, truth), given, codes, groups is False, bins, vectors)
     return dataclasses.replace(prepared, group_column=group_column)
 
 
@@ -171,12 +176,14 @@ def _split(
     codes: np.ndarray | None,
     independent: bool,
     bins: Bins | None = None,
+    vectors: wide.Wide | None = None,
 ) -> Prepared[_Schema]:
     """Holds out the `given` validation rows, or else some of the `own`.
 
     Args:
       codes: The groups of the `own` rows, and then of the `given` ones if they have any.
       independent: Whether to look for no copies.
+      vectors: Those of the `own` rows and then of the `given` ones, whose heads are still to be trained.
     """
     x, truth = own
     if given:
@@ -193,15 +200,26 @@ def _split(
         sample, class_weights = splitting.sampled(rng, y, is_given, len(schema.columns), len(classes))
         x, y, truth, is_given = x[sample], y[sample], truth[sample], is_given[sample]
         codes = None if codes is None else codes[sample]
+        vectors = {vector: rows[sample] for vector, rows in (vectors or {}).items()}
     if not independent:
-        codes = grouping.with_copies(codes, x, schema.layout.categories)
-    sketch = sketch_of(x, codes)
+        points = np.hstack([x, *wide.projections(vectors or {})]) if vectors else x
+        kinds = schema.layout.categories
+        codes = grouping.with_copies(codes, points, kinds and kinds + (0,) * (points.shape[1] - len(kinds)))
+
+    @functools.cache
+    def sides() -> tuple[np.ndarray, np.ndarray]:
+        return splitting.apart(rng, y, codes, is_given) if is_given.any() else splitting.hold_out(rng, y, codes)
+
+    in_use = x
+    if isinstance(schema, TableSchema) and vectors:
+        schema, in_use = wide.with_heads(rng, schema, vectors, x, truth, codes, sides()[0])  # type: ignore[assignment]
+    sketch = sketch_of(in_use, codes)
     if isinstance(schema, TableSchema) and (gaps := unordered.not_ordered(prices, x)) is not None:
         _notice_gaps(schema, prices, x, gaps)
         x = unordered.filled(rng, schema, prices, x, y, gaps)
     if len(classes) > 1:
         x = summaries.with_small_classes_blurred(schema.layout, x, y, codes)
-    train, held = splitting.apart(rng, y, codes, is_given) if is_given.any() else splitting.hold_out(rng, y, codes)
+    train, held = sides()
     return Prepared(
         schema,
         prices,

@@ -34,6 +34,8 @@ from rafa_jax._src.evaluation.page import REPORT
 from rafa_jax._src.evaluation.trial import Given, Scores, Trial
 from rafa_jax._src.model.calibration import labelled_rows
 from rafa_jax._src.model.fitted import FITTED
+from rafa_jax._src.model.functions.feature import Features
+from rafa_jax._src.model.functions.labelled import COMPUTED, evaluate_on_items
 from rafa_jax._src.model.model import Model, Result
 from rafa_jax._src.model.protocol import is_protocol
 from rafa_jax._src.model.result import result_of
@@ -250,6 +252,7 @@ def evaluate(
     tolerance: Rule = FITTED,
     rounds: Rule = FITTED,
     by: Sequence[Label] = (),
+    features: Features | None = None,
 ) -> Evaluation:
     """Scores a model on rows whose values and labels are all at hand. Each point equals `acquire` at that budget.
 
@@ -269,6 +272,7 @@ def evaluate(
       tolerance: As in `acquire`.
       rounds: As in `acquire`.
       by: Columns of a table whose groups get results of their own. Dates are grouped by period.
+      features: As in `acquire`. `data` and the `ood` sets are then items, and every feature is computed for each.
 
     >>> evaluation = rafa.evaluate(model, x, y, budgets=(0, 2), ood={"giants": 10 * x})
     >>> evaluation.table[["budget", "spent", "auroc"]].round(1)
@@ -276,12 +280,15 @@ def evaluate(
     0       0    0.0    0.5
     1       2    2.0    1.0
     """
+    options = dict(locals())
     if not isinstance(model, Model):
         raise InputError(f"evaluate takes a Model first, not a {type(model).__name__}; see rafa_jax.load.")
     if not isinstance(ood, Mapping | None) or not isinstance(repeats, int) or repeats < 1:
         raise InputError("ood must map names to rows, and repeats must be a whole number of 1 or more.")
     if budget is not None and budgets is not None:
         raise InputError("Give budget or budgets, not both.")
+    if features is not None:
+        return evaluate_on_items(evaluate, model._fitted, options)
     rules = model._fitted.rules_for(budget, error_cost, confidence, tolerance, rounds)
     trial = _trial(model, data, target, budgets, rules)
     together = None if isinstance(data, Rows) else labelled_rows.groups_of(model._fitted, trial.given, trial.x, None)
@@ -295,7 +302,7 @@ def evaluate(
     seed = driver.seed if driver else 0
     devices = driver.devices if driver else model._fitted.devices
     trial = dataclasses.replace(trial, strangers=strangers, seeds=range(seed, seed + repeats), devices=devices)
-    return Evaluation(model, _in_use(model, trial, seed))
+    return Evaluation(model, trial if COMPUTED in getattr(data, "attrs", ()) else _in_use(model, trial, seed))
 
 
 @own_config

@@ -9,16 +9,18 @@ from rafa_jax._src.core import money
 from rafa_jax._src.core.prices import Prices
 from rafa_jax._src.data.schema import ImageSchema, Label, Schema
 from rafa_jax._src.data.tables.columns import CategoryColumn, Column
+from rafa_jax._src.data.tables.nested import VectorColumn
 from rafa_jax._src.data.tables.schema import TableSchema
 
 
 class ValueDescription(TypedDict):
-    """What a feature or a column holds. Only a column has its `name` here."""
+    """What a feature or a column holds. Only a column has its `name` here, and only a vector a `width`."""
 
     name: NotRequired[Label]
-    kind: Literal["number", "flag", "category", "group", "pixel"]
+    kind: Literal["number", "flag", "category", "vector", "group", "pixel"]
     categories: list[str] | None
     usual: list[float] | None
+    width: NotRequired[int]
 
 
 class FeatureDescription(ValueDescription):
@@ -38,7 +40,7 @@ def described(schema: Schema, prices: Prices) -> dict[Label, FeatureDescription]
     requires = np.asarray(prices.requires).tolist()
 
     def feature(i: int) -> FeatureDescription:
-        columns = schema.columns_of(i) if isinstance(schema, TableSchema) else []
+        columns = schema.given_columns(i) if isinstance(schema, TableSchema) else []
         return {
             "price": costs[i],
             "fee": fees[i],
@@ -53,12 +55,14 @@ def described(schema: Schema, prices: Prices) -> dict[Label, FeatureDescription]
     return {name: feature(i) for i, name in enumerate(names)}
 
 
-def _values(schema: Schema, columns: Sequence[Column]) -> ValueDescription:
+def _values(schema: Schema, columns: Sequence[Column | VectorColumn]) -> ValueDescription:
     if isinstance(schema, ImageSchema):
         return {"kind": "pixel", "categories": None, "usual": [0, schema.white]}
     if len(columns) != 1:
         return {"kind": "group", "categories": None, "usual": None}
     (column,) = columns
+    if isinstance(column, VectorColumn):
+        return {"kind": "vector", "categories": None, "usual": None, "width": column.width}
     if isinstance(column, CategoryColumn):
         return {"kind": "category", "categories": list(column.categories), "usual": None}
     usual = [0.0, 1.0] if column.is_flag else [float(column.rounded(end)) for end in column.usual]

@@ -1,7 +1,7 @@
 """A trained agent with its preprocessing: the user's values in, the user's labels and currency out."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NoReturn
 
 import numpy as np
@@ -24,6 +24,8 @@ from rafa_jax._src.model.description import FeatureDescription, described
 from rafa_jax._src.model.export import program
 from rafa_jax._src.model.fitted import FITTED, AsFitted, FittedAgent, Info
 from rafa_jax._src.model.format_1.rows import fitted_agent
+from rafa_jax._src.model.functions import acquiring
+from rafa_jax._src.model.functions.feature import Features, Item
 from rafa_jax._src.model.protocol import paths
 from rafa_jax._src.model.result import Result, result_of
 from rafa_jax._src.support import files, process
@@ -83,7 +85,8 @@ class Model:
     @property
     def schema(self) -> dict[Label, FeatureDescription]:
         """Each feature in plain values: `price`, shared `fee`, `requires`, whether it is `known`, `mandatory` or
-        `withdrawn`, `kind` (`number`, `flag`, `category`, `group` or `pixel`), `categories`, `usual` range, `columns`.
+        `withdrawn`, `kind` (`number`, `flag`, `category`, `vector`, `group` or `pixel`), `categories`, `usual` range,
+        a vector's `width`, and its `columns`.
 
         >>> model.schema[2]["price"], model.schema[2]["kind"], model.schema[2]["usual"]
         (1.0, 'number', [1.16, 6.66])
@@ -106,7 +109,7 @@ class Model:
 
     def acquire(
         self,
-        rows: Table,
+        rows: Table | Iterable[Item],
         budget: float | None = None,
         *,
         error_cost: ErrorCost | AsFitted | None = FITTED,
@@ -115,14 +118,21 @@ class Model:
         rounds: int | AsFitted | None = FITTED,
         known: Sequence[Label] = (),
         detect: bool = True,
+        features: Features | None = None,
+        deadline: float | None = None,
     ) -> Result:
         """Runs an episode for each row, reading only the cells that it asks for.
 
         The stopping rules are the fitted ones unless given; None turns any but the budget off.
         The features named in `known` are at hand for every row, and free.
+
+        With `features`, a function or a `Feature` for each name, `rows` are any items, and each function is called
+        only on those that buy it. After `deadline` seconds no call begins, and every item gets its answer so far.
         """
         rules = self._fitted.rules_for(budget, error_cost, confidence, tolerance, rounds)
         free = self._known(known)
+        if features is not None or deadline is not None:
+            return acquiring.acquire(self._fitted, rows, features, rules, free, detect, deadline)
         x = self.encode(rows)
         (outcome,) = self._fitted.outcomes(x, rows, [rules], detect, self._fitted.devices, known=free)
         shape = np.asarray(rows).shape if isinstance(self._schema, ImageSchema) else ()

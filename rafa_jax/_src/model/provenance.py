@@ -22,6 +22,7 @@ def with_provenance(fit: Callable[Arguments, Model]) -> Callable[Arguments, Mode
         given = (data, *map(options.get, ("costs", "error_cost", "validation")))
         for path in (str(each) for each in given if isinstance(each, str | os.PathLike)):
             notices = [message.replace(path, os.path.basename(path)) for message in notices]
+        notices += model.info.get("notices", [])  # With functions, it calls itself on their values.
         file = os.path.basename(data) if isinstance(data, str | os.PathLike) else None
         return model._with(info=model.info | {"file": file, "notices": list(dict.fromkeys(notices))})
 

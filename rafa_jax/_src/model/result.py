@@ -37,7 +37,7 @@ class Result:
       prediction: In the user's own labels, or a number; None for each row of a reconstruction model.
       probabilities: `(rows, classes)`. The classes of a numeric target are ranges of it.
       spent: In the price list's currency.
-      stop_reason: `confident`, `exhausted`, `budget`, `not_worth_it` or `rounds`.
+      stop_reason: `confident`, `exhausted`, `budget`, `not_worth_it`, `rounds` or `deadline`.
       ood_score: Higher is more unusual; None without detection.
       is_ood: None without detection.
       reconstruction: The rows with what was not bought imputed: images from 0 to 1, or a table in its own units.
@@ -71,12 +71,20 @@ class Result:
 
 
 def result_of(
-    fitted: FittedAgent, outcome: Outcome, rules: Rules, shape: tuple[int, ...], x: np.ndarray, known: Known = ()
+    fitted: FittedAgent,
+    outcome: Outcome,
+    rules: Rules,
+    shape: tuple[int, ...],
+    x: np.ndarray,
+    known: Known = (),
+    is_ood: np.ndarray | None = None,
 ) -> Result:
-    """`shape` is that of the rows as they were given, which reconstructed images take; `x` the encoded rows."""
+    """`shape` is that of the rows as they were given, which reconstructed images take; `x` the encoded rows.
+
+    By default `is_ood` is that of finished cases.
+    """
     schema, prices, bins = fitted.schema, fitted.agent.prices, fitted.agent.bins
-    is_ood = None
-    if outcome.ood_score is not None:
+    if is_ood is None and outcome.ood_score is not None:
         is_ood = outcome.is_ood(fitted.alarm.of_finished([rules], fitted.devices, known)[0])
     estimate = None if bins is None else bins.in_units(outcome.estimate)
     if (rows := outcome.reconstruction) is not None:

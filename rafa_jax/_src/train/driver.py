@@ -222,7 +222,7 @@ class Driver:
             curves.rewind(step)
         saved_at = time.monotonic()
         first = step
-        bar = _bar(place, stage.steps, step, self._progress)
+        bar = progress_bar(place, stage.steps, step, self._progress)
         with bar, hosts.holding_sigterm() if store else contextlib.nullcontext():
             while step < stage.steps:
                 window = []
@@ -279,7 +279,7 @@ class _Lines(io.TextIOBase):
         return len(text)
 
 
-def _bar(name: str, total: int, done: int, shown: bool) -> tqdm:
+def progress_bar(name: str, total: int, done: int, shown: bool) -> tqdm:
     if sys.stderr.isatty():
         return tqdm(desc=name, total=total, initial=done, disable=not shown, mininterval=2)
     form = "{desc}: {n}/{total} [{elapsed}<{remaining}{postfix}]"

@@ -124,7 +124,9 @@ def factorized(cells: pd.Series) -> tuple[np.ndarray, list[Label]]:
     try:
         codes, distinct = pd.factorize(cells)
     except (TypeError, NotImplementedError) as error:
-        raise InputError(f"Column {cells.name!r} holds lists or mappings; give one value in each cell.") from error
+        raise InputError(
+            f"Column {cells.name!r} holds lists or mappings; give a value or a vector in each cell."
+        ) from error
     return codes, distinct.tolist()
 
 

@@ -36,9 +36,11 @@ def as_table(rows: Table, names: Sequence[Label] | None = None) -> pd.DataFrame:
         notice("The model was fitted on columns without names, so these are matched by position.")
         table = table.to_numpy()
     try:
-        if isinstance(table, pd.Series) or (isinstance(table, Mapping) and not any(map(np.ndim, table.values()))):
+        if isinstance(table, pd.Series) or (isinstance(table, Mapping) and not any(map(_is_column, table.values()))):
             table = pd.DataFrame([dict(table)])
-        elif isinstance(table, Mapping) or (isinstance(table, list) and table and isinstance(table[0], Mapping)):
+        elif isinstance(table, Mapping):
+            table = pd.DataFrame({name: _cells(column) for name, column in table.items()})
+        elif isinstance(table, list) and table and isinstance(table[0], Mapping):
             table = pd.DataFrame(table)
         elif hasattr(table, "toarray") and not isinstance(table, pd.DataFrame):
             table = table.toarray()
@@ -60,6 +62,15 @@ def as_table(rows: Table, names: Sequence[Label] | None = None) -> pd.DataFrame:
     table = with_plain_names(table)
     check_columns(table)
     return table
+
+
+def _is_column(value: object) -> bool:
+    return isinstance(value, list | tuple) or np.ndim(value) > 0  # type: ignore[arg-type]
+
+
+def _cells(column: Any) -> object:
+    """A matrix is a column of vectors."""
+    return list(np.asanyarray(column)) if getattr(column, "ndim", 1) == 2 else column
 
 
 def with_plain_names(table: pd.DataFrame) -> pd.DataFrame:

@@ -1,19 +1,22 @@
 """Fits a table's encoding: decides whether each column holds numbers, categories or identifiers, and prices them."""
 
 import collections
+import dataclasses
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from rafa_jax._src.core.prices import Prices
+from rafa_jax._src.data.heads import Head
 from rafa_jax._src.data.schema import Label, PriceList
 from rafa_jax._src.data.tables.cells import PADDED, is_blank, name_key, plain
 from rafa_jax._src.data.tables.columns import CategoryColumn, Column, NumberColumn
 from rafa_jax._src.data.tables.frames import Counts, check_formulas, counted, is_numeric, listed, place
 from rafa_jax._src.data.tables.inputs import NOTHING_DECLARED, Declarations
+from rafa_jax._src.data.tables.nested import MOST_PLAIN_WIDTH, VectorColumn, find_mappings, first_filled, vector_width
 from rafa_jax._src.data.tables.numerals import (
     Reading,
     bound_taken,
@@ -52,9 +55,17 @@ class _Fitted(NamedTuple):
 
 
 def fit_encoding(
-    table: pd.DataFrame, costs: PriceList | None, target: Label, declared: Declarations, copies: Collection[Label] = ()
+    table: pd.DataFrame,
+    costs: PriceList | None,
+    target: Label,
+    declared: Declarations,
+    copies: Collection[Label] = (),
+    outputs: int = 0,
 ) -> tuple[TableSchema, Prices, np.ndarray]:
-    """The schema and prices for a table without its target, and its encoded rows. `copies` repeat the target."""
+    """The schema and prices for a table without its target, and its encoded rows. `copies` repeat the target.
+
+    A wide vector gets an untrained head with so many `outputs`: one for each class, or one for a numeric target.
+    """
     inputs = table.columns.tolist()
     if costs is None:
         items = [Item(name, 1.0, (name,)) for name in inputs if name not in declared.ignore]
@@ -64,13 +75,30 @@ def fit_encoding(
         required = {name for item in items for name in item.requires}
         wanted = {name for item in items for name in item.columns if len(item.columns) == 1 or item.name in required}
     names = _without_copies([name for item in items for name in item.columns], copies, wanted)
-    fitted = _fit_columns(table, names, wanted, declared)
-    if not fitted:
+    mappings = find_mappings(table, names, declared.blanks)
+    for mapping in mappings:
+        table = mapping.spread(table, mapping.name)
+        wanted.update(mapping.columns if mapping.name in wanted and len(mapping.columns) == 1 else ())
+    members = {mapping.name: mapping.columns for mapping in mappings}
+    names = list(_spread(names, members))
+    firsts = {name: first_filled(table[name], declared.blanks) for name in names if name not in declared.categorical}
+    widths = {name: width for name, cell in firsts.items() if (width := vector_width(cell))}
+    if not outputs and (nested := [*members, *widths]):
+        raise InputError(f"Column {nested[0]!r} holds lists or mappings, which need a target; give one, or ignore it.")
+    fitted = _fit_columns(table, [name for name in names if name not in widths], wanted, declared)
+    if not fitted and not widths:
         raise InputError("The table has no usable feature column beside the target; add at least one.")
-    items = restricted(items, fitted)
-    position = {name: i for i, name in enumerate(fitted)}
-    positions = [tuple(position[name] for name in item.columns) for item in items]
-    columns, encoded, marks = zip(*fitted.values(), strict=True)
+    places: dict[Label, tuple[int, ...]] = {name: (i,) for i, name in enumerate(fitted)}
+    parts = list(fitted.values())
+    vectors = []
+    for name, width in widths.items():
+        vector, elements = _vector(table[name], width, len(parts), outputs, declared)
+        vectors.append(vector)
+        parts += elements
+        places[name] = vector.positions
+    items = restricted([dataclasses.replace(item, columns=_spread(item.columns, members)) for item in items], places)
+    positions = [tuple(sorted(i for name in item.columns for i in places[name])) for item in items]
+    columns, encoded, marks = zip(*parts, strict=True)
     counts = collections.Counter(filter(None, marks))
     decimal = declared.decimal or max(counts, key=counts.__getitem__, default=None)
     blank = [np.all([np.isnan(encoded[i]) for i in where], 0) for where in positions if declared.informative_blanks]
@@ -86,6 +114,8 @@ def fit_encoding(
         decimal,
         table.attrs.get("delimiter") if decimal else None,
         tuple(flagged) or None,
+        vectors=tuple(vectors) or None,
+        mappings=tuple(mappings) or None,
     )
     for place_of_flag, feature in enumerate(flagged, len(columns)):
         positions[feature] += (place_of_flag,)
@@ -96,6 +126,24 @@ def fit_encoding(
 def fit_schema(table: pd.DataFrame, costs: PriceList | None, target: Label) -> tuple[TableSchema, Prices]:
     """`table` holds the feature columns only."""
     return fit_encoding(table, costs, target, NOTHING_DECLARED)[:2]
+
+
+def _spread(names: Sequence[Label], members: Mapping[Label, Sequence[Label]]) -> tuple[Label, ...]:
+    return tuple(column for name in names for column in members.get(name, [name]))
+
+
+def _vector(
+    cells: pd.Series, width: int, first: int, outputs: int, declared: Declarations
+) -> tuple[VectorColumn, list[_Fitted]]:
+    """A column of vectors, and the encoded columns from `first` on that stand for it."""
+    head = Head.untrained(width, outputs) if width > max(MOST_PLAIN_WIDTH, outputs) else None
+    vector = VectorColumn(plain(cells.name), width, tuple(range(first, first + (outputs if head else width))), head)
+    numbers = vector.numbers(cells.tolist(), declared.blanks)
+    if np.isinf(numbers).any():
+        raise InputError(vector.complaint(cells, int(np.isinf(numbers[:, 0]).argmax())))
+    notice(f"Read {cells.name!r} as {vector.describe()}{', which a linear head summarises' * bool(head)}.")
+    columns = [NumberColumn.fit(f"{cells.name}[{j}]", values) for j, values in enumerate(numbers.T)]
+    return vector, [_Fitted(column, column.encode(numbers[:, j]).astype("f")) for j, column in enumerate(columns)]
 
 
 def _without_copies(names: list[Label], copies: Collection[Label], wanted: Collection[Label]) -> list[Label]:

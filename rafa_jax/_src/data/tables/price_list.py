@@ -250,7 +250,7 @@ def _check_items(items: list[Item], source: str) -> None:
 
 def repriced(schema: TableSchema, old: Prices, costs: PriceList) -> tuple[TableSchema, Prices]:
     """Every feature keeps its index and its columns. One that `costs` leaves out is withdrawn."""
-    fitted = {name: [column.name for column in schema.columns_of(i)] for i, name in enumerate(schema.features)}
+    fitted = {name: schema.inputs_of(i) for i, name in enumerate(schema.features)}
     if isinstance(costs, list | tuple | np.ndarray) and np.shape(costs) == (len(fitted),):
         costs = dict(zip(fitted, costs, strict=True))
     given = old.given or ()

@@ -4,7 +4,6 @@ import collections
 import dataclasses
 import functools
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -12,7 +11,7 @@ import pandas as pd
 
 from rafa_jax._src.core.types import Layout, later
 from rafa_jax._src.data.schema import Label, Schema, Table
-from rafa_jax._src.data.tables.cells import YES_NO, is_blank, name_key, plain
+from rafa_jax._src.data.tables.cells import YES_NO, name_key
 from rafa_jax._src.data.tables.columns import CategoryColumn, Column, NumberColumn
 from rafa_jax._src.data.tables.frames import (
     check_formulas,
@@ -24,8 +23,10 @@ from rafa_jax._src.data.tables.frames import (
     without_repeats,
 )
 from rafa_jax._src.data.tables.inputs import as_table, is_unnamed, with_levels
+from rafa_jax._src.data.tables.nested import MappingColumn, VectorColumn, vector_width
 from rafa_jax._src.data.tables.numerals import Reading, bound_taken, read_cells, read_columns, read_number, unreadable
-from rafa_jax._src.support.errors import InputError, notice
+from rafa_jax._src.data.tables.values import encode_values
+from rafa_jax._src.support.errors import notice
 
 Marks = tuple[str, str]  # The decimal marks that a column's clear cells show, and those that all number columns do.
 Remark = tuple[str, np.ndarray, str]  # A topic, the cells that are no plain numbers, and what was done with the first.
@@ -44,6 +45,8 @@ class TableSchema(Schema):
       delimiter: That of the training file. A file with the same one is likely to have the same decimal mark.
       flagged: The features whose being blank is evidence. Each has one of the last `columns` to say so.
       optional: The positions of the columns that a table may lack, since their feature was withdrawn.
+      vectors: The columns of vectors. What stands for them in `columns` comes after the `value_columns`.
+      mappings: The columns of mappings. A table may hold their keys' columns in their place.
     """
 
     columns: tuple[Column, ...]
@@ -55,11 +58,21 @@ class TableSchema(Schema):
     delimiter: str | None = later(None)
     flagged: tuple[int, ...] | None = later(None)
     optional: tuple[int, ...] | None = later(None)
+    vectors: tuple[VectorColumn, ...] | None = later(None)
+    mappings: tuple[MappingColumn, ...] | None = later(None)
 
     @property
     def value_columns(self) -> tuple[Column, ...]:
-        """Those that come from the user's table."""
-        return self.columns[: len(self.columns) - len(self.flagged or ())]
+        """Those that come from the user's table as they are."""
+        return self.columns[: self._first_flag - len(self._vector_at)]
+
+    @property
+    def _first_flag(self) -> int:
+        return len(self.columns) - len(self.flagged or ())
+
+    @functools.cached_property
+    def _vector_at(self) -> dict[int, VectorColumn]:
+        return {position: vector for vector in self.vectors or () for position in vector.positions}
 
     @property
     def features(self) -> tuple[Label, ...]:
@@ -73,13 +86,35 @@ class TableSchema(Schema):
     def columns_of(self, feature: int) -> list[Column]:
         return [self.columns[i] for i in self.purchases[feature][1]]
 
-    def _table(self, rows: Table) -> pd.DataFrame:
-        return with_levels(as_table(rows, self.inputs), self.inputs)
+    def given_column(self, position: int) -> Column | VectorColumn:
+        """What a user gives for an encoded column."""
+        return self._vector_at.get(position) or self.columns[position]
+
+    def given_columns(self, feature: int) -> list[Column | VectorColumn]:
+        return list(dict.fromkeys(map(self.given_column, self.purchases[feature][1])))
+
+    def inputs_of(self, feature: int) -> list[Label]:
+        """The `inputs` that a purchase reveals."""
+        owners = {column: mapping.name for mapping in self.mappings or () for column in mapping.columns}
+        return list(dict.fromkeys(owners.get(column.name, column.name) for column in self.given_columns(feature)))
+
+    def as_table(self, rows: Table) -> pd.DataFrame:
+        """With a column for each key of its mappings."""
+        if isinstance(rows, Mapping) and any(vector_width(rows.get(v.name)) == v.width for v in self.vectors or ()):
+            rows = [rows]
+        table = with_levels(as_table(rows, self.inputs), self.inputs)
+        for mapping, cells in self._mapping_cells(table):
+            table = mapping.spread(table, cells.name)
+        return table
+
+    def _mapping_cells(self, table: pd.DataFrame) -> list[tuple[MappingColumn, pd.Series]]:
+        own = {name_key(name): name for name in table.columns} if self.mappings else {}
+        return [(each, table[own[name_key(each.name)]]) for each in self.mappings or () if name_key(each.name) in own]
 
     def encode(self, rows: Table) -> np.ndarray:
-        table = self._table(rows)
+        table = given = self.as_table(rows)
         present = set(map(name_key, table.columns)) if self.optional else set()
-        lacking = {i for i in self.optional or () if name_key(self.columns[i].name) not in present}
+        lacking = {i for i in self.optional or () if name_key(self.given_column(i).name) not in present}
         columns = {i: column for i, column in enumerate(self.value_columns) if i not in lacking}
         names = find_columns(table, [column.name for column in columns.values()])
         check_formulas(table, names)
@@ -109,34 +144,42 @@ class TableSchema(Schema):
         for position, reading, shown in read_columns([each[3] for each in numbers], self.blanks or ()):
             i, column, cells, distinct, each = numbers[position]
             clues = functools.partial(marks, position, reading, shown)
-            values, remarks = self._numbers(column, distinct.array, reading, clues, attrs.get("delimiter"))
+            values, remarks = self.encode_numbers(column, distinct.array, reading, clues, attrs.get("delimiter"))
             encoded[i] = values[each]
             for topic, found, remark in remarks:
                 cells.attrs = attrs
                 kept = f"The column {column.name!r} holds cells that are no plain numbers of its kind."
                 notice_once(attrs, (topic, i), f"{place(cells, int(found[each].argmax()))}: {remark}.", kept)
-        for i, feature in enumerate(self.flagged or (), len(self.value_columns)):
-            encoded[i] = self._flag(feature, encoded[list(self.purchases[feature][1])])
+        for vector in self.vectors or ():
+            if vector.positions[0] not in lacking:
+                vectors = table[find_columns(given, [vector.name])[0]].tolist()
+                encoded[list(vector.positions)] = self.encode_vectors(vector, vectors)
+        for mapping, cells in self._mapping_cells(table):
+            positions = [i for i in range(self._first_flag) if self.given_column(i).name in mapping.columns]
+            encoded[np.ix_(np.array(positions, int), mapping.misfits(cells, self.blanks or ()))] = np.inf
+        for i, feature in enumerate(self.flagged or (), self._first_flag):
+            encoded[i] = self.flag(feature, encoded[list(self.purchases[feature][1])])
         return np.ascontiguousarray(encoded.T)
 
-    def _flag(self, feature: int, encoded: np.ndarray) -> np.ndarray:
+    def encode_vectors(self, vector: VectorColumn, cells: Sequence[object]) -> np.ndarray:
+        """`(positions, cells)`."""
+        numbers = vector.numbers(cells, self.blanks or ()).T
+        return np.array([self.columns[i].encode(each) for i, each in zip(vector.positions, numbers, strict=True)])  # type: ignore[union-attr]
+
+    def flag(self, feature: int, encoded: np.ndarray) -> np.ndarray:
         """The encoded flag of a feature whose columns are `encoded`, `(columns, rows)`."""
         assert self.flagged
-        column = self.columns[len(self.value_columns) + self.flagged.index(feature)]
+        column = self.columns[self._first_flag + self.flagged.index(feature)]
         assert isinstance(column, NumberColumn)
         return column.scores[np.isnan(encoded).all(0).astype(int)]
 
     def encode_cell(self, column: Column, cell: object) -> float:
-        return self._lone_cell(column, cell)[0]
-
-    def _lone_cell(self, column: Column, cell: object) -> tuple[float, list[Remark]]:
         if isinstance(column, CategoryColumn):
-            return column.vocabulary.code(cell, self.blanks or (), len(column.categories)), []
+            return column.vocabulary.code(cell, self.blanks or (), len(column.categories))
         reading = read_cells([cell], self.blanks or ())
-        encoded, remarks = self._numbers(column, [cell], reading, lambda: (reading.marks, ""), None)
-        return encoded.item(), remarks
+        return self.encode_numbers(column, [cell], reading, lambda: (reading.marks, ""), None)[0].item()
 
-    def _numbers(
+    def encode_numbers(
         self,
         column: NumberColumn,
         cells: Sequence[object],
@@ -182,39 +225,18 @@ class TableSchema(Schema):
         texts = any(c.exact or not np.isfinite(list(map(read_number, c.categories))).all() for c in categories)
         return is_unnamed(self.inputs) and not texts
 
-    def encode_feature(self, feature: int, value: Any) -> np.ndarray:
-        name = self.purchases[feature][0]
-        columns = self.columns_of(feature)
-        wanted = [column.name for column in columns]
-        if isinstance(value, Mapping | pd.Series):
-            given = {name_key(key): cell for key, cell in value.items()}
-            if set(given) != set(map(name_key, wanted)):
-                raise InputError(
-                    f"{name!r} takes exactly the columns {wanted}, with None for a blank; got {list(value.keys())}."
-                )
-            cells = [plain(given[name_key(column)]) for column in wanted]
-        elif np.ndim(value) == 0 and (len(columns) == 1 or is_blank(value, self.blanks or ())):
-            cells = [plain(value)] * len(columns)
-        else:
-            raise InputError(
-                f"{name!r} takes {'one value' if len(columns) == 1 else f'a mapping with the columns {wanted}'}."
-            )
-        values, remarks = zip(*map(self._lone_cell, columns, cells), strict=True)
-        encoded = np.array(values, np.float32)
-        if np.isinf(encoded).any():
-            bad = int(np.isinf(encoded).argmax())
-            raise InputError(f"{wanted[bad]!r} takes a finite number, and got {unreadable(cells[bad])}.")
-        for column, found in zip(wanted, remarks, strict=True):
-            for _, _, remark in found:
-                notice(f"{column!r}: {remark}.")
-        if feature in (self.flagged or ()):
-            encoded = np.append(encoded, self._flag(feature, encoded[:, None])).astype(np.float32)
-        return encoded
+    def encode_feature(self, feature: int, value: object) -> np.ndarray:
+        return encode_values(self, feature, [value], lambda _, message: notice(message))[0]
 
     def complaint(self, rows: Table, row: int, column: int) -> str:
-        table = self._table(rows)
-        cells = table[find_columns(table, [self.columns[column].name])[0]]
-        return f"{place(cells, row)} holds {unreadable(cells.iloc[row])}."
+        table = self.as_table(rows)
+        vector = self._vector_at.get(column)
+        name = (vector or self.columns[column]).name
+        for mapping, cells in self._mapping_cells(table):
+            if name in mapping.columns and mapping.misfits(cells.iloc[[row]], self.blanks or ()).any():
+                return mapping.complaint(cells, row)
+        cells = table[find_columns(table, [name])[0]]
+        return vector.complaint(cells, row) if vector else f"{place(cells, row)} holds {unreadable(cells.iloc[row])}."
 
 
 def _surveyed(parts: Iterable[pd.DataFrame], names: Sequence[Label], blanks: Collection[str]) -> list[Marks]:

@@ -29,7 +29,9 @@ class Inputs:
 
 def inputs_of(schema: Schema, encoded: np.ndarray) -> Inputs:
     """A schema with no form in JAX leaves the encoding to the caller; `encoded` are some of its rows."""
-    if isinstance(schema, TableSchema):
+    if isinstance(schema, TableSchema) and (schema.vectors or schema.mappings):
+        notice("The model has vectors or mappings, so the exported program takes rows as model.encode gives them.")
+    elif isinstance(schema, TableSchema):
         return _table(schema)
     if isinstance(schema, ImageSchema):
         return _images(schema)
