@@ -182,6 +182,15 @@ def test_an_exported_protocol_has_the_same_thresholds(tmp_path):
     assert (program.call(x.astype(np.float32))["prediction"] == y).all()
 
 
+@pytest.mark.slow
+def test_it_finds_the_one_column_among_many_and_odd_ones():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(400, 70))).add_prefix("x")
+    table = table.assign(x0=1.0, x1=table.x1 * 1e300, x2=table.x2 * 1e-310, x3=np.nan, x66=37 + table.x66)
+    assert fit(table, table.x66 > 37.5, error_cost=100).protocol().rule[1] == "x66 > 37.5"
+
+
+@pytest.mark.slow
 def test_a_blank_is_evidence_only_if_declared_so():
     rng = np.random.default_rng(0)
     y = rng.random(600) < 0.3

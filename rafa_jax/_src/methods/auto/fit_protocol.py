@@ -27,7 +27,7 @@ def hindrance(problem: Problem) -> str | None:
         return "A protocol answers with a class, and the target is a number; cut it into a few classes, or use auto."
     if problem.reconstructs:
         return "A protocol answers with a class; give a target."
-    if not isinstance(schema, TableSchema) or getattr(schema, "vectors", None) or getattr(schema, "mappings", None):
+    if not isinstance(schema, TableSchema) or schema.vectors or schema.mappings:
         return "A protocol needs a table with one number or category in each cell; give such a table, or use auto."
     return None
 

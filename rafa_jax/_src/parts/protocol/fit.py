@@ -73,7 +73,7 @@ class Drafter:
             return np.arange(len(owners))
         centred = self._targets - self._targets.mean(0)
         shares = np.zeros(len(owners))
-        for values in (x, x**2):
+        for values in (x.clip(-64, 64), x.clip(-8, 8) ** 2):
             filled = np.isfinite(values)
             values = np.where(filled, values - np.nansum(values, 0) / np.maximum(filled.sum(0), 1), 0)
             shares += ((values.T @ centred) ** 2).sum(1) / ((values**2).sum(0) + 1e-9)
@@ -134,4 +134,4 @@ class Drafter:
                 thresholds[i] = column.edges(choices)[low - 1]
         log_probs = np.log(np.array(probs) + 1e-30).astype(np.float32)
         arrays = route, asks, columns, thresholds, low_codes, blank_is_low, log_probs, arrive.sum(1, np.int32)
-        return FollowProtocol(*jax.device_put(arrays), tuple(cuts))
+        return FollowProtocol(*jax.device_put((*arrays,)), cuts=tuple(cuts))  # type: ignore[misc]

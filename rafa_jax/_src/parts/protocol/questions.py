@@ -27,6 +27,7 @@ def round_cuts(column: NumberColumn, encoded: np.ndarray) -> tuple[np.ndarray, n
     encoded = np.sort(encoded[~np.isnan(encoded)])
     width = column.usual[1] - column.usual[0] or np.ptp(column.knots) or 1.0
     values = column.decode(np.unique(encoded[:: len(encoded) // 2000 + 1]).astype(float))
+    values, width = values[np.isfinite(values)], np.clip(width, 1e-290, 1e300)
     sizes = np.floor(np.log10(np.clip(np.abs(values), 1e-4 * width, width)))  # A body temperature needs three digits.
     fusses: dict[float, int] = {}
     for fuss in range(_DIGITS)[::-1]:
@@ -68,10 +69,16 @@ class Splits(NamedTuple):
     allowed: np.ndarray
 
 
+def _contrast(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """How far apart the means of two sides are, from their counts and sums. The last of several is left out."""
+    means = [side[:, 1 : max(2, side.shape[1] - 1)] / np.maximum(side[:, :1], 1) for side in (low, high)]
+    return np.abs(means[0] - means[1]).sum(1)
+
+
 class Questions:
     """Some `columns` of the rows `x`, in bins. A column's last bin holds its blanks, and any unknown category.
 
-    Unless blanks are `informative`, they go where most rows go, so that being blank is never what a question finds.
+    Unless blanks are `informative`, they go where most rows go, and no question may owe most of its contrast to them.
     """
 
     def __init__(self, columns: Sequence[Column], x: np.ndarray, informative: Sequence[bool]) -> None:
@@ -126,11 +133,13 @@ class Questions:
             means = [side[:, -1] / np.maximum(side[:, 0], 1) for side in (low, high, blanks)]
             alike = (np.abs(means[0] - means[2]) < np.abs(means[1] - means[2])) & (high[:, 0] > 0)
             to_low = np.where(self._informative & (blanks[:, 0] > 0), alike, to_low)
+        by_values = _contrast(low, high)
         low += blanks * to_low[:, None]
         high += blanks * ~to_low[:, None]
         fewest = np.where(self._informative, np.minimum(low[:, 0], high[:, 0]), fewest)
         absent = self._is_category & (sums[order, 0] == 0)
         allowed = (fewest >= LEAST_SUMMARY_ROWS) & ~self._is_blank & ~absent
+        allowed &= self._informative | (by_values >= _contrast(low, high) / 2)
         return Splits(Lineup(np.where(absent, -1, order), to_low), low[:, 1:], high[:, 1:], allowed)
 
     def question(self, lineup: Lineup, position: int) -> Question:
