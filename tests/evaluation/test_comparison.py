@@ -109,8 +109,8 @@ def test_the_verdict_opens_with_the_strongest_rival_and_recommends_a_protocol_wi
     own = evaluation._scores(-1)
     extras = {"fixed_panel": 3, "threshold_chain": 2, "protocol": dearer}
     scores = {name: dataclasses.replace(own, total_cost=own.total_cost + extra) for name, extra in extras.items()}
-    chain, panel, protocol = comparison.compare(own, Rivals({}, scores), build("greedy_mixture"))["verdict"]
-    assert chain.startswith("Against a tuned threshold chain (") and chain.endswith("This is the strongest rival.")
+    protocol, panel, chain = comparison.compare(own, Rivals({}, scores), build("greedy_mixture"))["verdict"]
+    assert chain.startswith("Against a tuned threshold chain (") and "This is the strongest rival." in protocol
     assert "saves 3.00 a case" in panel and ("We recommend the protocol" in protocol) == (dearer < 1)
     assert ("does better than the model" in protocol) == (dearer < 0)
 

@@ -14,7 +14,6 @@ from rafa_jax._src.model.model import Model
 
 _NAMED_FEATURES = 12
 _WITH_FEATURES = ("fixed_panel", "best_single", "threshold_chain")
-_OUR_OWN = ("protocol", "auto")
 
 
 def amount(value: float) -> str:
@@ -66,7 +65,7 @@ def _strongest(rivals: Rivals) -> str | None:
     ranks = {
         name: (scores.error, scores.mean("spent")) if scores.total_cost is None else (scores.mean("total_cost"), 0.0)
         for name, scores in rivals.scores.items()
-        if name not in _OUR_OWN and (scores.total_cost is not None or name != "everything")
+        if scores.total_cost is not None or name != "everything"
     }
     return min(ranks, key=ranks.__getitem__, default=None)
 
