@@ -36,8 +36,8 @@ _COLUMNS = {
     "mse": "mean squared error",
     "class_auroc": "AUROC",
 }
-_AMOUNTS = ("mean_bill", "mean_total_cost", "mae", "rmse", "interval_width", "total_cost", "spent", "saving", "budget")
-_AMOUNTS += ("waits", "mean_waits")
+_AMOUNTS = {"mean_bill", "mean_total_cost", "mae", "rmse", "interval_width", "total_cost", "spent", "saving", "budget"}
+_AMOUNTS |= {"waits", "mean_waits"}
 _MOST_RECALL_COLUMNS = 4
 _MOST_CONFUSED_CLASSES = 20
 _MOST_BOUGHT = 30
