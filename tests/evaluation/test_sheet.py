@@ -35,7 +35,7 @@ def applies(words, value):
     if pd.isna(value):
         return "no result" in words
     if isinstance(value, str):
-        return value in words.split(" or ") or "anything else" in words
+        return value in words.split(" or ")
     low, high = (re.search(form, words) for form in (r"above ([-\d.]+)", r"([-\d.]+)(?= or less)|(?<=up to )([-\d.]+)"))
     return words != "no result" and (not low or value > float(low[1])) and (not high or value <= float(high[0]))
 
@@ -51,7 +51,9 @@ def test_following_the_sheet_gives_the_models_answer_for_every_row(model, page):
         while number := re.search(r"go to step (\d+)", action):
             question, *ways = steps[int(number[1]) - 1]
             value = row[re.search(r"Look at (\w+)", question)[1]]
-            (action,) = (way for way in ways if applies(way.partition("→")[0].strip(), value))
+            (action,) = [way for way in ways if applies(way.partition("→")[0].strip(), value)] or [
+                way for way in ways[1:] if way.startswith("anything else")
+            ]
         answers.append(re.search(r"answer (\w+)", action)[1])
     assert answers == model.acquire(ROWS).prediction.tolist() and len(steps) > 2
 

@@ -42,7 +42,7 @@ def steps(protocol: Model, rules: Rules) -> list[Step]:
     def step(box: Box) -> Step:
         ways = [
             way(words + ", or no result" * (takes_blank and words != "no result"), child)
-            for words, takes_blank, child in box.branches
+            for words, takes_blank, child in sorted(box.branches, key=lambda branch: branch.words == "anything else")
         ]
         return Step(order=list(map(str, box.order)), column=str(box.column), ways=ways)
 
