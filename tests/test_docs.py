@@ -110,6 +110,9 @@ def test_the_engineers_tutorial(tmp_path, monkeypatch):
     assert names["case"].stop_reason == "budget" and names["step"].observation.known[:3].all()
     assert (names["found"]["order"] == names["model"].acquire(names["table"]).order).all()
     assert set(names["repriced"].acquire(names["table"]).order.ravel()) <= {-1, 0, 6, 10}
+    answers = names["answers"]
+    assert (answers.prediction == names["digits"].target[1200:]).mean() > 0.85
+    assert 0 < (answers.order == 2).any(1).mean() < 1 and (names["resumed"].order == answers.order).all()
     assert names["thrifty"].acquire(names["table"]).order[0].tolist() == [0, 1, 2]
 
 

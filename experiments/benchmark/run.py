@@ -15,7 +15,7 @@ import pandas as pd
 
 import rafa_jax as rafa
 from experiments.afa.recipes import DIGITS, MNIST, Recipe, spelt_out
-from experiments.benchmark import numpy_episodes, peer, scaling
+from experiments.benchmark import functions, numpy_episodes, peer, scaling
 from experiments.benchmark.serving import ServingConfig, under_load
 from experiments.common.repeats import timed
 from experiments.common.runner import Experiment, Findings
@@ -36,7 +36,7 @@ class BenchmarkConfig(Settings):
     repeats: Count = 5
     scaling: bool = False
     model: str = ""
-    parts: tuple[Literal["recipe", "budget", "live", "peer", "features", "serve"], ...] = (
+    parts: tuple[Literal["recipe", "budget", "live", "peer", "features", "functions", "serve"], ...] = (
         "recipe",
         "budget",
         "live",
@@ -50,6 +50,7 @@ CONFIGS = {
     "digits": BenchmarkConfig(DIGITS, side=8, rows=256, repeats=3, parts=("recipe", "budget", "live")),
     "fast": BenchmarkConfig(parts=("peer",)),
     "features": BenchmarkConfig(parts=("features",), repeats=3),
+    "functions": BenchmarkConfig(parts=("functions",), rows=10_000, repeats=3),
     "serve": BenchmarkConfig(parts=("serve",)),
     "scaling": BenchmarkConfig(scaling=True),
 }
@@ -162,13 +163,14 @@ def _run(config: BenchmarkConfig, trained: peer.Trained | None, driver: Driver) 
         "live": lambda: _live_case(config),
         "peer": lambda: peer.beside_dense(8 * config.rows, config.repeats, trained),
         "features": lambda: peer.with_ten_times_the_features(config.repeats),
+        "functions": lambda: functions.own_time(config.rows, config.repeats, driver.workdir),
         "serve": lambda: under_load(config.serving, driver.seed),
     }
     found = {name: value for part in config.parts for name, value in parts[part]().items()}
     found["megabytes/peak"] = _peak_megabytes()
     table = [
         ["measure", "value"],
-        *([name, f"{value:,.2f}" if value < 100 else f"{value:,.0f}"] for name, value in sorted(found.items())),
+        *([name, f"{value:,.3g}" if value < 100 else f"{value:,.0f}"] for name, value in sorted(found.items())),
     ]
     return Findings({"machine": machine, "benchmark": found}, table, note=str(machine))
 

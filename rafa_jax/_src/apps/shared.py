@@ -8,6 +8,7 @@ import pandas as pd
 
 from rafa_jax._src.data.tables.cells import name_key
 from rafa_jax._src.data.tables.columns import Column, NumberColumn, doubt
+from rafa_jax._src.data.tables.nested import VectorColumn
 from rafa_jax._src.model.model import Model
 from rafa_jax._src.model.result import Result
 
@@ -41,9 +42,9 @@ def tabulated(model: Model, result: Result, probabilities: bool = False, causes:
     return pd.DataFrame(fields)
 
 
-def suspicion(column: Column, cell: object, encoded: float) -> str | None:
+def suspicion(column: Column | VectorColumn, cell: object, encoded: float) -> str | None:
     """Why a cell that can be read deserves a second look."""
-    if np.isnan(encoded):
+    if np.isnan(encoded) or isinstance(column, VectorColumn):
         return None
     if isinstance(column, NumberColumn) and len(column.knots) == 2:
         if _UNCLEAR.fullmatch(name_key(cell)) or not np.isclose(encoded, column.scores, rtol=0, atol=1e-6).any():

@@ -22,20 +22,28 @@ def step_key(key: Array, state: State) -> Array:
     return jax.random.fold_in(key, (state.observation.known | state.observation.unavailable).sum())
 
 
+def has_a_choice(states: State) -> Array:
+    seen = states.observation
+    askable = seen.legal if seen.pending is None else seen.legal | seen.pending
+    return ((states.stop_reason == 0) & askable.any(-1)).any()
+
+
+def closed(agent: Agent, states: State) -> State:
+    """With nothing legal the rules alone end an episode, which spares the policy a step."""
+    return jax.vmap(lambda s: s.replace(stop_reason=episode.stop_reason(agent, s, episode.look(agent, s))))(states)
+
+
+def chunk_for(rows: int) -> int:
+    return _CHUNK if rows > 8 else 8
+
+
 def finish(keys: Array, agent: Agent, states: State, x: Array) -> State:
     """Steps a batch of episodes until all have stopped."""
 
     def one(key: Array, state: State, row: Array) -> State:
         return episode.step(step_key(key, state), agent, state, row)[0]
 
-    def has_a_choice(states: State) -> Array:
-        seen = states.observation
-        askable = seen.legal if seen.pending is None else seen.legal | seen.pending
-        return ((states.stop_reason == 0) & askable.any(-1)).any()
-
-    # With nothing legal the rules alone end an episode, which spares the policy a step.
-    states = jax.lax.while_loop(has_a_choice, lambda s: jax.vmap(one)(keys, s, x), states)
-    return jax.vmap(lambda s: s.replace(stop_reason=episode.stop_reason(agent, s, episode.look(agent, s))))(states)
+    return closed(agent, jax.lax.while_loop(has_a_choice, lambda s: jax.vmap(one)(keys, s, x), states))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,7 +116,7 @@ def run_episodes(
     known: Sequence[int] = (),
 ) -> list[Outcome]:
     """The outcome of every row of `x` at each budget, given in price units. The features `known` are free."""
-    chunk = _CHUNK if len(x) > 8 else 8
+    chunk = chunk_for(len(x))
     room = room_for(agent, agent.prices.most_purchases(max(budgets)) + len(known))
     counts = [int((np.cumsum(np.asarray(agent.prices.cost, np.int64)) <= units).sum()) for units in budgets]
     if not known and shortcut.applies(agent, x, max(counts)):

@@ -1,6 +1,7 @@
 """Many episodes whose values come from outside: all decide, the caller fetches what they want, and all take it in."""
 
-import dataclasses
+import functools
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,90 +10,124 @@ import numpy as np
 from rafa_jax._src.core import batch, episode
 from rafa_jax._src.core.episode import Agent, State
 from rafa_jax._src.core.outcome import Outcome, conclude
-from rafa_jax._src.core.sharding import Devices
-from rafa_jax._src.core.types import STOP, Array, StopReason, Tree
+from rafa_jax._src.core.precision import full_precision
+from rafa_jax._src.core.sharding import batches, unbatched
+from rafa_jax._src.core.types import STOP, Array, StopReason
 
-_CHUNK = 256
-_FEW = 8
-_start = jax.jit(episode.start, static_argnums=2)
+_MOST_KEPT_BYTES = 2**28
 
 
-def _decide(agent: Agent, chunk: tuple[State, Array]) -> tuple[State, Array]:
-    def one(state: State, row: Array) -> tuple[State, Array]:
-        key = batch.step_key(jax.random.fold_in(jax.random.key(0), row), state)
+class Turn(NamedTuple):
+    """What happens to each episode before it next decides.
+
+    Attributes:
+      feature: The one whose value it takes in, or `STOP`.
+      late: Whether the deadline ends it.
+      free: Whether the values are known ones, which cost nothing.
+      decides: False while more known values are to come.
+    """
+
+    feature: np.ndarray
+    late: np.ndarray
+    free: bool
+    decides: bool
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+@full_precision
+def _start(agent: Agent, units: Array, purchases: int, rows: int) -> State:
+    return jax.vmap(lambda _: episode.start(agent, units, purchases))(jnp.arange(rows))
+
+
+@jax.jit
+@full_precision
+def _advance(agent: Agent, states: State, row_ids: Array, x: Array, turn: Turn) -> tuple[State, Array]:
+    """The two halves of `episode.step` in the other order, since the values come from outside."""
+
+    def reveal(state: State, row: Array, feature: Array) -> State:
+        return episode.reveal(agent, state, feature, row[agent.prices.columns[feature]], turn.free)
+
+    def decide(state: State, row_id: Array) -> tuple[State, Array]:
+        key = batch.step_key(jax.random.fold_in(jax.random.key(0), row_id), state)
         state, record = episode.decide(key, agent, state)
         return state, record.action
 
-    return jax.vmap(one)(*chunk)
+    states = jax.vmap(reveal)(states, x, jnp.asarray(turn.feature))
+    states = states.replace(stop_reason=jnp.where(turn.late, jnp.int32(StopReason.DEADLINE), states.stop_reason))
+    # These are large and no decision changes them, so they stay out of the branches, which would copy them.
+    belief, memory = states.belief, states.memory
+
+    def deciding() -> tuple[State, Array]:
+        decided, actions = jax.vmap(decide)(states, row_ids)
+        return decided.replace(belief=(), memory=()), actions
+
+    idle = states.replace(belief=(), memory=()), jnp.full(len(x), STOP, jnp.int32)
+    states, actions = jax.lax.cond(turn.decides & batch.has_a_choice(states), deciding, lambda: idle)
+    return states.replace(belief=belief, memory=memory), actions
 
 
-def _reveal(shared: tuple[Agent, Array], chunk: tuple[State, Array, Array]) -> State:
-    agent, free = shared
-
-    def one(state: State, feature: Array, values: Array) -> State:
-        state = episode.reveal(agent, state, feature, values, free)
-        # An episode that the rules end here is spared the policy's step. Free values all come before any rule.
-        reason = episode.stop_reason(agent, state, episode.look(agent, state))
-        return state.replace(stop_reason=jnp.where(free, state.stop_reason, reason))
-
-    return jax.vmap(one)(*chunk)
-
-
-@dataclasses.dataclass(frozen=True)
-class _Conclude:
-    detect: bool
-
-    def __call__(self, agent: Agent, states: State) -> Outcome:
-        trail = states.observation.trail
-        outcome = jax.vmap(lambda state: conclude(agent, state, self.detect))(states)
-        return outcome.replace(columns=jnp.where(trail.present, trail.columns, -1))
+@functools.partial(jax.jit, static_argnums=2)
+@full_precision
+def _conclude(agent: Agent, states: State, detect: bool) -> Outcome:
+    outcome = jax.vmap(lambda state: conclude(agent, state, detect))(batch.closed(agent, states))
+    trail = states.observation.trail
+    return outcome.replace(columns=jnp.where(trail.present, trail.columns, -1))
 
 
 class Stepwise:
-    """The states stay on the host, and only the open ones are sent to the device.
+    """The states stay on the device in chunks. Those beyond a limit on memory are played again at every turn.
 
     Args:
-      row_ids: The place of each episode in the whole batch, which seeds a policy that samples.
+      x: The encoded rows, which the caller fills in before each turn.
+      first: The place of the first row in the whole batch, which seeds a policy that samples.
       known: How many features will be revealed for free.
     """
 
-    def __init__(self, devices: Devices, agent: Agent, units: int, row_ids: np.ndarray, known: int) -> None:
-        self._devices = devices
-        self._agent = devices.replicate(agent)
-        self._columns = np.asarray(agent.prices.columns)
-        self._row_ids = row_ids.astype(np.int32)
-        self._chunk = _CHUNK if len(row_ids) > _FEW else _FEW
-        self._are_alike = not agent.policy.samples
-        fresh = _start(agent, np.int32(units), batch.room_for(agent, agent.prices.most_purchases(units) + known))
-        self._states = jax.tree.map(lambda leaf: np.repeat(np.asarray(leaf)[None], len(row_ids), 0), fresh)
+    def __init__(self, agent: Agent, units: int, x: np.ndarray, first: int, known: int) -> None:
+        self._agent = jax.device_put(agent)
+        self._x = x
+        self._first = first
+        self._chunks = batches(len(x), batch.chunk_for(len(x)))
+        purchases = batch.room_for(agent, agent.prices.most_purchases(units) + known)
+        self._fresh = _start(self._agent, np.int32(units), purchases, len(self._chunks[0]))
+        self._kept = 1 + _MOST_KEPT_BYTES // sum(leaf.nbytes for leaf in jax.tree.leaves(self._fresh))
+        self._states = [self._fresh] * min(self._kept, len(self._chunks))
+        self._turns: list[Turn] = []
 
-    def decide(self) -> np.ndarray:
-        """The feature that each episode wants, or `STOP`."""
-        wanted = np.full(len(self._row_ids), STOP)
-        rows = np.flatnonzero(self._states.stop_reason == StopReason.OPEN)
-        if len(rows):
-            asked = rows[:1] if self._are_alike else rows
-            data = self._taken(asked), self._row_ids[asked]
-            states, wanted[rows] = self._devices.map_rows(_decide, self._agent, data, self._chunk)
-            self._put(rows, states)
-        return wanted
-
-    def reveal(self, rows: np.ndarray, wanted: np.ndarray, x: np.ndarray, free: bool) -> None:
-        """The episodes at `rows` take in their `wanted` feature, from their rows of `x`."""
-        self._are_alike = False
-        if len(rows):
-            features = wanted[rows].astype(np.int32)
-            data = self._taken(rows), features, x[rows[:, None], self._columns[features]]
-            self._put(rows, self._devices.map_rows(_reveal, (self._agent, np.bool_(free)), data, self._chunk))
-
-    def stop(self, rows: np.ndarray, reason: StopReason) -> None:
-        self._states.stop_reason[rows] = reason
+    def advance(self, turn: Turn) -> np.ndarray:
+        """The feature that each episode wants next, or `STOP`."""
+        are_alike = not self._turns and (turn.feature == STOP).all() and not self._agent.policy.samples
+        wanted: list[Array | np.ndarray] = []
+        for i, rows in enumerate(self._chunks):
+            if are_alike and i:  # With nothing seen, all decide as the first.
+                states, actions = self._states[0], wanted[0]
+            elif self._turns and _is_idle(turn, rows):
+                wanted.append(np.full(len(rows), STOP))
+                continue
+            else:
+                states, actions = self._after(self._current(i), rows, turn)
+            wanted.append(np.asarray(actions))
+            if i < self._kept:
+                self._states[i] = states
+        self._turns.append(turn)
+        return np.concatenate(wanted)[: len(self._x)]
 
     def outcome(self, detect: bool) -> Outcome:
-        return self._devices.map_rows(_Conclude(detect), self._agent, self._states, self._chunk)
+        parts = [jax.device_get(_conclude(self._agent, self._current(i), detect)) for i in range(len(self._chunks))]
+        return unbatched(parts, len(self._x))
 
-    def _taken(self, rows: np.ndarray) -> Tree:
-        return jax.tree.map(lambda leaf: leaf[rows], self._states)
+    def _current(self, chunk: int) -> State:
+        if chunk < self._kept:
+            return self._states[chunk]
+        states = self._fresh
+        for turn in self._turns:
+            states, _ = self._after(states, self._chunks[chunk], turn)
+        return states
 
-    def _put(self, rows: np.ndarray, states: State) -> None:
-        jax.tree.map(lambda leaf, new: leaf.__setitem__(rows, new), self._states, states)
+    def _after(self, states: State, rows: np.ndarray, turn: Turn) -> tuple[State, Array]:
+        own = Turn(turn.feature[rows].astype(np.int32), turn.late[rows], turn.free, turn.decides)
+        return _advance(self._agent, states, (self._first + rows).astype(np.int32), self._x[rows], own)
+
+
+def _is_idle(turn: Turn, rows: np.ndarray) -> bool:
+    return not (turn.free or turn.late[rows].any() or (turn.feature[rows] != STOP).any())

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import rafa_jax as rafa
+from rafa_jax._src.core import stepwise
 from rafa_jax._src.model.functions import acquiring
 from rafa_jax._src.model.functions.recording import Recording
 from tests.helpers import Teacher
@@ -29,6 +30,11 @@ def test_functions_give_the_tables_answers_and_run_only_for_items_that_buy_them(
     assert all(0 < len(items) <= 50 for _, items in functions.calls)
     if not rules:
         assert len({tuple(order) for order in result.order}) > 3 and (result.prediction == LABELS).mean() > 0.75
+
+
+def test_states_beyond_the_limit_on_memory_are_played_again(monkeypatch):
+    monkeypatch.setattr(stepwise, "_MOST_KEPT_BYTES", 0)
+    assert_same(model().acquire(ITEMS, features=Functions(), deadline=3600), model().acquire(TABLE))
 
 
 def test_items_are_read_a_window_at_a_time(monkeypatch):

@@ -17,6 +17,7 @@ from rafa_jax._src.apps.shared import suspicion
 from rafa_jax._src.data.schema import Label
 from rafa_jax._src.data.tables.cells import name_key
 from rafa_jax._src.data.tables.columns import CategoryColumn, Column, NumberColumn
+from rafa_jax._src.data.tables.nested import VectorColumn
 from rafa_jax._src.data.tables.price_list import find_features
 from rafa_jax._src.data.tables.schema import TableSchema
 from rafa_jax._src.model.case.case import Case
@@ -48,12 +49,12 @@ def _read(prompt: str) -> str:
             raise EOFError from error
 
 
-def _breaks_flag(column: Column, text: str, encoded: float) -> bool:
+def _breaks_flag(column: Column | VectorColumn, text: str, encoded: float) -> bool:
     """Whether a test that is 0 or 1 got anything else."""
     return isinstance(column, NumberColumn) and column.is_flag and suspicion(column, text, encoded) is not None
 
 
-def _answer(schema: TableSchema, column: Column, why: Callable[[], list[str]]) -> str | None:
+def _answer(schema: TableSchema, column: Column | VectorColumn, why: Callable[[], list[str]]) -> str | None:
     """A value for one column: empty if it came back blank, and None if it is unavailable."""
     doubted = None
     while True:
@@ -76,6 +77,8 @@ def _answer(schema: TableSchema, column: Column, why: Callable[[], list[str]]) -
             return ""
         elif _breaks_flag(column, text, encoded):
             say(f"{column.name} is 0 or 1, and {text!r} is neither; type one of the two.")
+        elif np.isinf(encoded) and isinstance(column, VectorColumn):
+            say(f"That is not {column.describe()}, written like [0.5, -1.2]; try again.")
         elif np.isinf(encoded):
             say(f"{text!r} is not a number like 1234.5, or reads two ways; try again.")
         elif (reason := suspicion(column, text, encoded)) and name_key(text) != doubted:
@@ -94,7 +97,7 @@ def _next(schema: TableSchema, case: Case) -> Case:
         for c in case.candidates()
     ]
     say(f"Next: {offers[0]}." + (f" Alternatives: {', '.join(offers[1:])}." if offers[1:] else ""))
-    columns = schema.columns_of(schema.features.index(case.next_feature))
+    columns = schema.given_columns(schema.features.index(case.next_feature))
     values: dict[Label, str | None] = {}
     while len(values) < len(columns):
         column = columns[len(values)]
@@ -180,7 +183,7 @@ def _known(schema: TableSchema, items: list[str]) -> dict[Label, str]:
         if schema.features[index] in known:
             raise InputError(f"--known gives {name!r} twice; keep one.")
         known[schema.features[index]] = text
-        for column in schema.columns_of(index):
+        for column in schema.given_columns(index):
             encoded = schema.encode_cell(column, text)
             if _breaks_flag(column, text, encoded):
                 raise InputError(f"{column.name} is 0 or 1, and --known gives {text!r}; give one of the two.")

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from rafa_jax._src.apps.cli.options import blanks, floors, given_rules, opened
+from rafa_jax._src.apps.cli.options import blanks, floors, functions, given_rules, opened, rows_and_functions
 from rafa_jax._src.apps.shared import GivenRules, tabulated
 from rafa_jax._src.data.tables.files import read_parts
 from rafa_jax._src.data.tables.frames import check_formulas, find_columns, split_names
@@ -30,8 +30,11 @@ def fit(options: argparse.Namespace) -> None:
     options.blanks = [blank for text in options.blanks for blank in blanks(text)]
     options.sensitivity = floors(options.sensitivity) or None
     options.unobtainable = options.unobtainable == [] or options.unobtainable or ()
+    if options.validation is not None:
+        options.validation, _ = rows_and_functions(options.validation, options)
+    rows, options.features = rows_and_functions(options.table, options)
     settings = {name: value for name, value in vars(options).items() if name not in ("run", "table", "target", "out")}
-    model = fit(options.table, options.target, **settings)
+    model = fit(rows, options.target, **settings)
     model.save(options.out)
     target = f"{len(model.classes)} classes" if model.agent.bins is None else "a numeric target"
     print(f"Saved {options.out}: {len(model.features)} features, {target}, the {model.info['policy']} policy.")
@@ -61,7 +64,8 @@ def evaluate(options: argparse.Namespace) -> None:
     folder = Path(options.model).resolve()
     report = options.report or folder.with_name(f"{folder.name}-report.html")
     outputs.check(report, REPORT)
-    evaluation = evaluate(model, options.table, options.target, by=options.by, **given_rules(options))
+    rows, features = rows_and_functions(options.table, options)
+    evaluation = evaluate(model, rows, options.target, by=options.by, features=features, **given_rules(options))
     try:
         summary, comparison, curves = evaluation.summary, evaluation.comparison, evaluation.curves
         if options.json:
@@ -98,7 +102,10 @@ def serve(options: argparse.Namespace) -> None:
 
 def predict(options: argparse.Namespace) -> None:
     model, _ = opened(options)
-    rules = given_rules(options) | {"known": options.known}
+    rules = given_rules(options) | {
+        "known": options.known,
+        "features": options.features and functions(options.features),
+    }
     for lines in predictions_csv(model, options.table, options.keep, rules, options.probabilities, options.causes):
         sys.stdout.write(lines)
         sys.stdout.flush()

@@ -89,6 +89,8 @@ def _parser() -> argparse.ArgumentParser:
         sub.set_defaults(run=_later(f"commands:{name}"))
         for argument in positional:
             sub.add_argument(argument, help="a model folder" if argument == "model" else "a CSV, xlsx or Parquet file")
+        if name in ("fit", "evaluate", "predict"):
+            sub.add_argument("--features", metavar="MODULE:NAME", help="functions by name, whose items are the rows")
         return sub
 
     sub = command("fit", "train a model on a table", "table")

@@ -2,10 +2,16 @@
 
 import argparse
 import math
+import os
+import pkgutil
+import sys
 
 from rafa_jax._src.apps.shared import GivenRules
+from rafa_jax._src.data.schema import Table
+from rafa_jax._src.data.tables.files import read_table
 from rafa_jax._src.data.tables.numerals import read_cells, read_number, unreadable
 from rafa_jax._src.data.tables.schema import TableSchema
+from rafa_jax._src.model.functions.feature import Features
 from rafa_jax._src.model.model import Model, load
 from rafa_jax._src.support.errors import InputError, notice
 
@@ -39,6 +45,20 @@ def floors(items: list[str]) -> dict[str, float]:
             raise InputError(f"--sensitivity has {item!r}; write CLASS=RECALL once for each class, like ill=0.95.")
         found[label] = read_number(recall)
     return found
+
+
+def functions(text: str) -> Features:
+    """From `MODULE:NAME`. The module may lie in the current folder."""
+    sys.path.append(os.getcwd())
+    try:
+        return pkgutil.resolve_name(text)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"--features has {text!r} ({error}); write MODULE:NAME of a mapping to functions.") from error
+
+
+def rows_and_functions(path: str, options: argparse.Namespace) -> tuple[Table, Features | None]:
+    """With `--features`, the rows of the file are the items."""
+    return (path, None) if options.features is None else (read_table(path), functions(options.features))
 
 
 def given_rules(options: argparse.Namespace) -> GivenRules:

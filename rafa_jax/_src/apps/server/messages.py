@@ -25,11 +25,18 @@ def checked_cell(value: object) -> object:
     return value
 
 
+def checked_vector(value: object) -> object:
+    """As `checked_cell`, but it may be a list of numbers too."""
+    if isinstance(value, list) and value and all(isinstance(each, int | float | None) for each in value):
+        return list(map(checked_cell, value))
+    return checked_cell(value)
+
+
 def _value(value: object) -> object:
     return (
-        {checked_cell(name): checked_cell(cell) for name, cell in value.items()}
+        {checked_cell(name): checked_vector(cell) for name, cell in value.items()}
         if isinstance(value, dict)
-        else checked_cell(value)
+        else checked_vector(value)
     )
 
 
@@ -61,7 +68,7 @@ class Turn(BaseModel):
     )
     case: Annotated[object, AfterValidator(_saved)] = Field(default=None, description="As the last reply held it.")
     feature: Feature = Field(default=None, description="Any legal feature, not only the proposed one.")
-    value: Value = Field(default=None, description="Null for a blank. For a feature of many columns, an object.")
+    value: Value = Field(default=None, description="Null for a blank, a list for a vector, an object for many columns.")
     unavailable: StrictBool = Field(default=False, description="In place of a value, if the feature cannot be had.")
     free: StrictBool = Field(default=False, description="The value was at hand, so it joins the known ones.")
     forget: Feature = Field(default=None, description="A known feature, whose value is taken back.")

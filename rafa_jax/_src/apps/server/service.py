@@ -45,8 +45,10 @@ class Service:
         self.model = model
         self.schema = schema
         self.rules = model._fitted.rules_for(**rules).options()
-        self._columns = {name_key(column.name): column.name for column in schema.value_columns}
-        self._optional = {name_key(schema.columns[i].name) for i in schema.optional or ()}
+        vectors = schema.vectors or ()
+        self._columns = {name_key(column.name): column.name for column in (*schema.value_columns, *vectors)}
+        self._vectors = {vector.name for vector in vectors}
+        self._optional = {name_key(schema.given_column(i).name) for i in schema.optional or ()}
 
     def describe(self) -> Description:
         model = self.model
@@ -136,7 +138,9 @@ class Service:
                 if column in cells:
                     raise Refusal(f"Row {number} names the column {column!r} twice; keep one.", "rows", number, name)
                 with _about("rows", number, name, errors=ValueError):
-                    cells[column] = messages.checked_cell(cell)
+                    cells[column] = (messages.checked_vector if column in self._vectors else messages.checked_cell)(
+                        cell
+                    )
         for key, column in self._columns.items():
             if column not in cells and key not in self._optional:
                 strays = [name for name in row if name_key(name) not in self._columns]
@@ -166,7 +170,7 @@ class Service:
         if effect.value is None:
             return []
         index = self.model._fitted.index(effect.feature)
-        columns = self.schema.columns_of(index)
+        columns = self.schema.given_columns(index)
         value = effect.value if isinstance(effect.value, dict) else {columns[0].name: effect.value}
         cells = {name_key(name): cell for name, cell in value.items()}
         return [

@@ -34,7 +34,7 @@ def _known_counts(service: Service) -> list[int]:
 
 def _walk(service: Service, row: dict[str, object], known: list[Label]) -> None:
     def value(feature: Label) -> dict[str, object]:
-        columns = service.schema.columns_of(service.model.features.index(feature))
+        columns = service.schema.given_columns(service.model.features.index(feature))
         return {str(column.name): row[str(column.name)] for column in columns}
 
     standing = service.advance(Turn(known={str(name): value(name) for name in known}, explain=True))
@@ -50,7 +50,9 @@ def example_row(model: Model, absurd: bool = False) -> dict[str, object]:
     return {str(column["name"]): _example(column, absurd) for column in columns}
 
 
-def _example(column: ValueDescription, absurd: bool) -> str | float | None:
+def _example(column: ValueDescription, absurd: bool) -> str | float | list[float] | None:
+    if column["kind"] == "vector":
+        return [float(absurd * _FAR_WIDTHS)] * column["width"]
     if column["usual"] is None:
         return "unheard of" if absurd else next(iter(column["categories"] or ()), None)
     low, high = column["usual"]

@@ -78,7 +78,9 @@ class Reading(NamedTuple):
 def _read_cell(value: Any, blanks: Collection[str] = ()) -> tuple[float, bool, bool, bool, bool, bool]:
     """One entry of a `Reading`. A duration is its seconds."""
     number = np.inf
-    if is_blank(value, blanks):
+    if type(value) is float and not blanks:
+        number = value
+    elif is_blank(value, blanks):
         number = np.nan
     elif isinstance(value, str):
         text = value.translate(_TYPOGRAPHY).strip()

@@ -173,7 +173,10 @@ class TableSchema(Schema):
         assert isinstance(column, NumberColumn)
         return column.scores[np.isnan(encoded).all(0).astype(int)]
 
-    def encode_cell(self, column: Column, cell: object) -> float:
+    def encode_cell(self, column: Column | VectorColumn, cell: object) -> float:
+        """Of a vector it gives the first column, which tells whether it is blank or unreadable."""
+        if isinstance(column, VectorColumn):
+            return self.encode_vectors(column, [cell])[0].item()
         if isinstance(column, CategoryColumn):
             return column.vocabulary.code(cell, self.blanks or (), len(column.categories))
         reading = read_cells([cell], self.blanks or ())

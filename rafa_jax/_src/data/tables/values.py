@@ -1,5 +1,6 @@
 """The values of one feature as they arrive, from a live case or from a function: one value for each case."""
 
+import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,7 @@ from rafa_jax._src.support.errors import InputError
 if TYPE_CHECKING:
     from rafa_jax._src.data.tables.schema import TableSchema
 
+_BARE = (float, int, str, np.ndarray)
 Say = Callable[[Hashable, str], None]  # Takes a topic, and a notice about it.
 
 
@@ -34,7 +36,7 @@ def cells_of(schema: "TableSchema", feature: int, values: Sequence[object]) -> l
 
     rows = []
     for value in values:
-        if isinstance(value, Mapping | pd.Series):
+        if type(value) not in _BARE and isinstance(value, Mapping | pd.Series):
             if (keys := tuple(value.keys())) not in orders:
                 orders[keys] = keys_in_order(keys)
             rows.append([value[key] for key in orders[keys]])
@@ -68,7 +70,8 @@ def encode_values(schema: "TableSchema", feature: int, values: Sequence[object],
             continue
         cells = [cell if type(cell) in (float, int, str) else plain(cell) for cell in cells]
         if isinstance(column, CategoryColumn):
-            parts.append(np.array([[column.vocabulary.code(cell, blanks, len(column.categories)) for cell in cells]]))
+            code = functools.lru_cache(None, typed=True)(column.vocabulary.code)
+            parts.append(np.array([[code(cell, blanks, len(column.categories)) for cell in cells]]))
             continue
         reading = read_cells(cells, blanks)
         encoded, remarks = schema.encode_numbers(column, cells, reading, lambda r=reading: (r.marks, ""), None)  # type: ignore[misc]

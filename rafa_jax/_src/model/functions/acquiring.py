@@ -4,6 +4,7 @@ import itertools
 import math
 import time
 from collections.abc import Hashable, Iterable
+from typing import Any
 
 import jax
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from rafa_jax._src.core import money
 from rafa_jax._src.core.course import PROPOSED, Way
 from rafa_jax._src.core.outcome import Outcome
-from rafa_jax._src.core.stepwise import Stepwise
+from rafa_jax._src.core.stepwise import Stepwise, Turn
 from rafa_jax._src.core.types import STOP, StopReason
 from rafa_jax._src.data.rules import Rules
 from rafa_jax._src.data.tables.values import encode_values
@@ -108,28 +109,27 @@ class _Acquisition:
         agent = fitted.agent_for(self._rules, self._known)
         first = sum(len(steps) for *_, steps in self._finished)
         rows = np.arange(len(window.items))
-        episodes = Stepwise(fitted.devices, agent, fitted.units(self._rules), first + rows, len(self._known))
+        episodes = Stepwise(agent, fitted.units(self._rules), window.x, first, len(self._known))
         costs = np.asarray(agent.prices.cost)
         steps = np.zeros(len(rows), np.int32)
 
-        def obtain(wanted: np.ndarray, free: bool) -> np.ndarray:
-            """Reveals what arrives in time, cheap features first, and says for which items."""
+        def turn(wanted: np.ndarray, free: bool = False, decides: bool = True) -> Turn:
+            """Computes as much of what is `wanted` as there is time for, cheap features first."""
             asked = sorted(np.unique(wanted[wanted != STOP]).tolist(), key=costs.__getitem__)
             groups = {i: np.flatnonzero((wanted == i) & ~window.computed[:, i]) for i in asked}
             run_all([(functions[i], self._calls(window, i, functions[i], group, clock)) for i, group in groups.items()])
-            arrived = (wanted != STOP) & window.computed[rows, wanted]
-            episodes.reveal(np.flatnonzero(arrived), wanted, window.x, free)
-            episodes.stop(np.flatnonzero((wanted != STOP) & ~arrived), StopReason.DEADLINE)
-            return arrived
+            late = (wanted != STOP) & ~window.computed[rows, wanted]
+            return Turn(np.where(late, STOP, wanted), late, free, decides)
 
         for feature in self._known:
             if feature not in functions:
-                raise InputError(
-                    f"features has no function for {fitted.features[feature]!r}, which is known; give one."
-                )
-            obtain(np.full(len(rows), feature), True)
-        while ((wanted := episodes.decide()) != STOP).any():
-            steps += obtain(wanted, False)
+                raise InputError(f"features has no function for the known {fitted.features[feature]!r}; give one.")
+        for feature in self._known or [STOP]:
+            wanted = episodes.advance(turn(np.full(len(rows), feature), True, feature == (STOP, *self._known)[-1]))
+        while (wanted != STOP).any():
+            made = turn(wanted)
+            steps += made.feature != STOP
+            wanted = episodes.advance(made)
         return episodes.outcome(self._detect), window.x, steps
 
     def _calls(self, window: _Window, index: int, feature: Feature, rows: np.ndarray, clock: _Clock) -> Calls:
@@ -164,7 +164,7 @@ class _Acquisition:
 
 def acquire(
     fitted: FittedAgent,
-    items: Item,
+    items: Any,
     features: Features | None,
     rules: Rules,
     known: Known,

@@ -8,6 +8,7 @@ import inspect
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,6 +25,7 @@ Cell = bool | int | float | str | np.ndarray | None
 Value = Cell | dict[str, Cell]
 Calls = Iterator[None]  # Makes one call of a function each time that it is advanced.
 
+_PLAIN = (float, int, str, bool, type(None))
 _SINGLE = int | float | str | decimal.Decimal | enum.Enum | datetime.date | datetime.timedelta
 
 
@@ -42,10 +44,10 @@ def call(name: Label, feature: Feature, items: list[Item]) -> tuple[list[Value],
         raise InputError(
             f"The function of {name!r} returned {len(values):,} values for {count:,} items; give one each."
         )
-    return [_value(name, value) for value in values], seconds
+    return [value if type(value) in _PLAIN else _value(name, value) for value in values], seconds
 
 
-def _listed(name: Label, returned: object) -> list[object]:
+def _listed(name: Label, returned: object) -> list[Any]:
     returned = as_pandas(returned)
     if isinstance(returned, pd.DataFrame):
         return list(returned.to_dict("records"))
@@ -58,7 +60,8 @@ def _listed(name: Label, returned: object) -> list[object]:
             f"The function of {name!r} returned a {type(returned).__name__}; it takes a list of items, and must return "
             "a list or an array with one value for each."
         )
-    return list(returned)
+    is_flat = isinstance(returned, np.ndarray) and returned.ndim == 1 and returned.dtype.kind in "biufU"
+    return returned.tolist() if is_flat else list(returned)  # type: ignore[attr-defined]
 
 
 def _is_0d(value: object) -> bool:
@@ -66,6 +69,8 @@ def _is_0d(value: object) -> bool:
 
 
 def _value(name: Label, value: object) -> Value:
+    if type(value) is np.ndarray and value.ndim == 1 and value.dtype.kind == "f" and len(value):
+        return value.copy()
     if isinstance(value, Mapping | pd.Series) and len(value):
         return {str(key): _cell(name, cell) for key, cell in value.items()}
     return _cell(name, value)

@@ -1,11 +1,13 @@
 """A feature that is a function, and the items that it is called on."""
 
 import dataclasses
+import math
 import numbers
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+import numpy as np
 import pandas as pd
 
 from rafa_jax._src.core import money
@@ -88,6 +90,14 @@ def functions_for(fitted: "FittedAgent", features: Features) -> dict[int, Featur
     for index, name in enumerate(fitted.features):
         if index not in found and index not in (fitted.agent.prices.withdrawn or ()):
             raise InputError(f"features has no function for {name!r}; give one, or withdraw it with model.with_costs.")
+    prices = fitted.agent.prices
+    for index, feature in found.items():
+        price = money.one_in_currency(np.asarray(prices.cost)[index], prices.unit)
+        if feature.cost is not None and price and not math.isclose(feature.cost, price, rel_tol=1e-3):
+            fitted.notice_once(
+                f"The model's price of {fitted.features[index]!r} is {price:g}, not the Feature's {feature.cost:g}; "
+                "model.with_costs changes it."
+            )
     return found
 
 

@@ -1,7 +1,7 @@
 """Labelled items, as the tables that `fit` and `evaluate` take."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,9 +12,9 @@ from rafa_jax._src.data.schema import Label, Target
 from rafa_jax._src.data.tables import targets
 from rafa_jax._src.data.tables.cells import name_key
 from rafa_jax._src.data.tables.frames import listed as in_words
-from rafa_jax._src.data.tables.inputs import Declarations, paired
+from rafa_jax._src.data.tables.inputs import Declarations, paired, split_off
 from rafa_jax._src.data.tables.price_list import find_features, read_price_list
-from rafa_jax._src.data.tables.values import cells_of
+from rafa_jax._src.data.tables.values import cells_of, encode_values
 from rafa_jax._src.model.fitted import FittedAgent
 from rafa_jax._src.model.functions.feature import Features, Item, as_features, functions_for, table_schema
 from rafa_jax._src.model.functions.recording import Recording, listed, table_of
@@ -29,6 +29,7 @@ _Returned = TypeVar("_Returned")
 
 def fit_on_items(fit: Callable[..., _Returned], options: Options) -> _Returned:
     """Calls `fit` again, on the table of every value. What can be checked is checked before any function runs."""
+    options = _apart(options)
     functions = as_features(options["features"])
     names = list(functions)
     held, held_target = _validation(options["validation"], options["target"])
@@ -77,6 +78,21 @@ def fit_on_items(fit: Callable[..., _Returned], options: Options) -> _Returned:
     return resumable(job, options["features"])
 
 
+def _apart(options: Options) -> Options:
+    """A data frame of items may hold the target and the groups. No function sees the target."""
+    data, target, groups, held = map(options.get, ("data", "target", "groups", "validation"))
+    if not isinstance(data, pd.DataFrame):
+        return options
+    changes: dict[str, object] = {}
+    if isinstance(groups, str) and name_key(groups) in map(name_key, data.columns):
+        changes["groups"] = split_off(data, groups, "groups")[1]
+    if isinstance(target, str | int):
+        changes["data"], changes["target"], _ = split_off(data, target, "target")
+        if isinstance(held, pd.DataFrame):
+            changes["validation"] = split_off(held, target, "target")[:2]
+    return {**options, **changes}
+
+
 def _validation(given: Any, target: Target) -> tuple[Iterable[Item] | None, Target]:
     if given is None or target is None:
         return given, None
@@ -106,9 +122,12 @@ def _check_labels(blank: pd.DataFrame, declared: Declarations, options: Options)
 
 def evaluate_on_items(evaluate: Callable[..., _Returned], fitted: FittedAgent, options: Options) -> _Returned:
     """Calls `evaluate` again, on the tables of every value."""
+    schema = table_schema(fitted)
+    if options["target"] is None and isinstance(options["data"], pd.DataFrame):
+        options = {**options, "target": schema.target}
+    options = _apart(options)
     features, target, strangers = options["features"], options["target"], options["ood"] or {}
     sets = [options["data"], *strangers.values()]
-    schema = table_schema(fitted)
     names = fitted.features
     functions_for(fitted, features)
     lists = list(map(listed, sets))
@@ -118,7 +137,11 @@ def evaluate_on_items(evaluate: Callable[..., _Returned], fitted: FittedAgent, o
         _require_labels(table_of({0: lists[0]}, sets[0]), target, "target")
     prerequisites = np.asarray(fitted.agent.prices.requires)
     requires = {name: [names[i] for i in row if i >= 0] for name, row in zip(names, prerequisites, strict=True)}
-    recordings = [Recording(items, schema.blanks or ()) for items in lists]
+
+    def check(name: Label, values: Sequence[object]) -> None:
+        encode_values(schema, fitted.index(name), values, lambda *_: None)
+
+    recordings = [Recording(items, schema.blanks or (), check=check) for items in lists]
 
     def table(features: Features, recording: Recording, items: Iterable[Item]) -> pd.DataFrame:
         functions = functions_for(fitted, features)

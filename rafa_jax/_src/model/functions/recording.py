@@ -3,7 +3,7 @@
 import contextlib
 import graphlib
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -23,7 +23,14 @@ _LEAST_MILLISECONDS = 0.001
 class Recording:
     """The values of some items. `compute` adds those that are missing, so it can be called again after a failure."""
 
-    def __init__(self, items: Sequence[Item], blanks: Collection[str] = (), progress: bool = False) -> None:
+    def __init__(
+        self,
+        items: Sequence[Item],
+        blanks: Collection[str] = (),
+        progress: bool = False,
+        check: Callable[[Label, Sequence[Value]], None] | None = None,
+    ) -> None:
+        self._check = check
         self._items = items
         self._blanks = blanks
         self._progress = progress
@@ -104,6 +111,9 @@ class Recording:
 
     def _checked(self, name: Label, made: Call) -> Call:
         """A function's values must all have one form. This says so at once, and before anything wrong is kept."""
+        if self._check:  # A fitted model knows the forms.
+            self._check(name, made.values)
+            return made
         forms = dict(self._forms)
         for row, value in zip(made.rows, made.values, strict=True):
             for key, part in [(None, value), *(value.items() if isinstance(value, dict) else ())]:

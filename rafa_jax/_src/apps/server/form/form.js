@@ -14,7 +14,8 @@ let doubted = null;
 
 const chosen = () => offers[byId("test").value];
 const columnsOf = (offer) => (offer ? model.schema[offer.feature].columns : []);
-const typed = () => columnsOf(chosen()).map((_, i) => byId("form").elements[`field-${i}`].value.trim() || null);
+const asCell = (column, text) => (column.kind === "vector" && Array.isArray(parsed(text)) ? parsed(text) : text || null);
+const typed = () => columnsOf(chosen()).map((column, i) => asCell(column, byId("form").elements[`field-${i}`].value.trim()));
 const advance = (turn, signal) => call("case", { ...turn, explain: true }, signal);
 
 function isUnsaved() {

@@ -84,9 +84,10 @@ function drawChances(model, standing) {
 
 function result(line) {
   if (line.value === null) return line.kind;
-  const parts = typeof line.value === "object" ? Object.entries(line.value) : [];
-  const text = parts.map(([name, value]) => (parts.length > 1 ? `${name}: ` : "") + (value ?? "blank")).join("; ");
-  return (text || line.value) + (line.kind === "known" ? " (known)" : "");
+  const shown = (value) => (Array.isArray(value) ? `${value.length} numbers` : (value ?? "blank"));
+  const parts = line.value.constructor === Object ? Object.entries(line.value) : [];
+  const text = parts.map(([name, value]) => (parts.length > 1 ? `${name}: ` : "") + shown(value)).join("; ");
+  return (text || shown(line.value)) + (line.kind === "known" ? " (known)" : "");
 }
 
 function drawHistory(model, standing) {
@@ -147,7 +148,8 @@ function field(column, number, columns) {
   const label = element("label", { htmlFor: id }, `Result of ${column.name} `);
   // A phone's keypad for decimals has no minus sign, nor the < of a result below a limit.
   const input = element("input", { type: "text", id, spellcheck: false, autocapitalize: "off" });
-  label.append(element("small", {}, `(${column.categories?.join(", ") ?? `usually ${column.usual.join(" to ")}`})`));
+  const usual = column.kind === "vector" ? `${column.width} numbers, like [0.5, -1.2]` : `usually ${column.usual?.join(" to ")}`;
+  label.append(element("small", {}, `(${column.categories?.join(", ") ?? usual})`));
   input.setAttribute("list", `${id}-choices`);
   input.setAttribute("aria-describedby", "mistake");
   const choices = (column.categories ?? []).map((value) => element("option", { value }));
