@@ -8,9 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from rafa_jax._src.core.policy import Policy
 from rafa_jax._src.core.surrogate import Surrogate
 from rafa_jax._src.core.types import Rows
 from rafa_jax._src.methods.auto.gain_network import GainNetwork
+from rafa_jax._src.methods.auto.predictions.cascade import Cascade
+from rafa_jax._src.methods.auto.predictions.fit_cascade import fit_cascade
+from rafa_jax._src.methods.auto.predictions.fit_pool import Votes
+from rafa_jax._src.methods.auto.predictions.pool import Pool
 from rafa_jax._src.methods.auto.predictors import Predictors
 from rafa_jax._src.methods.auto.rollouts import Explorer, Simulator, bought_at
 from rafa_jax._src.methods.auto.scoring import Candidate, over_budgets
@@ -51,6 +56,16 @@ class FoldModels:
     def tree(self) -> FollowTree:
         return self.grow_tree(*self.rows)
 
+    @functools.cached_property
+    def _pooled(self) -> tuple[Pool, Votes]:
+        return self.predictors.pool(self.rows)
+
+    @functools.cached_property
+    def _cascade(self) -> Cascade:
+        error_cost = self.problem.agent(Surrogate(), Policy()).error_cost
+        costs = None if error_cost is None else np.asarray(error_cost)
+        return fit_cascade(self.problem.prices, self.problem.units, costs, self._pooled[1])
+
     def member(self, name: str) -> Surrogate:
         if name not in self.members:
             predictors = self.predictors
@@ -60,6 +75,7 @@ class FoldModels:
                 "mixture": lambda: predictors.mixture(self.scope, *self.rows, self.groups),
                 "mlp": self._network,
                 "tree": lambda: self.tree.tree,
+                "pool": lambda: self._pooled[0],
             }
             self.members[name] = builders[name]()
         return self.members[name]
@@ -78,6 +94,8 @@ class FoldModels:
         stops = self.problem.error_cost is not None
         if candidate.policy == "tree":
             return Explorer(self.tree)
+        if candidate.policy == "cascade":
+            return Explorer(self._cascade, self.member("pool"))
         if candidate.policy == "static":
             return Explorer(self.panel(candidate.source))
         preference: np.ndarray = np.zeros(prices.features)

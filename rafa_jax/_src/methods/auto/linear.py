@@ -43,8 +43,7 @@ class LinearGaussian(Surrogate):
     def update(self, belief: Posterior, cells: Cells) -> Posterior:
         def take_in(belief: Posterior, cell: Cells) -> tuple[Posterior, None]:
             column = cell.columns
-            code = jnp.clip(cell.values, 0, self.scores.shape[1] - 1).astype(jnp.int32)
-            value = jnp.where(self.is_category[column], self.scores[column, code], jnp.clip(cell.values, -6, 6))
+            value = self._as_numbers(column, cell.values)
             loading = self.loadings[column] * cell.present
             pull = (belief.covariance * loading).sum(1)
             variance = self.noise[column] + (loading * pull).sum()
@@ -74,6 +73,20 @@ class LinearGaussian(Surrogate):
         mean, between, within = self._moments(belief)
         mean = jnp.where(self.is_category, jnp.abs(self.scores - mean[:, None]).argmin(1), mean)
         return evidence.filled_in(mean, jnp.sqrt(between + within))
+
+    @property
+    def variances(self) -> Array:
+        """`(columns,)`, within a class."""
+        return self.noise + (self.loadings**2).sum(1)
+
+    def column_log_densities(self, values: Array) -> Array:
+        """`(columns, classes)`, `log p(x_j | y)` but for a constant."""
+        numbers = self._as_numbers(jnp.arange(len(values)), values)
+        return -((numbers[:, None] - self.means) ** 2) / (2 * self.variances[:, None])
+
+    def _as_numbers(self, columns: Array, values: Array) -> Array:
+        codes = jnp.clip(values, 0, self.scores.shape[1] - 1).astype(jnp.int32)
+        return jnp.where(self.is_category[columns], self.scores[columns, codes], jnp.clip(values, -6, 6))
 
     def _moments(self, belief: Posterior) -> tuple[Array, Array, Array]:
         """Each column's mean given `x_o`, and its variance between and within the classes."""

@@ -6,12 +6,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rafa_jax._src.core.surrogate import Surrogate
+from rafa_jax._src.core.types import Rows
 from rafa_jax._src.data import splitting
 from rafa_jax._src.methods.auto.fit_forest import fit_forest
 from rafa_jax._src.methods.auto.fit_gain_network import NEVER, fit_gain_network, leading_columns, untrained_network
 from rafa_jax._src.methods.auto.fit_linear import fit_linear
 from rafa_jax._src.methods.auto.gain_network import GainNetwork
+from rafa_jax._src.methods.auto.linear import LinearGaussian
+from rafa_jax._src.methods.auto.predictions.fit_pool import Votes, fit_pool, ordinary_voters
+from rafa_jax._src.methods.auto.predictions.pool import Pool
+from rafa_jax._src.methods.auto.predictions.readings import Readings
+from rafa_jax._src.methods.auto.predictions.recognition import recognised
 from rafa_jax._src.parts.mixture.fit import MixtureSettings, fit_mixture
 from rafa_jax._src.parts.mixture.levels import Levels, table_levels
 from rafa_jax._src.parts.mixture.model import Mixture
@@ -69,7 +74,22 @@ class Predictors:
         )
         return ramps_for(self.problem.layout, self.problem.train.x[:20_000], int(pieces))
 
-    def linear(self, x: np.ndarray, y: np.ndarray) -> Surrogate:
+    @functools.cached_property
+    def readings(self) -> Readings | None:
+        """Of the features that are predictions, if there are any."""
+        return recognised(self.problem)
+
+    @functools.cached_property
+    def _ordinary_voters(self) -> np.ndarray:
+        assert self.readings
+        return ordinary_voters(self.problem, self.readings, self.linear(*self.problem.train))
+
+    def pool(self, rows: Rows) -> tuple[Pool, Votes]:
+        assert self.readings
+        rng = self.driver.rng("pool")
+        return fit_pool(rng, self.problem, self.readings, self._ordinary_voters, self.linear(*rows), rows)
+
+    def linear(self, x: np.ndarray, y: np.ndarray) -> LinearGaussian:
         return fit_linear(self.problem.layout, x, y, self.classes, self.problem.ordered)
 
     def forest(self, x: np.ndarray, y: np.ndarray, groups: np.ndarray | None = None) -> Mixture:

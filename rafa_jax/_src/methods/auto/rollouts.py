@@ -32,7 +32,10 @@ _NOTHING, _OPINION, _GAINS = np.arange(3, dtype=np.int32)
 
 
 class Explorer(NamedTuple):
-    """A policy. A `Planner` takes its gains from `source`, with `foresight` if that is a gain network."""
+    """A policy. A `Planner` takes its gains from `source`, with `foresight` if that is a gain network.
+
+    Any other takes its probabilities from there.
+    """
 
     policy: Policy
     source: Surrogate | None = None
@@ -97,7 +100,8 @@ def _rank(agent: Agent, states: State, advice: _Advice | None) -> tuple[Array, T
     """Each feature's score, which is minus infinity where it cannot or should not be bought, and a planner's plans."""
 
     def one(state: State, advice: _Advice | None) -> tuple[Array, Tree]:
-        view = View(state.observation, agent.log_prior, agent.prices, agent.error_cost, _Advised(), advice)
+        log_probs = agent.log_prior if advice is None or isinstance(agent.policy, Planner) else advice.log_probs
+        view = View(state.observation, log_probs, agent.prices, agent.error_cost, _Advised(), advice)
         if isinstance(agent.policy, Planner):
             scores, plans = agent.policy.survey(view)
             return jnp.where(state.observation.legal, scores, -jnp.inf), () if agent.error_cost is None else plans
@@ -207,7 +211,8 @@ class Simulator:
             states, room = _buy(self._agent, states, x, actions)
             if explorer.source:
                 foresight = np.float32(explorer.foresight) * np.asarray(room)
-                carry, advice = self._consult(explorer.source, _GAINS, carry, x, actions, foresight)
+                wanted = _GAINS if isinstance(explorer.policy, Planner) else _OPINION
+                carry, advice = self._consult(explorer.source, wanted, carry, x, actions, foresight)
             scores, plans = _rank(agent, states, advice)
             while ((actions := (yield np.asarray(scores), plans, states.observation)) < 0).all():
                 pass

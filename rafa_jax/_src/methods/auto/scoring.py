@@ -16,6 +16,7 @@ _OPTIMISMS = 2 ** np.arange(-3, 5.5, 0.5)
 _LOWER_BUDGETS_WEIGHT = 0.25
 _STANDARD_ERRORS = 2.5
 _MOST_SURVIVORS = 3
+SELF_STOPPING = ("tree", "cascade")  # The policies that have no setting for where to stop.
 
 
 class Candidate(NamedTuple):
@@ -53,9 +54,9 @@ class Score:
     def loss(self) -> float:
         return float(self.losses.mean())
 
-    def trails(self, other: "Score") -> bool:
+    def trails(self, other: "Score", standard_errors: float = _STANDARD_ERRORS) -> bool:
         gap = self.losses - other.losses
-        return bool(gap.mean() > _STANDARD_ERRORS * gap.std() / np.sqrt(len(gap)) + 1e-6 * abs(other.loss))
+        return bool(gap.mean() > standard_errors * gap.std() / np.sqrt(len(gap)) + 1e-6 * abs(other.loss))
 
 
 def over_budgets(losses: np.ndarray) -> np.ndarray:
@@ -72,6 +73,8 @@ def survivors(scores: Mapping[Candidate, Score], policy: str) -> list[Candidate]
     adaptive = [
         candidate for place, candidate in enumerate(adaptive) if place < _MOST_SURVIVORS or candidate.policy == "tree"
     ]
+    # A cascade has yet to be scored with its own pool.
+    adaptive += [candidate for candidate in ranking if candidate.policy == "cascade"]
     # A network is dear to train, so it does not stay for a panel that only ties.
     cheap = {"linear", "forest", panels[0].source, *(candidate.source for candidate in adaptive)}
     panels = [
@@ -123,7 +126,15 @@ class Scorer:
     simulator: Simulator
     error_cost: np.ndarray | None
 
-    def score(self, candidate: Candidate, record: Record, whole: WholeRows, stacking: Stacking) -> Score:
+    def score(
+        self,
+        candidate: Candidate,
+        record: Record,
+        whole: WholeRows,
+        stacking: Stacking,
+        judges: Sequence[Stacking] = (),
+    ) -> Score:
+        """The labels are blended with what the `judges` make of whole rows; by default, `stacking` is the only one."""
         rollout = record.rollout
         rows, steps = rollout.actions.shape
         after = stacking.probs(record.opinions, rollout.seen)
@@ -131,7 +142,8 @@ class Scorer:
         # The prediction from the whole row has about the label's mean, and much less noise.
         labels = np.eye(probs.shape[-1], dtype=np.float32)[whole.y]
         trust = float(np.clip(rows / (rows + 1000), 0.25, 0.6))
-        truth = trust * labels + (1 - trust) * stacking.probs(whole.opinions, whole.seen)
+        believed = np.mean([judge.probs(whole.opinions, whole.seen) for judge in judges or [stacking]], 0)
+        truth = trust * labels + (1 - trust) * believed
         longest = (rollout.actions >= 0).sum(1)
         if self.error_cost is None:
             errors = self._errors(after, truth[:, None])
@@ -139,7 +151,7 @@ class Scorer:
             return Score(setting, longest, over_budgets(errors))
         answers = (probs @ self.error_cost).argmin(-1)
         totals = np.pad(rollout.spent, ((0, 0), (1, 0))) + np.take_along_axis(truth @ self.error_cost, answers, 1)
-        if candidate.policy == "tree":
+        if candidate.policy in SELF_STOPPING:
             return Score(steps, longest, totals[:, -1])
         given = min(len(self.problem.prices.first), steps)
         if candidate.policy == "static":

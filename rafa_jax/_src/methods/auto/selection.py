@@ -16,9 +16,20 @@ from rafa_jax._src.core.types import Rows
 from rafa_jax._src.methods.auto.candidates import FoldModels
 from rafa_jax._src.methods.auto.fit_tree import tree_grower
 from rafa_jax._src.methods.auto.gain_network import GainNetwork, Lookahead
+from rafa_jax._src.methods.auto.predictions.chain import FollowChain, tuned_chains
 from rafa_jax._src.methods.auto.predictors import BOOSTED_ROWS, FEW_CLASSES, Predictors
 from rafa_jax._src.methods.auto.rollouts import Simulator, bought_at
-from rafa_jax._src.methods.auto.scoring import Candidate, Record, Score, Scorer, WholeRows, joined, restacked, survivors
+from rafa_jax._src.methods.auto.scoring import (
+    SELF_STOPPING,
+    Candidate,
+    Record,
+    Score,
+    Scorer,
+    WholeRows,
+    joined,
+    restacked,
+    survivors,
+)
 from rafa_jax._src.parts.policies.orders import RandomOrder
 from rafa_jax._src.parts.policies.planner import Planner
 from rafa_jax._src.parts.shares import class_shares
@@ -42,6 +53,7 @@ _LEAST_MIXTURE_CLASS_ROWS = 1000
 _LEAST_ROWS_TO_DROP = 300
 _MOST_BOOSTED_CLASSES = 40
 _LEAST_NETWORK_SHARE = 0.15  # Of the stack's weight, to be worth training again.
+_CASCADE_MARGIN = 1.5  # In standard errors. With its few parameters, it is the likelier to be as good as it looks.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,6 +103,9 @@ class Selection:
         self.panel = next(each for each in finalists if each.candidate.policy == "static")
         allowed = [each for each in finalists if policy in ("auto", each.candidate.policy)]
         self.chosen = min(allowed, key=lambda each: (each.score.loss, each is self.panel))
+        for each in allowed:
+            if each.candidate.policy == "cascade" and not self._clearly_trails(each, self.chosen):
+                self.chosen = each
 
     @property
     def held_rows(self) -> int:
@@ -136,6 +151,10 @@ class Selection:
         parts: dict[str, tuple[Surrogate, Policy]] = {"fixed_panel": (panel.surrogate, order)}
         if not self._problem.ordered:
             parts["decision_tree"] = self._full.tree.tree, self._full.tree
+        if readings := self._predictors.readings:
+            problem = self._problem
+            chains = tuned_chains(problem.prices, problem.units, self._scorer.error_cost, readings, self._table)
+            parts |= {name: (chain, FollowChain(chain)) for name, chain in chains.items()}
         parts["random"] = self._stacked(self._full, self._unboosted, source), RandomOrder(exhaustive=True)
         everything = order.replace(length=jnp.asarray(np.int32(self._problem.prices.features)))
         parts["everything"] = self._stacked(self._full, self.panel.stacking, source, whole_rows=True), everything
@@ -199,15 +218,18 @@ class Selection:
         candidates += [Candidate("lookahead", "mlp")] * networked + [
             Candidate("tree", "linear" if ordered else "forest")
         ] * grows
+        pools = surrogate == "auto" and self._predictors.readings is not None
+        candidates += [Candidate("cascade", "linear")] * pools
         candidates = [
             candidate
             for candidate in candidates
             if policy in ("auto", candidate.policy) or candidate.policy == "static"
         ]
-        return candidates, (*sources, *["tree"] * grows) if surrogate in ("auto", "boosting") else (surrogate,)
+        members = (*sources, *["tree"] * grows, *["pool"] * pools)
+        return candidates, members if surrogate in ("auto", "boosting") else (surrogate,)
 
     def _race(self, candidates: list[Candidate], members: tuple[str, ...]) -> tuple[dict[Candidate, Score], Stacking]:
-        """Returns the best panel, the best planner and the tree, unless the last two were dropped."""
+        """Returns the best panel, the best planner, the tree and the cascade, unless they were dropped."""
         fitted = self._fitted
         for number, held in enumerate(self._rounds, 1):
             self._driver.announce(f"round {number} of {len(self._rounds)}: {len(candidates)} ways of buying")
@@ -233,7 +255,7 @@ class Selection:
             if len(fitted) == 1:  # One fold means many rows, and a long training.
                 self._full.members["mlp"] = network
         kinds = {
-            candidate.policy if candidate.policy in ("static", "tree") else "planner": candidate
+            candidate.policy if candidate.policy in ("static", *SELF_STOPPING) else "planner": candidate
             for candidate in candidates[::-1]
         }
         if stacking.names != members:
@@ -266,7 +288,11 @@ class Selection:
             stacking = self._restacked(members, [candidate], [score.ends])
             if stacking.useful != members:
                 stacking = self._restacked(stacking.useful, [candidate], [score.ends])
-            finalists.append(Finalist(candidate, stacking, self._score(candidate, stacking)))
+            finalist = Finalist(candidate, stacking, self._score(candidate, stacking))
+            if candidate.policy == "cascade":  # Its tables were measured with the pool alone.
+                alone = Finalist(candidate, pool := self._equal(("pool",)), self._score(candidate, pool))
+                finalist = finalist if self._clearly_trails(alone, finalist) else alone
+            finalists.append(finalist)
         self._note({each.candidate: each.score for each in finalists})
         return finalists
 
@@ -303,8 +329,14 @@ class Selection:
         records = [joined(self._records[candidate]) for candidate in candidates]
         return restacked(self._driver.rng("stacking"), self._equal(members), records, ends, joined(self._wholes))
 
-    def _score(self, candidate: Candidate, stacking: Stacking) -> Score:
-        return self._scorer.score(candidate, joined(self._records[candidate]), joined(self._wholes), stacking)
+    def _score(self, candidate: Candidate, stacking: Stacking, judges: Sequence[Stacking] = ()) -> Score:
+        return self._scorer.score(candidate, joined(self._records[candidate]), joined(self._wholes), stacking, judges)
+
+    def _clearly_trails(self, cascade: Finalist, other: Finalist) -> bool:
+        """Both judge both, since each is flattered by its own probabilities."""
+        judges = cascade.stacking, other.stacking
+        ours, theirs = (self._score(each.candidate, each.stacking, judges) for each in (cascade, other))
+        return ours.trails(theirs, _CASCADE_MARGIN)
 
     def _note(self, scores: dict[Candidate, Score]) -> None:
         unit = 1 if self._base.error_cost is None else self._problem.prices.unit
