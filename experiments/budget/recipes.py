@@ -7,14 +7,15 @@ from typing import Literal
 import numpy as np
 
 import rafa_jax as rafa
+from experiments.budget.small_scenes import fit_descriptors
 from experiments.common.tasks import Task, as_priced_table, take
 from rafa_jax import InputError, datasets
-from rafa_jax._src.data.descriptors import fit_descriptors
 from rafa_jax._src.data.tables.columns import NumberColumn
 from rafa_jax._src.data.tables.kinds import fit_schema
 from rafa_jax.methods import DetectorSettings, IterationSettings, Lspi
 from rafa_jax.training import Count, Problem, Rate, Rows, Settings, Weight
 
+POLICIES = ("static_greedy", "static_nonmyopic", "dynamic_greedy", "dynamic_nonmyopic", "random")
 Classifier = Literal["naive_bayes", "logistic_mean", "logistic_gaussian", "logistic_matched", "imputed_probabilities"]
 _PAPER = Lspi(
     "logistic_mean",
@@ -23,6 +24,12 @@ _PAPER = Lspi(
     candidates=64,
     detector=DetectorSettings(scores=None, weights=(0.0, 0.0, 0.4), ratio_weight=0.5, distance_weight=1.0),
 )
+
+
+def in_form(method: Lspi, policy: str) -> Lspi:
+    """As one of the `POLICIES`."""
+    discount = float(policy.endswith("nonmyopic"))
+    return method.updated({"dynamic": policy.startswith("dynamic"), "discount": discount, "random": policy == "random"})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,7 +67,7 @@ RECIPES = {
     "ilsvrc65": BudgetRecipe(
         "ilsvrc65", 26, _PAPER.updated({"classifier": "imputed_probabilities"}), tree="ilsvrc65/tree.csv"
     ),
-    "scenes15": BudgetRecipe(
+    "scenes15_small": BudgetRecipe(
         "scenes15",
         6,
         _PAPER.updated({"iteration.l2": 1e-3, "iteration.alpha": 30.0}),

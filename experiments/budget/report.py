@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 import rafa_jax as rafa
 from experiments.budget.recipes import BudgetRecipe, BudgetTask
@@ -102,4 +103,39 @@ def page(config: BudgetRecipe, task: BudgetTask, results: Figures, title: str) -
         errors=_errors(policies),
         trajectories=_trajectories(policies, task.problem.schema.features),
         hedging=None if task.tree is None else _specificity(results["hedging"], task.tree),
+    )
+
+
+def scenes_table(results: Figures) -> Table:
+    live = results["live"]
+    rows = [
+        [name, f"{each['time']:.1f}", f"{100 * each['error']:.2f}", f"{each['total']:.1f}"]
+        for name, each in results["totals"].items()
+    ]
+    checks = [[f"auto on {live['images']:,} images, {key}", f"{live[key]:.1f}", "", ""] for key in ("bill", "time")]
+    return [["policy", "time", "error, %", "time plus errors"], *rows, *checks]
+
+
+def scenes_page(results: Figures, error_cost: float, images: str, title: str) -> str:
+    drawing, (axis,) = panels(1, size=(7.5, 4.2))
+    points = {
+        name: {key: [value] for key, value in each.items()}
+        for name, each in results["totals"].items()
+        if name != "auto"
+    }
+    draw_curves(axis, results["policies"] | points, "error", "time")
+    axis.set(xlabel="milliseconds an image", ylabel="error", xscale="log", yscale="log")
+    for each in (axis.xaxis, axis.yaxis):
+        each.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        each.set_major_formatter("{x:g}")
+        each.set_minor_formatter("")
+    drawing.legend(loc="outside right upper", frameon=False, fontsize=9)
+    return render(
+        title,
+        Path(__file__).with_name("scenes.html"),
+        images=images,
+        error_cost=error_cost,
+        totals=scenes_table(results),
+        errors=drawing,
+        costs=[["feature", "time"], *([name, f"{cost:g}"] for name, cost in results["costs"].items())],
     )

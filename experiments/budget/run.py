@@ -1,30 +1,29 @@
 """The `budget` experiment: train the five policies, score them, and hedge."""
 
 import functools
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 import rafa_jax as rafa
-from experiments.budget import report
-from experiments.budget.recipes import RECIPES, BudgetRecipe, BudgetTask, load_task
+from experiments.budget import report, scenes
+from experiments.budget.recipes import POLICIES, RECIPES, BudgetRecipe, BudgetTask, in_form, load_task
+from experiments.budget.scenes import Scenes, ScenesRecipe
 from experiments.common.runner import Experiment, Findings
 from rafa_jax._src.evaluation.metrics import Curve, Figures
 from rafa_jax.training import Driver, Rows
 
-POLICIES = ("static_greedy", "static_nonmyopic", "dynamic_greedy", "dynamic_nonmyopic", "random")
+Recipe = BudgetRecipe | ScenesRecipe
 _SHIPPED = "dynamic_nonmyopic"
 
 
 def train(name: str, kind: str, config: BudgetRecipe, task: BudgetTask, driver: Driver) -> rafa.Model:
-    form = {
-        "dynamic": name.startswith("dynamic"),
-        "discount": float(name.endswith("nonmyopic")),
-        "random": name == "random",
-    }
     saved = (name, kind) == (_SHIPPED, config.method.classifier)
-    method = config.method.updated(form | {"classifier": kind} | ({} if saved else {"detector.weights": (0, 0, 0)}))
+    method = in_form(config.method, name).updated(
+        {"classifier": kind} | ({} if saved else {"detector.weights": (0, 0, 0)})
+    )
     return method.fit(task.problem, driver.scoped(names={"lspi": f"{name}_{kind}"}))
 
 
@@ -54,7 +53,7 @@ def _hedged(model: rafa.Model, config: BudgetRecipe, task: BudgetTask, driver: D
     }
 
 
-def _run(config: BudgetRecipe, task: BudgetTask, driver: Driver) -> Findings:
+def _on_rows(config: BudgetRecipe, task: BudgetTask, driver: Driver) -> Findings:
     units = np.unique(np.linspace(0, task.problem.units, config.points + 1).round().astype(int))
     budgets = [float(f"{count * task.problem.prices.unit:.13g}") for count in units]
     classifier = config.method.classifier
@@ -79,4 +78,19 @@ def _run(config: BudgetRecipe, task: BudgetTask, driver: Driver) -> Findings:
     return Findings(results, report.table(results), page, models[_SHIPPED])
 
 
-EXPERIMENT = Experiment("budget", "Least-squares policy iteration under a cost budget.", RECIPES, load_task, _run)
+def _load(config: Recipe, data_dir: Path, seed: int) -> BudgetTask | Scenes:
+    return (
+        scenes.load(config, data_dir, seed) if isinstance(config, ScenesRecipe) else load_task(config, data_dir, seed)
+    )
+
+
+def _run(config: Recipe, data: BudgetTask | Scenes, driver: Driver) -> Findings:
+    if isinstance(config, ScenesRecipe):
+        assert isinstance(data, Scenes)
+        return scenes.run(config, data, driver)
+    assert isinstance(data, BudgetTask)
+    return _on_rows(config, data, driver)
+
+
+_RECIPES: dict[str, Recipe] = {**RECIPES, "scenes15": ScenesRecipe()}
+EXPERIMENT = Experiment("budget", "Least-squares policy iteration under a cost budget.", _RECIPES, _load, _run)

@@ -45,11 +45,13 @@ _IMPLIED = {
 
 
 def recipe_name(folder: files.Location, name: str) -> str:
-    """The recipe that `--config=name` began there: `mnist_fast` used to train what is now `mnist_actor`."""
+    """The recipe that `--config=name` began there, which may have another name today."""
     with contextlib.suppress(ValueError, TypeError, KeyError):  # `WorkFolder` reports a damaged file.
         saved = json.loads(files.read_bytes(folder / "config.json") or "")
         if saved["config"] == name == "mnist_fast" and any("actor." in path for path in saved["fields"]):
             return "mnist_actor"
+        if saved["config"] == name == "scenes15" and "costs" in saved["fields"]:
+            return "scenes15_small"
     return name
 
 

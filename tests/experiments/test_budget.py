@@ -5,8 +5,9 @@ import pytest
 
 import rafa_jax as rafa
 from experiments.budget.run import EXPERIMENT
+from experiments.budget.small_scenes import fit_descriptors
 from rafa_jax._src.data.datasets import synthetic
-from rafa_jax._src.data.descriptors import DESCRIPTORS, fit_descriptors
+from rafa_jax._src.model.format_1.descriptors import DESCRIPTORS
 
 
 @pytest.fixture(scope="module")
@@ -53,6 +54,14 @@ def test_bad_settings_are_refused(tmp_path, assignment):
         EXPERIMENT.execute(EXPERIMENT.parse([f"--workdir={tmp_path}", f"--data_dir={tmp_path}", f"--set={assignment}"]))
         == 2
     )
+
+
+def test_scenes_that_are_absent_are_named(tmp_path, capsys):
+    assert (
+        EXPERIMENT.execute(EXPERIMENT.parse(["--config=scenes15", f"--workdir={tmp_path}", f"--data_dir={tmp_path}"]))
+        == 2
+    )
+    assert f"{tmp_path}/scenes15/train/<class>/*.jpg" in capsys.readouterr().err
 
 
 def test_descriptors_tell_stripes_apart_and_one_purchase_computes_the_same():

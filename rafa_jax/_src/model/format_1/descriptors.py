@@ -1,10 +1,9 @@
-"""Images as twelve priced descriptors, of very different cost and quality. They need the `scenes` extra.
+"""The schema of stored models that read small images as twelve descriptors. They need the `scenes` extra.
 
 Each purchase reveals the class probabilities of one descriptor's own classifier.
 """
 
 import dataclasses
-import time
 from collections.abc import Callable
 from types import ModuleType
 
@@ -87,15 +86,9 @@ DESCRIPTORS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 
-def describe(name: str, images: np.ndarray) -> tuple[np.ndarray, float]:
-    """One descriptor of 64 × 64 `uint8` images, and the median milliseconds that an image took."""
-    rows = []
-    seconds = []
-    for image in images:
-        began = time.perf_counter()
-        rows.append(DESCRIPTORS[name](image))
-        seconds.append(time.perf_counter() - began)
-    return np.array(rows, np.float32), 1000 * float(np.median(seconds))
+def describe(name: str, images: np.ndarray) -> np.ndarray:
+    """One descriptor of 64 × 64 `uint8` images."""
+    return np.array([DESCRIPTORS[name](image) for image in images], np.float32)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -121,9 +114,7 @@ class DescriptorSchema(Schema):
 
     def _probabilities(self, feature: int, images: np.ndarray) -> np.ndarray:
         head = self.heads[feature]
-        return scipy.special.softmax(describe(self.names[feature], images)[0] @ head[:-1] + head[-1], 1).astype(
-            np.float32
-        )
+        return scipy.special.softmax(describe(self.names[feature], images) @ head[:-1] + head[-1], 1).astype(np.float32)
 
 
 def checked_images(rows: object) -> np.ndarray:
@@ -139,25 +130,3 @@ def checked_images(rows: object) -> np.ndarray:
             f"Expected {_SIDE} × {_SIDE} images of whole grey levels from 0 to 255; got {images.dtype} {images.shape}."
         )
     return images.astype(np.uint8)
-
-
-def fit_descriptors(images: np.ndarray, labels: np.ndarray) -> tuple[DescriptorSchema, np.ndarray]:
-    """Describes 64 × 64 `uint8` images in twelve ways, and fits a classifier to each. It needs the `scenes` extra.
-
-    Returns the schema, and the rows encoded out of fold, so that they are as noisy as new ones.
-    """
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.model_selection import cross_val_predict
-    from sklearn.preprocessing import StandardScaler
-
-    names = tuple(DESCRIPTORS)
-    heads = []
-    encoded = []
-    for name in names:
-        values = describe(name, checked_images(images))[0].astype(float)
-        scaler = StandardScaler().fit(values)
-        model = LogisticRegression(C=10 / values.shape[1], tol=1e-3, max_iter=500)
-        encoded.append(cross_val_predict(model, scaler.transform(values), labels, cv=5, method="predict_proba"))
-        weights = model.fit(scaler.transform(values), labels).coef_.T / scaler.scale_[:, None]
-        heads.append(np.vstack([weights, model.intercept_ - scaler.mean_ @ weights]))
-    return DescriptorSchema(names, tuple(heads)), np.hstack(encoded).astype(np.float32)
