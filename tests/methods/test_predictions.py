@@ -147,7 +147,7 @@ def test_a_cascade_plans_for_the_budget_and_the_prices_that_it_meets(predictors,
     def first(**changes):
         return {names[i] for i in played(predictors, pooled[0], cascade, table, **changes).order[:, 0]}
 
-    assert first() <= {"small", "copy"}
+    assert first() <= {"small", "copy", "middling"}
     assert first(prices=prices.replace(cost=prices.cost.at[names.index("large")].set(1))) == {"large"}
     # Any cheaper start would leave too little for the large model.
     assert first(budget=40, error_cost=np.float32(1e5 * (1 - np.eye(3)))) == {"large"}

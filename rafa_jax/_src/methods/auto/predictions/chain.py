@@ -90,7 +90,10 @@ def tuned_chains(
     passed = (sureness[..., None] >= cuts).sum(-1)  # A row goes on under this threshold and all later ones.
 
     def tuned(links: tuple[int, ...]) -> tuple[float, tuple[int, ...], list[float]]:
-        total, cells, before, bill = np.float64(0), np.zeros(len(y), int), 0.0, 0
+        total: np.ndarray = np.zeros(())  # For each threshold of each link so far.
+        before: np.ndarray = np.zeros(len(y))
+        cells: np.ndarray = np.zeros(len(y), int)
+        bill = 0.0
         for place, link in enumerate(links):
             price = _bill(prices, features[list(links[: place + 1])]) - bill
             if (bill := bill + price) > units:
