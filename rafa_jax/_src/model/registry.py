@@ -42,6 +42,7 @@ _OWN_CLASSES = {
     "methods.auto.predictions.chain": "Chain FollowChain",
     "methods.auto.predictions.pool": "Pool",
     "methods.auto.predictions.readings": "Readings",
+    "methods.auto.rounds.panels": "NestedPanels",
     "methods.compiled.policy": "CompiledPolicy PurchaseTree",
     "methods.lspi.classifiers": "ImputedProbabilities Imputer Logistic NaiveBayes",
     "methods.lspi.policy": "LinearPolicy",

@@ -4,6 +4,7 @@ import dataclasses
 
 from rafa_jax._src.methods.auto.fit_protocol import MOST_PATHS, fit_protocol, hindrance
 from rafa_jax._src.methods.auto.ppo import fit_table_actor
+from rafa_jax._src.methods.auto.rounds.choice import RoundChoice
 from rafa_jax._src.methods.auto.selection import Selection
 from rafa_jax._src.methods.base import Method, Trained
 from rafa_jax._src.methods.names import PolicyName, SurrogateName
@@ -32,17 +33,22 @@ class Auto(Method):
     def train(self, problem: Problem, driver: Driver) -> Trained:
         selection = self._selection(problem, driver)
         chosen = selection.chosen
-        agent = selection.agent(chosen)
-        folds = selection.folds()
+        policy, stacking, losses = chosen.candidate.policy, chosen.stacking, selection.losses
+        if problem.rounds is not None and self.policy == "auto":
+            plan = RoundChoice(problem, driver, selection)
+            agent, folds = plan.agent(), plan.folds()
+            policy, stacking, losses = plan.chosen.policy, plan.chosen.stacking, plan.losses
+        else:
+            agent, folds = selection.agent(chosen), selection.folds()
         if self.policy == "ppo":
             agent = agent.replace(policy=fit_table_actor(problem, driver, agent))
             folds = [folds[0]._replace(agent=folds[0].agent.replace(policy=agent.policy))]  # It trained on the others.
-        shares = {name: round(share, 3) for name, share in chosen.stacking.shares.items()}
+        shares = {name: round(share, 3) for name, share in stacking.shares.items()}
         info = {
-            "policy": chosen.candidate.policy if self.policy == "auto" else self.policy,
+            "policy": policy if self.policy == "auto" else self.policy,
             "gains": chosen.candidate.source,
             "surrogate": shares,
-            "validation_loss": selection.losses,
+            "validation_loss": losses,
         }
         weights = ", ".join(f"{member} {share:.2f}" for member, share in shares.items())
         notice(

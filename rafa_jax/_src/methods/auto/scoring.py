@@ -144,9 +144,10 @@ class Scorer:
         trust = float(np.clip(rows / (rows + 1000), 0.25, 0.6))
         believed = np.mean([judge.probs(whole.opinions, whole.seen) for judge in judges or [stacking]], 0)
         truth = trust * labels + (1 - trust) * believed
+        truth = self.truth(whole.y, stacking.probs(whole.opinions, whole.seen))
         longest = (rollout.actions >= 0).sum(1)
         if self.error_cost is None:
-            errors = self._errors(after, truth[:, None])
+            errors = self.errors(after, truth[:, None])
             setting = self.problem.prices.features if candidate.policy == "static" else USUAL_OPTIMISM
             return Score(setting, longest, over_budgets(errors))
         answers = (probs @ self.error_cost).argmin(-1)
@@ -167,7 +168,12 @@ class Scorer:
         best = (smoothed * (1 + np.log(_OPTIMISMS / USUAL_OPTIMISM) ** 2 / rows)).argmin()  # A prior, for few rows.
         return Score(_OPTIMISMS[best], ends[:, best], losses[:, best])
 
-    def _errors(self, probs: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    def truth(self, y: np.ndarray, believed: np.ndarray) -> np.ndarray:
+        """What is `believed` from the whole row has about the label's mean, and much less noise."""
+        trust = float(np.clip(len(y) / (len(y) + 1000), 0.25, 0.6))
+        return trust * np.eye(believed.shape[-1], dtype=np.float32)[y] + (1 - trust) * believed
+
+    def errors(self, probs: np.ndarray, truth: np.ndarray) -> np.ndarray:
         if self.problem.bins is None:
             return (probs**2 - 2 * probs * truth).sum(-1) + 1
         below, truly_below = (np.cumsum(each, -1)[..., :-1] for each in (probs, truth))

@@ -1,0 +1,1 @@
+"""How `auto` plans rounds of tests."""
