@@ -33,6 +33,18 @@ def test_a_pipeline_gives_the_answers_of_fit_on_a_table_with_text_and_blanks():
         assert pipeline[-1].predict(scaled.to_numpy()).tolist() == expected.prediction.tolist()
 
 
+@pytest.mark.slow
+def test_a_classifier_refers_where_that_is_expected_to_cost_least():
+    y = np.unique(LABELS, return_inverse=True)[1]
+    costs = pd.DataFrame(50 * (1 - np.eye(3))).assign(refer=4)
+    classifier = rafa.AcquisitionClassifier(costs=clinic.COSTS, error_cost=costs, rounds=2, method=Teacher())
+    answers = classifier.fit(TABLE, y).predict(TABLE)
+    expected = (classifier.predict_proba(TABLE) @ costs.to_numpy()).argmin(1)
+    assert answers.tolist() == costs.columns[expected].tolist() and 0 < (answers == "refer").mean() < 1
+    assert classifier.score(TABLE, y) == (expected == y).mean() and classifier.acquire(TABLE).round.max() == 1
+    assert classifier.predict(TABLE[answers == "refer"][:1]).tolist() == ["refer"]
+
+
 def test_rows_are_paired_by_the_index_and_columns_by_names_of_any_type():
     names = [30, 10, "iron", 0.5, ("a", 1), 2, 1]
     table = TABLE.set_axis(names, axis=1)

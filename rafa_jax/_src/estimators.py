@@ -128,6 +128,7 @@ class AcquisitionClassifier(ClassifierMixin, _Acquirer):
         confidence: float | None = None,
         sensitivity: Mapping[Label, float] | None = None,
         known: Sequence[Label] = (),
+        rounds: int | None = None,
         method: str | Method = "auto",
         policy: str = "auto",
         surrogate: str = "auto",
@@ -140,6 +141,7 @@ class AcquisitionClassifier(ClassifierMixin, _Acquirer):
         self.confidence = confidence
         self.sensitivity = sensitivity
         self.known = known
+        self.rounds = rounds
         self.method = method
         self.policy = policy
         self.surrogate = surrogate
@@ -151,8 +153,6 @@ class AcquisitionClassifier(ClassifierMixin, _Acquirer):
         y = self._target(X, y, None)
         check_classification_targets(y)
         self._fit(X, y, groups, regression=False)
-        if self.model_._rules.answers:
-            raise InputError("error_cost has an answer that is no class, which a classifier cannot give; use rafa.fit.")
         self.classes_ = np.unique(y)
         if len(self.classes_) != len(self.model_.classes):
             raise InputError("Some labels read as blanks, or as spellings of one class; encode them as numbers.")
@@ -164,9 +164,17 @@ class AcquisitionClassifier(ClassifierMixin, _Acquirer):
         return self._acquire(X, detect=True)
 
     def predict(self, X: Table) -> np.ndarray:
-        """With an error cost or a recall floor, the answer need not be the likeliest class."""
-        answers = pd.Series(self._acquire(X, detect=False).prediction)
-        return self.classes_[np.argsort(self._columns)[targets.encode_labels(answers, self.model_.classes, "y")]]
+        """With an error cost or a recall floor, the answer need not be the likeliest class, nor a class at all."""
+        answers = self._acquire(X, detect=False).prediction
+        others = list(self.model_._rules.answers or ())[len(self.classes_) :]
+        is_class = ~pd.Series(answers).isin(others).to_numpy()
+        places = targets.encode_labels(pd.Series(answers[is_class].tolist()), self.model_.classes, "y")
+        labels = self.classes_[np.argsort(self._columns)[places]]
+        if not others:
+            return labels
+        answers = answers.astype(object)
+        answers[is_class] = labels
+        return answers
 
     def predict_proba(self, X: Table) -> np.ndarray:
         """`(rows, classes)`, in the order of `classes_`."""
@@ -174,8 +182,12 @@ class AcquisitionClassifier(ClassifierMixin, _Acquirer):
         return chances / chances.sum(1, keepdims=True)
 
     def score(self, X: Table, y: Target, sample_weight: Target = None) -> float:
-        """The accuracy, with `y` paired as in `fit`."""
-        return super().score(X, _beside(X, y, "target"), _beside(X, sample_weight, "weight"))
+        """The accuracy, with `y` paired as in `fit`. An answer that is no class counts as wrong."""
+        y, weights = _beside(X, y, "target"), _beside(X, sample_weight, "weight")
+        check_is_fitted(self, "model_")
+        if not self.model_._rules.answers:
+            return super().score(X, y, weights)
+        return float(np.average(self.predict(X) == column_or_1d(y), weights=weights))
 
 
 class AcquisitionRegressor(RegressorMixin, _Acquirer):
@@ -194,6 +206,7 @@ class AcquisitionRegressor(RegressorMixin, _Acquirer):
         tolerance: float | None = None,
         coverage: float = 0.9,
         known: Sequence[Label] = (),
+        rounds: int | None = None,
         method: str | Method = "auto",
         policy: str = "auto",
         surrogate: str = "auto",
@@ -206,6 +219,7 @@ class AcquisitionRegressor(RegressorMixin, _Acquirer):
         self.tolerance = tolerance
         self.coverage = coverage
         self.known = known
+        self.rounds = rounds
         self.method = method
         self.policy = policy
         self.surrogate = surrogate

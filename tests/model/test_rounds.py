@@ -13,10 +13,6 @@ from tests import clinic
 from tests.model.test_rules import KINDS, ROWS, bought, build
 
 WHOLE = clinic.patients(60, seed=1, blank=0)[0]
-REFERRAL = {
-    truth: {answer: 30.0 * (truth != answer) for answer in ("fine", "flu", "gout")} | {"refer": 3.0}
-    for truth in ("fine", "flu", "gout")
-}
 
 
 @functools.cache

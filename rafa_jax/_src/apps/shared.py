@@ -18,7 +18,9 @@ GivenRules = dict[str, Any]  # Stopping rules that override the fitted ones, as 
 _UNCLEAR = re.compile(r"[ftny]|[<>≤≥].*")
 
 
-def tabulated(model: Model, result: Result, probabilities: bool = False, causes: bool = False) -> pd.DataFrame:
+def tabulated(
+    model: Model, result: Result, rules: GivenRules, probabilities: bool = False, causes: bool = False
+) -> pd.DataFrame:
     """What is asked for comes after the usual fields, which so keep their places."""
     chances = result.probabilities.astype(float).round(6)
     fields: dict[str, object] = {"prediction": result.prediction}
@@ -35,6 +37,8 @@ def tabulated(model: Model, result: Result, probabilities: bool = False, causes:
         "stop_reason": result.stop_reason,
         "is_ood": result.is_ood,
     }
+    if rules.get("rounds", model._rules.rounds) is not None:
+        fields["round"] = ["&".join(str(r) for r in rounds if r >= 0) for rounds in result.round.tolist()]
     if causes:
         fields["ood_causes"] = ["&".join(map(str, names)) for names in result.ood_causes or [[]] * len(chances)]
     if probabilities:

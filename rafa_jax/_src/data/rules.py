@@ -161,8 +161,14 @@ def _by_label(table: pd.DataFrame, classes: Sequence[Label], has_index: bool) ->
     """The rows are named by the index or by a column; with neither, they are in the order of the columns."""
     source = table.attrs.get("source", "The error_cost table")
     known = Vocabulary(classes)
+
+    def names_all(labels: pd.Index) -> bool:
+        return {known.find(label) for label in labels.tolist()} >= set(range(len(classes)))
+
     if isinstance(table.index, pd.RangeIndex) and len(table.columns) > len(table):
-        table = _rows_named(table, classes)
+        named = _rows_named(table, classes)
+        # Classes that count from 0 are named by a plain index, and the further column is then an answer.
+        table = table if names_all(table.index) and not names_all(named.index) else named
     elif not has_index and len(table.columns) == len(table):
         table = table.set_axis(table.columns)
     positions = []

@@ -8,6 +8,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests import clinic
+from tests.apps.server.serving import serving
+from tests.model.test_rounds import in_rounds
 
 CHROMIUM = os.environ.get("RAFA_TEST_CHROMIUM") or shutil.which("chromium")
 ROW = clinic.patients(1, seed=4, blank=0)[0].round(2)
@@ -267,3 +269,26 @@ def test_under_a_root_path_a_test_that_is_0_or_1_offers_just_those(page, other_a
 def test_the_openapi_page_needs_no_network(page, other_address):
     page.goto(f"{other_address}/rafa/docs")
     expect(page.locator(".opblock-summary-path")).to_have_text(["/model", "/case", "/predict"])
+
+
+def test_a_rounds_results_come_in_any_order_survive_a_reload_and_can_be_amended(browser):
+    with serving(in_rounds()) as address, browser.new_page(base_url=address) as page:
+
+        def record(value):
+            page.fill("#field-0", value)
+            page.keyboard.press("Enter")
+            settle(page)
+
+        visit(page)
+        expect(page.locator("#pending span")).to_have_text(["iron", "salt"])
+        page.get_by_label("Give the result of salt").click()
+        record("0.5")
+        visit(page)
+        expect(page.locator("#round-title")).to_have_text("Round 1 of at most 2: still pending")
+        expect(page.locator("#history tbody td")).to_have_text(["0.5Amend", "waits for its round", "0.80"])
+        record("1.5")
+        page.get_by_label("Amend salt").click()
+        record("-0.5")
+        history = json.loads(saved(page)[1])["history"]
+        assert [(line["value"], line["price"]) for line in history] == [("-0.5", 0.8), ("1.5", 0.7)]
+        expect(page.locator("#next-title")).to_have_text("Next test: ratio")

@@ -126,7 +126,7 @@ def predictions_csv(
             names = list(dict.fromkeys(find_columns(table, split_names(table, keep))))
             check_formulas(table, names)
             result = model.acquire(table, **rules)
-            output = tabulated(model, result, probabilities, causes)
+            output = tabulated(model, result, rules, probabilities, causes)
             if clashes := [name for name in names if name in output]:
                 raise InputError(
                     f"--keep {clashes[0]} would clash with the output column of that name; rename it in {path}."

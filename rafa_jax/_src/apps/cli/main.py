@@ -144,6 +144,9 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument(
         "--known", action="append", default=[], metavar="FEATURE=VALUE", help="a value already at hand; repeatable"
     )
+    sub.add_argument(
+        "--amend", action="append", default=[], metavar="FEATURE=VALUE", help="correct a resumed case; repeatable"
+    )
     sub.add_argument("--name", help="what to call the case, such as a record number; it is saved with it")
     sub.add_argument("--save", type=Path, metavar="FILE", help="save the case here after every answer")
     sub.add_argument("--resume", type=Path, metavar="FILE", help="go on with a saved case, and keep saving to it")

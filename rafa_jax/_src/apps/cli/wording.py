@@ -33,7 +33,26 @@ def standing(case: Case) -> str:
         return f"Estimate: {estimate} ({bins.coverage * 100:g}% interval {low} to {high}). Bill: {case.spent:g}."
     likeliest = np.argsort(-case.probabilities, kind="stable")[:_SHOWN_CLASSES]
     odds = ", ".join(f"{case._fitted.classes[k]} {case.probabilities[k]:.1%}" for k in likeliest)
-    return f"Probabilities: {odds}. Bill: {case.spent:g}."
+    other = "" if case.prediction in case._fitted.classes else f" Cheapest answer: {case.prediction}."
+    return f"Probabilities: {odds}.{other} Bill: {case.spent:g}."
+
+
+def proposal(case: Case) -> str:
+    """What to order now. A mandatory test has no alternative."""
+    mandatory = {case._fitted.features[i] for i in case._agent.prices.mandatory or ()}
+
+    def offer(feature: Label, price: float, gain: float | None) -> str:
+        notes = [f"price {price:g}", *["mandatory"] * (feature in mandatory)]
+        return f"{feature} ({', '.join(notes if gain is None else [*notes, f'{gain:.2f} bits'])})"
+
+    if case.round is None:
+        first, *others = (offer(*each) for each in case.candidates())
+        return f"Next: {first}." + (f" Alternatives: {', '.join(others)}." if others else "")
+    tests = ", ".join(offer(*each) for each in case.candidates(len(case.next_features)))
+    title = f"Round {case.round + 1} of at most {case._rules.rounds}"
+    if case._held:
+        return f"{title}. Still pending: {tests}. The answer moves once all are in."
+    return f"{title}. Order together, for {case._order_price:g}: {tests}."
 
 
 def warning(case: Case) -> str:
@@ -51,7 +70,9 @@ def reasons(case: Case) -> list[str]:
             moved = f"the chance of {followed} from {effect.before:.1%} to {effect.after:.1%}"
         else:
             moved = f"the estimate from {shown(effect.before, case)} to {shown(effect.after, case)}"
-        if effect.kind != "unavailable":
+        if case._is_held(effect.feature):
+            lines.append(f"  {effect.feature} waits for the rest of its round.")
+        elif effect.kind != "unavailable":
             lines.append(f"  {effect.feature} = {'blank' if effect.value is None else effect.value} moved {moved}.")
     for candidate in case.candidates() if case.next_feature is not None else ():
         outlook = case.outlook(candidate.feature)

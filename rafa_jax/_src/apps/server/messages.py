@@ -71,6 +71,7 @@ class Turn(BaseModel):
     value: Value = Field(default=None, description="Null for a blank, a list for a vector, an object for many columns.")
     unavailable: StrictBool = Field(default=False, description="In place of a value, if the feature cannot be had.")
     free: StrictBool = Field(default=False, description="The value was at hand, so it joins the known ones.")
+    amend: StrictBool = Field(default=False, description="Corrects a recorded value, or gives one that was skipped.")
     forget: Feature = Field(default=None, description="A known feature, whose value is taken back.")
     name: Name | None = Field(default=None, description="What to call the case; it is saved with it.")
     undo: StrictBool = Field(default=False, description="Takes back the last value.")
@@ -86,6 +87,8 @@ class Line(BaseModel):
     price: float
     before: float
     after: float
+    held: bool = Field(description="The result counts once the rest of its round is in.")
+    amended: bool
     doubts: list[str] = Field(description="Why the value deserves a second look.")
 
 
@@ -112,6 +115,10 @@ class Standing(BaseModel):
     case: str = Field(description="Send it back with the next value. It holds the values, and is the only copy.")
     name: str | None
     next_feature: Label = Field(description="Null once the case has stopped.")
+    next_features: list[Label] = Field(description="What to order together, less what has come back.")
+    round: int | None = Field(description="Theirs, from 0. Null without rounds, for a free feature, and at the end.")
+    rounds: int | None = Field(description="The most that this case may have.")
+    round_price: float | None = Field(description="Of `next_features` together, with each fee once.")
     prediction: Label
     probabilities: list[float] = Field(description="In the order of the model's classes.")
     interval: list[float | None] | None = Field(description="For a numeric target. An end with no bound is null.")

@@ -73,6 +73,13 @@ class Service:
         elif turn.forget is not None:
             with _about("forget"):
                 case = self._forgetting(case, turn.forget)
+        elif turn.amend:
+            with _about("feature"):
+                index = self.model._fitted.index(turn.feature)
+            with _about("value"):
+                self.schema.encode_feature(index, turn.value)
+            with _about("amend"):
+                case = case.amend(turn.feature, turn.value)
         elif turn.feature is not None:
             case = self._recording(case, turn)
         if "name" in turn.model_fields_set:
@@ -85,7 +92,8 @@ class Service:
             find_features(self.schema.features, batch.known)
         with _about("rows"):
             result = self.model.acquire(table.infer_objects(), known=batch.known, **self.rules)
-        return Predictions(rows=tabulated(self.model, result, batch.probabilities, batch.causes).to_dict("records"))
+        table = tabulated(self.model, result, self.rules, batch.probabilities, batch.causes)
+        return Predictions(rows=table.to_dict("records"))
 
     def _recording(self, case: Case, turn: Turn) -> Case:
         with _about("feature"):
@@ -153,6 +161,10 @@ class Service:
             case=case.to_json(),
             name=case.name,
             next_feature=case.next_feature,
+            next_features=case.next_features,
+            round=case.round,
+            rounds=case._rules.rounds,
+            round_price=None if case.round is None else case._order_price,
             prediction=case.prediction,
             probabilities=case.probabilities.tolist(),
             interval=None if case.interval is None else list(case.interval),
@@ -162,9 +174,13 @@ class Service:
             ood_causes=case.ood_causes,
             stop_reason=case.stop_reason,
             can_undo=case.can_undo,
-            history=[messages.Line(**effect._asdict(), doubts=self._doubts(effect)) for effect in case.explain()],
+            history=[self._line(case, effect) for effect in case.explain()],
             candidates=self._offers(case) if explain else None,
         )
+
+    def _line(self, case: Case, effect: Effect) -> messages.Line:
+        marks = {"held": case._is_held(effect.feature), "amended": effect.feature in case._amended}
+        return messages.Line(**effect._asdict(), **marks, doubts=self._doubts(effect))
 
     def _doubts(self, effect: Effect) -> list[str]:
         if effect.value is None:
@@ -200,7 +216,9 @@ def _check_parts(turn: Turn) -> None:
         raise Refusal("Give forget without undo or a feature.", "forget")
     if turn.free and turn.unavailable:
         raise Refusal("Give either free or unavailable.", "free")
-    if turn.feature is None and (has_value or turn.unavailable or turn.free):
+    if turn.amend and (turn.free or turn.unavailable):
+        raise Refusal("Give amend with a value, or with null if there is no valid result.", "amend")
+    if turn.feature is None and (has_value or turn.unavailable or turn.free or turn.amend):
         raise Refusal("Name the feature.", "feature")
     if turn.unavailable and turn.value is not None:
         raise Refusal("Give either a value or unavailable.", "value")

@@ -19,7 +19,7 @@ from rafa_jax._src.data.schema import Label
 from rafa_jax._src.data.tables.cells import plain
 from rafa_jax._src.data.tables.schema import TableSchema
 from rafa_jax._src.model.calibration import alarm
-from rafa_jax._src.model.case import outlook, replay, rounds, steps
+from rafa_jax._src.model.case import outlook, refusals, replay, rounds, steps
 from rafa_jax._src.model.case.history import Effect, Entry, SavedCase, damaged
 from rafa_jax._src.model.case.outlook import Candidate, Outlook
 from rafa_jax._src.model.case.rounds import Arrival, Held, Order
@@ -170,6 +170,11 @@ class Case:
     def _account(self) -> rounds.Account:
         return rounds.account(self._agent, self._state, self._held, self._awaited)
 
+    @property
+    def _order_price(self) -> float:
+        """Of the tests that are awaited, with each fee once."""
+        return self._money(self._account.committed - self._billed)
+
     @functools.cached_property
     def _outcome(self) -> Outcome:
         require_unforked()
@@ -240,7 +245,7 @@ class Case:
         """
         index = self._unasked(feature)
         if not self._account.legal[index]:
-            raise InputError(self._why_illegal(index))
+            raise InputError(refusals.why_illegal(self, index))
         return self._after(index, value, Way.ASKED, self._order_with(index, bought=True))
 
     def skip(self, feature: Label) -> "Case":
@@ -288,6 +293,9 @@ class Case:
         rules = self._rules.as_dict()
         return SavedCase(self._fitted.fingerprint, rules, self._opening, self.history, self.name, orders, self._amended)
 
+    def _is_held(self, feature: Label) -> bool:
+        return self._held is not None and self._fitted.index(feature) in self._held.arrivals
+
     def _answer(self, status: steps.Status) -> Label:
         bins = self._agent.bins
         return self._answers[int(status.prediction)] if bins is None else bins.in_units(status.estimate)[0].item()
@@ -310,24 +318,6 @@ class Case:
 
     def _is_ever_blank(self, index: int) -> bool:
         return bool(np.isnan(self._fitted.usual_rows[:, np.asarray(self._agent.prices.columns)[index, 0]]).any())
-
-    def _why_illegal(self, index: int) -> str:
-        names, prices, observation = self._fitted.features, self._agent.prices, self._state.observation
-        if index in (prices.withdrawn or ()):
-            return f"{names[index]!r} has been withdrawn from the price list; choose another feature."
-        if pending := [names[i] for i in prices.given or () if observation.legal[i]]:
-            return f"The model takes {' and '.join(map(repr, pending))} to be known; give or skip that first."
-        if owed := [names[i] for i in prices.mandatory or () if self._account.legal[i] and i not in self._awaited]:
-            return f"Mandatory tests come first; give or skip {' and '.join(map(repr, owed))}."
-        needed = np.asarray(prices.requires[index]).tolist()
-        if missing := [names[i] for i in needed if i >= 0 and not observation.known[i]]:
-            return f"{names[index]!r} requires {' and '.join(map(repr, missing))} to be known first."
-        if len(self._orders) == self._rules.rounds and not self._held:
-            return f"{names[index]!r} would take another round, and the case has had all {len(self._orders)}."
-        price = self._money(self._account.price[index])
-        left = self._rules.budget - self._money(self._account.committed)
-        beside = " beside the tests of this round" * bool(self._awaited)
-        return f"{names[index]!r} costs {price:g}, and only {left:g} of the budget is left{beside}."
 
     def _after(self, index: int, value: object, way: Way, order: Order = (), paid: bool = False) -> "Case":
         """With an `order`, the result is held back until all of those are in."""

@@ -7,8 +7,8 @@ import numpy as np
 
 from rafa_jax._src.core.course import Way
 from rafa_jax._src.model.case.history import SavedCase, damaged
+from rafa_jax._src.model.case.refusals import check_limits
 from rafa_jax._src.model.case.rounds import Order
-from rafa_jax._src.support.errors import InputError
 
 if TYPE_CHECKING:
     from rafa_jax._src.model.case.case import Case
@@ -34,7 +34,7 @@ def replayed(opened: "Case", saved: SavedCase) -> "Case":
         )
         case = dataclasses.replace(case, _amended=case._amended + (entry.feature,) * amended)
     if facts:
-        _check_limits(case)
+        check_limits(case)
     return case.named(saved.name)
 
 
@@ -46,20 +46,3 @@ def _orders(opened: "Case", saved: SavedCase) -> list[Order]:
     if len(set().union(*orders)) < sum(map(len, orders)) or len(orders) > (opened._rules.rounds or 0):
         raise damaged("its 'orders' have a test twice, or too many rounds")
     return [order for order in orders if not np.asarray(fitted.agent.prices.free)[list(order)].all()]
-
-
-def _check_limits(case: "Case") -> None:
-    names, prices = case._fitted.features, case._agent.prices
-    had = {entry.feature for entry in case.history if entry.value is not None} | set(case._amended)
-    asked = [entry.feature for entry in case.history[case._opening :] if entry.kind != "unavailable"]
-    for index in [*map(case._fitted.index, asked), *(case._awaited if case._held else ())]:
-        if index in (prices.withdrawn or ()):
-            raise InputError(case._why_illegal(index))
-        if missing := [names[i] for i in np.asarray(prices.requires)[index] if i >= 0 and names[i] not in had]:
-            raise InputError(f"{names[index]!r} requires {' and '.join(map(repr, missing))} to be known first.")
-    bill = case._account.committed if case._held else int(case._status.spent)
-    if bill > prices.units(case._rules.budget):
-        raise InputError(
-            f"That would take the bill to {case._money(bill):g}, and the budget is {case._rules.budget:g}; "
-            "start the case again with a larger one."
-        )

@@ -11,8 +11,9 @@ let standing = null;
 let offers = [];
 let asKnown = false;
 let doubted = null;
+let amending = null;
 
-const chosen = () => offers[byId("test").value];
+const chosen = () => amending ?? offers[byId("test").value];
 const columnsOf = (offer) => (offer ? model.schema[offer.feature].columns : []);
 const asCell = (column, text) => (column.kind === "vector" && Array.isArray(parsed(text)) ? parsed(text) : text || null);
 const typed = () => columnsOf(chosen()).map((column, i) => asCell(column, byId("form").elements[`field-${i}`].value.trim()));
@@ -33,11 +34,16 @@ function update(changes) {
 // Returns what to focus. `feature` is the test to put on screen.
 function show(next, feature = next.next_feature) {
   standing = next;
+  amending = null;
   update({ text: named(next.case, next.name) });
   const taken = new Set([...next.candidates, ...next.history].map((each) => each.feature));
   offers = [...next.candidates, ...model.features.filter((each) => !taken.has(each)).map((each) => ({ feature: each }))];
   drawStanding(model, standing);
   drawOffers(offers, standing, feature);
+  return showFields();
+}
+
+function showFields() {
   showTest();
   scrollTo(0, 0);
   return byId("fields").querySelector("input") ?? byId("next-title");
@@ -56,16 +62,17 @@ function dropDoubt() {
 }
 
 function accept({ next, feature }) {
-  update({ steps: [...open.steps, feature] });
+  if (!amending) update({ steps: [...open.steps, feature] });
   return show(next);
 }
 
 async function record(signal) {
   const { feature } = chosen();
   const cells = typed();
-  if (!cells.some(Boolean)) throw new Problem("Give the result, or press Unavailable.");
+  if (!cells.some(Boolean)) throw new Problem(`Give the result, or press ${amending ? "No valid result" : "Unavailable"}.`);
   const value = cells.length > 1 ? Object.fromEntries(columnsOf(chosen()).map(({ name }, i) => [name, cells[i]])) : cells[0];
-  const next = await advance({ case: open.text, feature, value, free: byId("known").checked }, signal);
+  const terms = amending ? { amend: true } : { free: byId("known").checked };
+  const next = await advance({ case: open.text, feature, value, ...terms }, signal);
   const { doubts } = next.history.find((line) => line.feature === feature);
   if (!doubts.length) return accept({ next, feature });
   // Only a button of its own confirms, since a second Enter may be a slip too.
@@ -79,6 +86,17 @@ const withoutResult = (part) => async (signal) => {
   const { feature } = chosen();
   return accept({ next: await advance({ case: open.text, feature, ...part }, signal), feature });
 };
+
+// A button in the round's list puts its test on screen, and one in the history does so for a correction.
+function choose({ target }) {
+  const { pending, line } = target.dataset;
+  if (!standing || (pending ?? line) === undefined) return;
+  attempt(() => {
+    amending = line === undefined ? null : { ...standing.history[line], amends: true };
+    if (!amending) byId("test").value = offers.findIndex(({ feature }) => feature === standing.next_features[pending]);
+    return showFields();
+  });
+}
 
 // The test that is taken back returns to the screen, on the same terms, for its value to be typed again.
 async function undo(signal) {
@@ -150,6 +168,9 @@ byId("name").addEventListener("input", rename);
 onClick("confirm", () => accept(doubted));
 onClick("unavailable", withoutResult({ unavailable: true }), "mistake");
 onClick("blank", (signal) => withoutResult({ value: null, free: byId("known").checked })(signal), "mistake");
+onClick("void", withoutResult({ value: null, amend: true }), "mistake");
+onClick("leave", () => show(standing));
+for (const id of ["pending", "history"]) byId(id).addEventListener("click", choose);
 onClick("undo", undo, "mistake");
 onClick("new", startAnother);
 onClick("retry", reopen);

@@ -65,6 +65,30 @@ export function drawStanding(model, standing) {
     : "";
   drawChances(model, standing);
   drawHistory(model, standing);
+  drawRound(model, standing);
+}
+
+const isMandatory = (model, feature) => model.schema[feature].mandatory;
+
+function button(value, ariaLabel, data) {
+  const made = element("input", { type: "button", value, ariaLabel });
+  Object.assign(made.dataset, data);
+  return made;
+}
+
+function drawRound(model, standing) {
+  byId("round").hidden = standing.round === null;
+  const tests = standing.round === null ? [] : standing.next_features;
+  const begun = standing.history.some((line) => line.held);
+  const task = begun ? "still pending" : tests.length > 1 ? "order these together" : "order this test";
+  byId("round-title").textContent = `Round ${standing.round + 1} of at most ${standing.rounds}: ${task}`;
+  const items = tests.map((feature, pending) => {
+    const name = element("span", {}, `${feature}${isMandatory(model, feature) ? " (mandatory)" : ""}`);
+    return element("li", {}, name, button("Give result", `Give the result of ${feature}`, { pending }));
+  });
+  byId("pending").replaceChildren(...items);
+  byId("round-note").textContent =
+    `Price: ${money(standing.round_price ?? 0)}. Results may come in any order, and count once all are in.`;
 }
 
 function drawChances(model, standing) {
@@ -75,36 +99,39 @@ function drawChances(model, standing) {
   );
   const own = standing.probabilities[model.classes.indexOf(standing.prediction)];
   byId("certainty").textContent = standing.interval || own === undefined ? "" : `${percent(own)} likely`;
-  byId("caveat").textContent =
-    !standing.interval && own < Math.max(...standing.probabilities)
-      ? "Another class is likelier, but some mistakes count for more than others."
-      : "";
+  const isPassedOver = own < Math.max(...standing.probabilities);
+  const caveat = isPassedOver ? "Another class is likelier, but some mistakes count for more than others." : "";
+  const referral = `“${standing.prediction}” is expected to cost less than answering with any of these.`;
+  byId("caveat").textContent = standing.interval ? "" : own === undefined ? referral : caveat;
   byId("chances").tBodies[0].replaceChildren(...(standing.interval ? [] : rows));
 }
 
 function result(line) {
-  if (line.value === null) return line.kind;
+  const mark = line.amended ? " (amended)" : "";
+  if (line.value === null) return line.kind + mark;
   const shown = (value) => (Array.isArray(value) ? `${value.length} numbers` : (value ?? "blank"));
   const parts = line.value.constructor === Object ? Object.entries(line.value) : [];
   const text = parts.map(([name, value]) => (parts.length > 1 ? `${name}: ` : "") + shown(value)).join("; ");
-  return (text || shown(line.value)) + (line.kind === "known" ? " (known)" : "");
+  return (text || shown(line.value)) + (line.kind === "known" ? " (known)" : "") + mark;
 }
 
 function drawHistory(model, standing) {
   const level = standing.interval ? (value) => answer(value, standing) : percent;
-  const effect = (line) => (line.kind === "unavailable" ? "" : `${level(line.before)} → ${level(line.after)}`);
+  const moved = (line) => (line.held ? "waits for its round" : `${level(line.before)} → ${level(line.after)}`);
+  const effect = (line) => (line.kind === "unavailable" ? "" : moved(line));
   const likeliest = model.classes[standing.probabilities.indexOf(Math.max(...standing.probabilities))];
   const followed = model.classes.includes(standing.prediction) ? standing.prediction : likeliest;
   byId("effect").textContent = standing.interval ? "Estimate" : `Chance of ${followed}`;
   byId("notices").replaceChildren(...standing.notices.map((text) => element("li", {}, text)));
-  drawLines(standing.history, effect, standing.spent);
+  drawLines(standing.history, effect, standing.spent, true);
 }
 
-function drawLines(lines, effect, total) {
-  const rows = lines.map((line) =>
+function drawLines(lines, effect, total, amendable = false) {
+  const amend = ({ feature }, line) => (amendable ? [button("Amend", `Amend ${feature}`, { line })] : []);
+  const rows = lines.map((line, place) =>
     row(
       line.feature,
-      cell(result(line), ...(line.doubts ?? []).map((doubt) => element("small", {}, doubt))),
+      cell(result(line), ...amend(line, place), ...(line.doubts ?? []).map((doubt) => element("small", {}, doubt))),
       cell(effect(line)),
       cell(money(line.price)),
     ),
@@ -118,13 +145,12 @@ function drawLines(lines, effect, total) {
 export function drawOffers(offers, standing, selected) {
   const options = offers.map(({ feature, price }, value) => {
     const terms = price === undefined ? "only if known" : `price ${money(price)}`;
-    const text = `${feature} (${terms}${feature === standing.next_feature ? ", proposed" : ""})`;
+    const text = `${feature} (${terms}${standing.next_features.includes(feature) ? ", proposed" : ""})`;
     return element("option", { value, defaultSelected: feature === selected }, text);
   });
   const none = standing.stop_reason ? [element("option", { value: "" }, "None")] : [];
   byId("test").replaceChildren(...none, ...options);
   byId("test-label").textContent = standing.stop_reason ? "Add a test anyway" : "Test, or choose another";
-  byId("order").hidden = !offers.length;
   byId("undo").disabled = !standing.history.length;
 }
 
@@ -156,21 +182,31 @@ function field(column, number, columns) {
   return [label, input, element("datalist", { id: `${id}-choices` }, ...choices)];
 }
 
-function heading(offer, standing) {
+function heading(model, offer, standing) {
   if (!offer) return "No more tests";
-  return `${offer.feature === standing.next_feature ? "Next test" : "Your choice"}: ${offer.feature}`;
+  if (offer.amends) return `Amend ${offer.feature}, now ${result(offer)}`;
+  if (!standing.next_features.includes(offer.feature)) return `Your choice: ${offer.feature}`;
+  if (standing.round !== null) return `Result: ${offer.feature}`;
+  return `${isMandatory(model, offer.feature) ? "Mandatory test" : "Next test"}: ${offer.feature}`;
 }
 
 export function drawTest(model, offer, columns, standing) {
-  byId("next-title").textContent = heading(offer, standing);
+  const amends = Boolean(offer?.amends);
+  byId("next-title").textContent = heading(model, offer, standing);
   byId("fields").replaceChildren(...columns.flatMap(field));
-  byId("record").hidden = byId("unavailable").hidden = byId("known-label").hidden = !offer;
-  byId("blank").hidden = !offer || !model.blanks_count;
+  byId("order").hidden = !offer && byId("test").length < 2;
+  byId("record").hidden = !offer;
+  byId("unavailable").hidden = byId("known-label").hidden = !offer || amends;
+  byId("blank").hidden = !offer || amends || !model.blanks_count;
+  byId("choice").hidden = byId("undo").hidden = byId("reason").hidden = amends;
+  byId("leave").hidden = !amends;
+  byId("void").hidden = !amends || offer.value === null;
   const lines = (offer?.changes ?? []).slice(0, SHOWN_CHANGES).map(
     (change) =>
       `With ${change.result} (${percent(change.chance)} likely), the answer becomes ${answer(change.prediction, standing)}.`,
   );
   if (offer?.changes?.length === 0) lines.push("No likely result of this test alone would change the answer.");
   if (offer?.worth >= 0.005) lines.unshift(`By itself it is expected to save ${offer.worth.toFixed(2)} in errors.`);
+  if (amends) lines.push(offer.kind === "unavailable" ? "A late result is added to the bill." : "The bill stays as it is.");
   byId("outlook").replaceChildren(...lines.map((line) => element("li", {}, line)));
 }
