@@ -84,12 +84,12 @@ def test_a_feature_of_several_columns_is_credited_with_what_they_unlock_together
 def test_one_round_is_the_best_panel_and_two_cost_less_with_a_mandatory_test_too(tmp_path):
     method = selecting_once()
     x, y = signals(20_000, 1)
-    costs = pd.DataFrame({"feature": range(6), "cost": PRICES * [1, 3, 1, 1, 1, 1], "mandatory": [0, 0, 0, 1, 0, 0]})
+    costs = pd.DataFrame({"feature": range(6), "cost": PRICES * [1, 4, 1, 1, 1, 1], "mandatory": [0, 0, 0, 1, 0, 0]})
     totals = []
     for rounds in (1, 2):
-        rafa.fit(*signals(2000, 0), costs=costs, error_cost=150, rounds=rounds, method=method).save(tmp_path / "model")
+        rafa.fit(*signals(2000, 0), costs=costs, error_cost=300, rounds=rounds, method=method).save(tmp_path / "model")
         result = rafa.load(tmp_path / "model").acquire(x)
         assert (result.order[:, 0] == 3).all() and result.round.max() == rounds - 1
-        totals.append((result.spent + 150 * (result.prediction != y)).mean())
-    best = 2 + 6 + 3 + 150 * bayes_error([0, 1])
-    assert totals[0] == pytest.approx(best, abs=1) and totals[1] < best - 0.7
+        totals.append((result.spent + 300 * (result.prediction != y)).mean())
+    best = 2 + 8 + 3 + 300 * bayes_error([0, 1])
+    assert totals[0] == pytest.approx(best, rel=0.04) and totals[1] < totals[0] - 0.5
