@@ -187,7 +187,8 @@ class AcquisitionClassifier(ClassifierMixin, _Acquirer):
         check_is_fitted(self, "model_")
         if not self.model_._rules.answers:
             return super().score(X, y, weights)
-        return float(np.average(self.predict(X) == column_or_1d(y), weights=weights))
+        right = self.predict(X) == column_or_1d(y)
+        return float(np.average(right, weights=None if weights is None else column_or_1d(weights)))
 
 
 class AcquisitionRegressor(RegressorMixin, _Acquirer):

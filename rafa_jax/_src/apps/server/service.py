@@ -179,8 +179,8 @@ class Service:
         )
 
     def _line(self, case: Case, effect: Effect) -> messages.Line:
-        marks = {"held": case._is_held(effect.feature), "amended": effect.feature in case._amended}
-        return messages.Line(**effect._asdict(), **marks, doubts=self._doubts(effect))
+        held, amended = case._is_held(effect.feature), effect.feature in case._amended
+        return messages.Line(**effect._asdict(), held=held, amended=amended, doubts=self._doubts(effect))
 
     def _doubts(self, effect: Effect) -> list[str]:
         if effect.value is None:

@@ -70,7 +70,7 @@ class Induction:
         rank = np.full(self.prices.features, self.prices.features, np.int32)
         rank[list(self.order)] = np.arange(len(self.order))
         tables = (jnp.asarray(np.float32(each)) for each in (self._knots, savings, self._billed))
-        return NestedPanels(jnp.asarray(rank), jnp.asarray(np.int32(self.sizes)), *tables)
+        return NestedPanels(jnp.asarray(rank), jnp.asarray(np.array(self.sizes, np.int32)), *tables)
 
     def held_out(self, rounds: int) -> tuple[np.ndarray, np.ndarray]:
         """Each row's bill plus errors, and the size of its last panel, by tables that were fitted to other rows."""
@@ -136,5 +136,5 @@ class Induction:
     @functools.cached_property
     def _possible(self) -> np.ndarray:
         """`(panels, panels)` bool, whether one round leads from one to another."""
-        masks = [self.prices.mask(self.order[:size]) for size in self.sizes]
+        masks = np.array([self.prices.mask(self.order[:size]) for size in self.sizes])
         return np.array([(masks * np.asarray(self.prices.waits_for(jnp.asarray(had)))).max(1) == 1 for had in masks])
