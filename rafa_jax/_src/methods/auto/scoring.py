@@ -139,12 +139,8 @@ class Scorer:
         rows, steps = rollout.actions.shape
         after = stacking.probs(record.opinions, rollout.seen)
         probs = np.concatenate([np.broadcast_to(np.exp(stacking.offsets[0]), after[:, :1].shape), after], 1)
-        # The prediction from the whole row has about the label's mean, and much less noise.
-        labels = np.eye(probs.shape[-1], dtype=np.float32)[whole.y]
-        trust = float(np.clip(rows / (rows + 1000), 0.25, 0.6))
         believed = np.mean([judge.probs(whole.opinions, whole.seen) for judge in judges or [stacking]], 0)
-        truth = trust * labels + (1 - trust) * believed
-        truth = self.truth(whole.y, stacking.probs(whole.opinions, whole.seen))
+        truth = self.truth(whole.y, believed)
         longest = (rollout.actions >= 0).sum(1)
         if self.error_cost is None:
             errors = self.errors(after, truth[:, None])
