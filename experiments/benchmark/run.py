@@ -50,7 +50,7 @@ CONFIGS = {
     "digits": BenchmarkConfig(DIGITS, side=8, rows=256, repeats=3, parts=("recipe", "budget", "live")),
     "fast": BenchmarkConfig(parts=("peer",)),
     "features": BenchmarkConfig(parts=("features",), repeats=3),
-    "functions": BenchmarkConfig(parts=("functions",), rows=10_000, repeats=3),
+    "functions": BenchmarkConfig(parts=("functions",), rows=10_000, repeats=2),
     "serve": BenchmarkConfig(parts=("serve",)),
     "scaling": BenchmarkConfig(scaling=True),
 }

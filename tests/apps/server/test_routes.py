@@ -101,7 +101,7 @@ def test_the_openapi_examples_are_accepted(client):
         ({"feature": "iron", "value": "high"}, ["value"], "'iron' takes a finite number"),
         ({"feature": "iron", "value": float("inf")}, ["value"], "finite number"),
         ({"feature": "iron", "value": 10**400}, ["value"], "finite number"),
-        ({"feature": "iron", "value": [1]}, ["value"], "one number or text"),
+        ({"feature": "iron", "value": [1]}, ["value"], "takes one value"),
         ({"feature": "ward", "value": "\ud800"}, ["value"], "surrogates"),
         ({"feature": "iron"}, ["value"], "Give the value"),
         ({"feature": "iron", "value": 1, "unavailable": True}, ["value"], "either"),

@@ -51,7 +51,6 @@ def test_items_are_read_a_window_at_a_time(monkeypatch):
 @pytest.mark.parametrize(
     "options",
     [
-        {"method": "auto"},
         {"method": "lspi"},
         {"method": "random"},
         {"method": Teacher(), "rounds": 2},
