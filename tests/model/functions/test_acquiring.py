@@ -184,7 +184,8 @@ def test_a_deadline_gives_each_item_the_answer_of_its_live_case_so_far(deadline,
         assert expected == (result.spent[item], result.stop_reason[item], result.is_ood[item])
 
 
-def test_a_model_with_vectors_is_saved_repriced_and_evaluated(tmp_path):
+@pytest.mark.slow
+def test_a_model_with_vectors_is_saved_and_evaluated(tmp_path):
     model().save(tmp_path / "model")
     loaded = rafa.load(tmp_path / "model")
     assert_same(loaded.acquire(ITEMS, features=Functions()), model().acquire(TABLE))
