@@ -156,6 +156,7 @@ def test_a_cascade_plans_for_the_budget_and_the_prices_that_it_meets(predictors,
 @pytest.mark.slow
 def test_fit_chooses_the_cascade_which_is_saved_exported_and_asked_like_any_other(tmp_path):
     table, y, _ = recorded(600, 0)
+    table = table.round(4)  # An exported program reads float32, which cannot rank probabilities within 1e-7 of 1.
     rafa.fit(table, CLASSES[y], costs=price_list(), error_cost=ERROR_COST).save(tmp_path / "model")
     model = rafa.load(tmp_path / "model")
     assert model.info["policy"] == "cascade"
@@ -164,7 +165,7 @@ def test_fit_chooses_the_cascade_which_is_saved_exported_and_asked_like_any_othe
     ours, chain, single = (total(each.acquire(table, detect=False), CLASSES[y]) for each in models)
     assert ours < 0.95 * chain < 0.95 * single
 
-    rows = table[:20].copy()
+    rows = table[:20].round(4)
     rows.loc[:5, ["small_answer", "small_doubt"]] = None
     _, batch, _ = exported_answers(model, rows, tmp_path)
     case = model.start()
