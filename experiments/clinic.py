@@ -156,7 +156,9 @@ def _run(config: ClinicConfig, data: TableSet, driver: Driver) -> Findings:
     return Findings({"by_error_cost": found}, table, note="Costs are the mean bill plus errors of a test row.")
 
 
-EXPERIMENT = Experiment("clinic", "The cost of rounds, of referral and of a protocol.", CONFIGS, _load, _run)
+EXPERIMENT = Experiment(
+    "clinic", "The cost of rounds, of referral and of a protocol.", CONFIGS, _load, _run, extensible=("splits",)
+)
 
 if __name__ == "__main__":
     EXPERIMENT.main()
