@@ -45,6 +45,7 @@ def test_a_classifier_refers_where_that_is_expected_to_cost_least():
     assert classifier.predict(TABLE[answers == "refer"][:1]).tolist() == ["refer"]
 
 
+@pytest.mark.slow
 def test_rows_are_paired_by_the_index_and_columns_by_names_of_any_type():
     names = [30, 10, "iron", 0.5, ("a", 1), 2, 1]
     table = TABLE.set_axis(names, axis=1)

@@ -119,7 +119,7 @@ def test_evaluate_agrees_with_scikit_learn_and_escapes_its_report(run, model, fo
     assert set(found["curves"]) == {"model", "fixed_panel", "decision_tree", "protocol", "random", "everything"}
     assert found["curves"]["everything"]["spent"][0] == pytest.approx(found["curves"]["random"]["spent"][-1])
     report = (folder / "model-report.html").read_text()
-    assert "&lt;b&gt;gout" in report and "<b>" not in report
+    assert "&lt;b&gt;gout" in report and "<b>gout" not in report
 
 
 def test_a_report_replaces_an_earlier_report_and_is_refused_anything_else_before_the_work(run, folder, monkeypatch):

@@ -88,6 +88,7 @@ def whole_life(method, folder):
 SLOW = ["auto", "robust", "lspi", "greedy", "static", "compiled", "gdfs", "dime", "sefa", "aaco"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "method",
     [

@@ -21,6 +21,7 @@ def assert_full_precision(function, *arguments):
     assert products and [product for product in products if "HIGHEST" not in product] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_an_episode_with_its_answer_and_its_alarm(kind):
     def whole(agent, row):

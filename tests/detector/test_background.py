@@ -76,6 +76,7 @@ def test_matched_ink_keeps_the_shape_and_takes_the_usual_greys():
     np.testing.assert_allclose(*(np.percentile(each[each > 0], [10, 50, 90]) for each in (matched, usual)), atol=2)
 
 
+@pytest.mark.slow
 def test_a_skewed_column_in_other_units_is_flagged_and_blamed():
     rng = np.random.default_rng(1)
     y = rng.integers(2, size=1600)

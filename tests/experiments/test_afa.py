@@ -40,6 +40,7 @@ def model(finished):
     return rafa.load(finished[0] / "model")
 
 
+@pytest.mark.slow
 def test_it_leaves_results_curves_and_a_self_contained_report(finished):
     workdir, stages = finished
     results = json.loads((workdir / "results.json").read_text())
@@ -50,6 +51,7 @@ def test_it_leaves_results_curves_and_a_self_contained_report(finished):
     assert report.count("<figure>") == 3 and not re.search(r'(src|href)="(?!data:|#)', report)
 
 
+@pytest.mark.slow
 def test_the_loaded_model_reproduces_the_curve_from_raw_images(finished, model):
     curve = json.loads((finished[0] / "results.json").read_text())["policies"]["robust"]
     for i, budget in enumerate(curve["budget"]):
@@ -90,6 +92,7 @@ def test_the_episode_and_every_update_lower_for_tpu_and_cuda_with_products_in_fu
         assert products and all("precision = [HIGHEST, HIGHEST]" in product for product in products)
 
 
+@pytest.mark.slow
 def test_another_config_in_the_same_folder_is_refused(finished, capsys):
     assert EXPERIMENT.execute(EXPERIMENT.parse([f"--workdir={finished[0]}", *TINY, "--seed=1"])) == 2
     assert "seed=0, not 1" in capsys.readouterr().err

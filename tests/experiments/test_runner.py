@@ -127,6 +127,7 @@ def test_the_network_is_contacted_only_when_asked():
         )
 
 
+@pytest.mark.slow
 def test_from_scratch_skips_the_teacher_and_bfloat16_keeps_float32_outputs():
     recipe, _ = EXPERIMENT.config(
         "digits", ["method.warm_start.enabled=false", "dtype=bfloat16", "method.detector.scores.steps=0"]

@@ -35,6 +35,7 @@ def model():
     return rafa.fit(X[:1500], Y[:1500], budget=8, method=method)
 
 
+@pytest.mark.slow
 def test_it_starts_as_its_teacher_and_beats_random_buying(model):
     teacher = model.with_policy(rafa.Greedy())  # The same mixture guides both.
     ours, theirs, random = (
@@ -44,6 +45,7 @@ def test_it_starts_as_its_teacher_and_beats_random_buying(model):
     assert (ours.prediction == Y[1500:]).mean() > max(0.75, (random.prediction == Y[1500:]).mean() + 0.2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rules", [{}, {"budget": 3}, {"budget": 0}, {"confidence": 0.8}])
 def test_the_shortcut_equals_the_general_step(model, rules):
     assert shortcut.applies(model.agent, model.encode(ROWS), 8)

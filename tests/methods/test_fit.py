@@ -112,7 +112,7 @@ def test_the_white_of_images_comes_from_the_training_rows(scale, white):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"method": "dqn"}, "choose from auto, robust"),
+        ({"method": "dqn"}, "choose from auto, protocol, robust"),
         ({"method": methods.Robust}, "Method object"),
         ({"policy": "tree"}, "belong to the method auto"),
         ({"target": Y[1:]}, "one for each image"),

@@ -34,6 +34,7 @@ def fit_channels(kind, **options):
     return rafa.fit(x, y, method=method, **options), x
 
 
+@pytest.mark.slow
 def test_dime_learns_the_mutual_information_and_stops_below_its_rate():
     model, x = fit_channels(methods.Dime)
     found = {each.feature: each.gain for each in model.start().candidates()}

@@ -25,6 +25,7 @@ def model():
     return rafa.fit(*patients(900, 0), costs=clinic.COSTS.drop(index=1), budget=2.0, **options)
 
 
+@pytest.mark.slow
 def test_every_feature_asked_for_is_billed_within_the_budget(model):
     result = model.acquire(ROWS, 1.5)
     blanks = 0
@@ -44,6 +45,7 @@ def test_a_rollout_bills_as_a_batch_does(model):
     np.testing.assert_allclose(scanned.spent[:, -1] / 10, model.acquire(ROWS, 1.5).spent)
 
 
+@pytest.mark.slow
 def test_a_blank_is_evidence_and_a_skip_is_not(model):
     case = model.start(known={"ward": "north"})
     blank, skipped = case.observe("salt", None), case.skip("salt")
@@ -56,12 +58,14 @@ def test_a_blank_is_evidence_and_a_skip_is_not(model):
         assert again.history == each.history and (again.probabilities == each.probabilities).all()
 
 
+@pytest.mark.slow
 def test_a_blank_that_is_not_asked_for_changes_nothing(model):
     result = model.acquire(ROWS, 0.1)
     other = model.acquire(ROWS.assign(salt=np.nan, iron=1.0, scan_left=np.nan), 0.1)
     np.testing.assert_array_equal(other.probabilities, result.probabilities)
 
 
+@pytest.mark.slow
 def test_a_fixed_panel_is_billed_by_the_same_rule(model):
     prices = model.agent.prices
     _, bills = prices.bills(model.encode(ROWS), np.ones(6, bool))
@@ -69,6 +73,7 @@ def test_a_fixed_panel_is_billed_by_the_same_rule(model):
     np.testing.assert_allclose(bills * prices.unit, expected)
 
 
+@pytest.mark.slow
 def test_a_feature_known_at_fit_comes_first_under_any_rule(model):
     assert model.schema["ward"]["known"] and model.schema["ward"]["price"] == 0
     assert model.start(0).next_feature == "ward"

@@ -26,6 +26,7 @@ def evaluation(model):
     return rafa.evaluate(model, RECORDED, budgets=[model.budget])
 
 
+@pytest.mark.slow
 def test_the_bill_claimed_on_records_is_the_bill_in_use(model, evaluation):
     used, recorded = model.acquire(IN_USE), model.acquire(RECORDED)
     assert evaluation.table.spent[0] == pytest.approx(used.spent.mean(), rel=0.03)
@@ -35,6 +36,7 @@ def test_the_bill_claimed_on_records_is_the_bill_in_use(model, evaluation):
     np.testing.assert_array_equal(evaluation.results[0].order, recorded.order)
 
 
+@pytest.mark.slow
 def test_the_report_gives_both_views_and_where_the_records_cannot_tell(model):
     never_young = RECORDED[:600].copy()
     never_young.loc[never_young.age < 40, ["assay", "index"]] = np.nan
@@ -45,6 +47,7 @@ def test_the_report_gives_both_views_and_where_the_records_cannot_tell(model):
     assert low < total_cost(model.acquire(IN_USE), IN_USE.y, 100) < high
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [IN_USE, RECORDED], ids=["in use", "as recorded"])
 @pytest.mark.parametrize("rules", [{}, {"budget": 1.5}, {"error_cost": 30}, {"known": ["assay"]}])
 def test_the_alarm_holds_its_rate_for_each_answer(model, rows, rules):
@@ -53,16 +56,19 @@ def test_the_alarm_holds_its_rate_for_each_answer(model, rows, rules):
     assert rates.max() < 0.1 and result.is_ood.mean() > 0.01
 
 
+@pytest.mark.slow
 def test_a_higher_score_is_more_unusual(model):
     usual, strange = (model.acquire(rows, known=["screen"]) for rows in (IN_USE[:200], IN_USE[:200].assign(screen=40)))
     assert strange.ood_score.min() > usual.ood_score.max() and strange.is_ood.all()
 
 
+@pytest.mark.slow
 def test_an_absurd_value_raises_the_alarm_whatever_else_is_skipped(model):
     for case in (model.start(), model.start().skip("age"), model.start().skip("assay")):
         assert case.observe("screen", 40).is_ood and not case.observe("screen", 0.1).is_ood
 
 
+@pytest.mark.slow
 def test_calibration_at_a_new_site_restores_the_rate(model, tmp_path):
     site = IN_USE.assign(screen=1.5 * IN_USE.screen)
     model.save(tmp_path / "model")
@@ -93,6 +99,7 @@ def test_other_money_is_never_dearer_than_buying_nothing():
     assert total_cost(dear.with_costs(costs).acquire(rows), rows.y, 100) < nothing - 5
 
 
+@pytest.mark.slow
 def test_a_column_of_the_error_cost_that_is_no_class_is_an_answer(model, tmp_path):
     table = pd.DataFrame({"truth": [False, True], False: [0, 100], True: [100, 0], "refer": [8, 8]})
     table.to_csv(tmp_path / "errors.csv", index=False)

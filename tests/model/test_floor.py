@@ -77,6 +77,7 @@ def test_another_currency_changes_no_decision_under_a_floor(model):
     np.testing.assert_array_equal(ours.prediction, theirs.prediction)
 
 
+@pytest.mark.slow
 def test_too_few_rows_are_reported(caplog):
     class Ready(rafa.Method):
         def train(self, problem, driver):

@@ -43,6 +43,7 @@ def test_the_interval_holds_its_rate_at_each_budget_and_narrows(model):
     np.testing.assert_allclose(results[0].interval[0], [510, 590], atol=3)
 
 
+@pytest.mark.slow
 def test_a_tolerance_stops_a_case_once_its_interval_is_narrow(model):
     result = model.acquire(TEST, tolerance=15, detect=False)
     stopped = result.stop_reason == "confident"
@@ -50,6 +51,7 @@ def test_a_tolerance_stops_a_case_once_its_interval_is_narrow(model):
     assert np.diff(result.interval[stopped]).max() <= 30.001
 
 
+@pytest.mark.slow
 def test_an_error_cost_is_for_each_unit_of_error(model):
     assert model.start(error_cost=0.02).stop_reason == "not_worth_it"  # All the error there is costs 0.5.
     case = model.start(error_cost=2)
@@ -79,6 +81,7 @@ def test_the_commands_give_the_interval(model, tmp_path, capsys, monkeypatch):
     assert abs(float(said.split()[1]) - 550) < 5 and "80% interval" in said and "confident" in said
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("offset", [0, 1e12])
 def test_the_bins_give_back_the_quantiles_of_a_skewed_target_with_ties(offset):
     rng = np.random.default_rng(0)
@@ -105,6 +108,7 @@ def test_a_continuous_target_is_read_like_a_column_with_a_notice(tmp_path, caplo
     np.testing.assert_array_equal(table.bins.index(table.train_values), table.train.y)
 
 
+@pytest.mark.slow
 def test_a_skewed_target_is_followed_as_a_line_beyond_the_training_rows():
     rng = np.random.default_rng(0)
     x = np.column_stack([rng.lognormal(size=1500), rng.normal(size=1500)])

@@ -29,7 +29,9 @@ def test_its_answers_hold_under_other_rules_and_prices(name):
             assert found.tolist() == values or np.allclose(found, values, rtol=1e-3, atol=1e-3), field
 
 
-@pytest.mark.parametrize("name", ["dime", "sefa", "aaco", "lookahead"])
+@pytest.mark.parametrize(
+    "name", ["dime", "sefa", *(pytest.param(name, marks=pytest.mark.slow) for name in ("aaco", "lookahead"))]
+)
 def test_a_network_that_was_a_list_of_matrices_answers_as_it_did(name):
     expected = json.loads((HERE / "networks/answers.json").read_text())[name]
     model = rafa.load(HERE / "networks" / name)

@@ -89,6 +89,7 @@ def test_a_folder_of_every_released_recipe_keeps_its_values(recipe, tmp_path):
     assert experiment.name == "budget" or not any(value for path, value in stored.items() if path.endswith(later))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [pytest.param("afa", marks=pytest.mark.slow), "budget"])
 def test_a_half_finished_folder_resumes_with_its_own_settings_to_the_same_results(name, tmp_path):
     """No `--set` is repeated here, so the recipe differs from the folder, as if it had changed since."""

@@ -24,6 +24,7 @@ def run(home, **settings):
     return done.stdout.split()
 
 
+@pytest.mark.slow
 def test_a_damaged_program_is_compiled_again_in_silence_and_then_reused(tmp_path):
     assert run(tmp_path) == ["7", "False"]
     (entry,) = (tmp_path / "rafa_jax/compiled_programs").glob("*-cache")

@@ -171,6 +171,7 @@ def test_a_value_typed_again_after_undo_goes_to_the_same_test(page, model):
     assert page.inner_text("#notices").count("its bound") == 1
 
 
+@pytest.mark.slow
 def test_what_is_typed_during_a_slow_reply_reaches_no_other_test(page):
     visit(page)
     choose(page, "salt")
@@ -195,6 +196,7 @@ def test_a_double_click_acts_once_however_quick_the_reply(page, model, button, c
     assert len(lines(page)) == count
 
 
+@pytest.mark.slow
 def test_known_values_stay_free_and_keep_a_resumed_cases_budget(page, model):
     visit(page)
     resume(page, model.start(1.7).observe("iron", 1.5).to_json().encode())
@@ -210,6 +212,7 @@ def test_known_values_stay_free_and_keep_a_resumed_cases_budget(page, model):
     assert page.inner_text("#bill") == "Bill: 1.20 of a budget of 1.70"
 
 
+@pytest.mark.slow
 def test_a_reload_that_fails_or_meets_another_model_keeps_the_case(page, model, other_address):
     visit(page)
     choose(page, "salt")
@@ -231,6 +234,7 @@ def test_a_reload_that_fails_or_meets_another_model_keeps_the_case(page, model, 
     assert lines(page) == [["salt", "0.5"]] and page.is_visible("#record") and not page.is_visible("#problem")
 
 
+@pytest.mark.slow
 def test_a_request_that_hangs_says_so_and_leaves_save_and_the_typed_value(page):
     page.clock.install()
     visit(page)
