@@ -5,7 +5,7 @@ import hypothesis
 import pytest
 
 # Tests are small, so compiling is most of their time. Two workers share the cores, and spinning threads starve them.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true")
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", "")  # Or the commands would keep programs in the user's home.

@@ -19,6 +19,7 @@ from tests.helpers import Teacher
 TABLE, LABELS = clinic.patients(300)
 
 
+@pytest.mark.slow
 def test_a_pipeline_gives_the_answers_of_fit_on_a_table_with_text_and_blanks():
     options = {"budget": 2, "costs": clinic.COSTS, "error_cost": 9, "method": Teacher()}
     scaling = make_column_transformer(

@@ -51,6 +51,7 @@ def run(folder, capsys, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_the_model_buys_what_pays_and_says_what_it_picked(model):
     test = labelled(2000, 2)
     result = model.acquire(test)
@@ -110,6 +111,7 @@ def test_every_option_of_fit_has_a_flag(monkeypatch, tmp_path):
     assert {"ND", "-", "-999"} <= set(given["blanks"])
 
 
+@pytest.mark.slow
 def test_evaluate_agrees_with_scikit_learn_and_escapes_its_report(run, model, folder):
     found, test = json.loads(run("evaluate", "model", "test.csv", "--json").out), labelled(500, 1)
     result = model.acquire(test)

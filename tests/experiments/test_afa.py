@@ -63,6 +63,7 @@ def test_the_loaded_model_reproduces_the_curve_from_raw_images(finished, model):
     assert curve["auroc"][-1] > 0.75 and unusual.is_ood.mean() > 0.4 > 0.1 > usual.is_ood.mean()
 
 
+@pytest.mark.slow
 def test_a_live_case_follows_the_batch_and_unseen_pixels_do_not_matter(model):
     image, case = DIGITS.test[7].ravel(), model.start()
     while (pixel := case.next_feature) is not None:

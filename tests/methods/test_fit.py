@@ -91,6 +91,7 @@ def test_a_colour_pixel_is_one_priced_purchase_and_candidates_narrow_the_policy(
     assert result.is_ood.mean() < 0.12 and model.acquire(IMAGES // np.uint8([1, 3, 255])).is_ood[Y == 1].mean() > 0.9
 
 
+@pytest.mark.slow
 def test_with_no_target_a_table_is_reconstructed_in_its_own_units():
     rng = np.random.default_rng(1)
     height = rng.normal(170, 10, 1500)

@@ -34,6 +34,7 @@ def model():
     return rafa.fit(houses(3000, 0), "price", method=Teacher(), coverage=0.8)
 
 
+@pytest.mark.slow
 def test_the_interval_holds_its_rate_at_each_budget_and_narrows(model):
     results = [model.acquire(TEST, budget, detect=False) for budget in (0, 1, 3)]
     results.append(model.acquire(TEST, 0, known=["size"], detect=False))
@@ -58,6 +59,7 @@ def test_an_error_cost_is_for_each_unit_of_error(model):
     assert case.next_feature == "size" and case.outlook("size").worth == pytest.approx(2 * (25 - 3.5), rel=0.15)
 
 
+@pytest.mark.slow
 def test_a_case_agrees_with_the_batch_after_saving(model, tmp_path):
     model.save(tmp_path / "model")
     loaded = rafa.load(tmp_path / "model")
@@ -69,6 +71,7 @@ def test_a_case_agrees_with_the_batch_after_saving(model, tmp_path):
     assert case.explain()[-1].after == case.prediction
 
 
+@pytest.mark.slow
 def test_the_commands_give_the_interval(model, tmp_path, capsys, monkeypatch):
     model.save(tmp_path / "model")
     assert main(["predict", str(tmp_path / "model"), str(saved(tmp_path, TEST[:20]))]) == 0

@@ -157,12 +157,14 @@ def bought(model, order):
     return [model.features[i] for i in order if i >= 0]
 
 
+@pytest.mark.slow
 def test_no_budget_gives_the_prior(model):
     result = model.acquire(ROWS, 0)
     np.testing.assert_allclose(result.probabilities, np.tile(PRIOR, (len(ROWS), 1)), rtol=1e-5)
     assert not result.is_ood.any() and set(result.stop_reason) == {"budget"} and not model.start(0).is_ood
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "kind", [pytest.param(kind, marks=[pytest.mark.slow] * (kind not in SCANNED)) for kind in KINDS]
 )

@@ -24,6 +24,7 @@ from tests import clinic
 
 HERE = Path(__file__).parent
 ANSWERS = json.loads((HERE / "answers.json").read_text())
+HEAVY = ("descriptors", "image_convolutional", "image_reconstructing", "image_wolpertinger")
 MODELS = sorted(path.name for path in (HERE / "models").iterdir())
 RECIPES = json.loads((HERE / "recipes.json").read_text())
 EXPERIMENTS = {m.EXPERIMENT.name: m.EXPERIMENT for m in (ablation, afa, air, benchmark, budget, tables)}
@@ -33,7 +34,7 @@ def manifest(folder):
     return (folder / "manifest.json").read_text()
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name in HEAVY)) for name in MODELS])
 def test_a_released_model_gives_the_same_answers_and_is_saved_as_it_was(name, tmp_path):
     model = rafa.load(HERE / "models" / name)
     rows = clinic.patients(6, seed=1)[0] if name.startswith("table") else np.load(HERE / "images.npz")[name]
