@@ -52,7 +52,7 @@ def main():
     for name, (stage, state, shared, data) in recorder.stages.items():
         results, state = [], jax.tree.map_with_path(steadied, state)
         if name == "ppo":  # A critic of zeros has gradients of zero, which would compare equal whatever happened.
-            state = (jittered(state[0], 0.02), state[1])
+            state = state._replace(params=jittered(state.params, 0.02))
         for devices in (Devices.local(), Devices()):
             driver = Driver(0, devices=devices)
             key, step, batch = driver.feed(stage, 0, data)
