@@ -6,10 +6,7 @@ from rafa_jax._src.methods.auto.method import Auto
 from rafa_jax._src.methods.auto.protocol import Protocol
 from rafa_jax._src.methods.base import Method
 from rafa_jax._src.methods.baselines import Greedy, Random, Static
-from rafa_jax._src.methods.compiled.compiler import CompilationSettings
-from rafa_jax._src.methods.compiled.imitation import ImitationSettings
-from rafa_jax._src.methods.compiled.method import Compiled
-from rafa_jax._src.methods.compiled.tree_growth import TreeSettings
+from rafa_jax._src.methods.compiled import Compiled
 from rafa_jax._src.methods.dime import Dime
 from rafa_jax._src.methods.gdfs import Gdfs
 from rafa_jax._src.methods.lspi.iteration import IterationSettings
@@ -19,9 +16,13 @@ from rafa_jax._src.methods.robust.settings import ActorSettings, SecondRoundSett
 from rafa_jax._src.methods.sefa.method import Sefa
 from rafa_jax._src.methods.wolpertinger.ddpg import DdpgSettings
 from rafa_jax._src.methods.wolpertinger.method import Wolpertinger
+from rafa_jax._src.parts.compilation.compiler import CompilationSettings
+from rafa_jax._src.parts.compilation.imitation import ImitationSettings
+from rafa_jax._src.parts.compilation.tree_growth import TreeSettings
 from rafa_jax._src.parts.flow.fit import FlowSettings
 from rafa_jax._src.parts.mixture.fit import MixtureSettings
 from rafa_jax._src.parts.mlp.fit import MlpSettings, ResNetSettings
+from rafa_jax._src.parts.patches.fit import PatchSettings
 from rafa_jax._src.parts.ppo.actor import SideInformation
 from rafa_jax._src.parts.ppo.update import PpoSettings
 from rafa_jax._src.parts.settings import MixtureOnly
@@ -50,6 +51,7 @@ __all__ = [
     "MixtureOnly",
     "MixtureSettings",
     "MlpSettings",
+    "PatchSettings",
     "PpoSettings",
     "Protocol",
     "Random",

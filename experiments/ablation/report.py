@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 
 from experiments.afa import pictures
 from experiments.afa.recipes import Recipe
+from experiments.afa.report import by_policy
 from experiments.common.tasks import Task
 from rafa_jax._src.evaluation.figures import curve_figure, panels
 from rafa_jax._src.evaluation.metrics import Figures
@@ -40,6 +41,20 @@ def _shares(groups: Figures) -> Figure:
     return drawing
 
 
+def table(results: Figures) -> Table:
+    titles = {"accuracy": "Accuracy in %, at pixels", "auroc_msma": "PO-MSMA's AUROC in %, at pixels"}
+    return [row for measure, title in titles.items() for row in by_policy(results["policies"], measure, title)]
+
+
+def _paired(results: Figures) -> Table:
+    rows = [
+        [f"{pair.replace('-', ' less ')}: {measure}", *(f"{100 * value:.1f}" for value in found.values())]
+        for pair, measures in results["paired"].items()
+        for measure, found in measures.items()
+    ]
+    return rows and [["In points", "Difference", "±", "Could be seen from"], *rows]
+
+
 def page(recipe: Recipe, task: Task, results: Figures, rows: Table, number: str, seeds: int, title: str) -> str:
     """`number` is that of the paper's figure."""
     measures = {"accuracy": "accuracy"} | ({"auroc_msma": "AUROC, PO-MSMA alone"} if task.ood else {})
@@ -52,7 +67,7 @@ def page(recipe: Recipe, task: Task, results: Figures, rows: Table, number: str,
         rows=rows,
         number=number,
         seeds=seeds,
-        gains=results["over_no_reward"],
+        paired=_paired(results),
         arms=curve_figure(results["policies"], measures, "pixels bought"),
         groups=groups and _group_pictures(groups, task.problem.image_shape),
         shares=groups and _shares(groups),

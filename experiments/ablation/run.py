@@ -2,18 +2,19 @@
 
 import dataclasses
 import functools
+import itertools
 import warnings
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
+import scipy.stats
 from sklearn.cluster import SpectralClustering
 from sklearn.covariance import graphical_lasso
 
 import rafa_jax as rafa
 from experiments.ablation import fully_observed, report
 from experiments.ablation.fully_observed import FullyObservedConfig
-from experiments.afa import report as afa_report
 from experiments.afa import run as afa
 from experiments.afa.recipes import IMITATING, Recipe, spelt_out
 from experiments.common.repeats import t_margin
@@ -33,11 +34,17 @@ _RECIPE = IMITATING.but(
     mixture=methods.MixtureSettings(components=30, steps=30, temper=0.25, prior=3.0),
     surrogate=methods.MixtureOnly(),
     augment=methods.Augment(),
-    actor=methods.ActorSettings((96, 96), groups=16),
+    actor=methods.ActorSettings((96, 96), groups=16, shared_slots=True),
     warm_start=methods.WarmStartSettings(enabled=False),
-    ppo=methods.PpoSettings(Schedule(300, 256, 3e-3), gae_lambda=0.5, entropy_bonus=0.02),
+    ppo=methods.PpoSettings(Schedule(300, 256, 3e-3), gae_lambda=0.5),
     detector=methods.DetectorSettings(
-        Schedule(1500, 64, 5e-3), Schedule(400, 64, 5e-3), width=48, rollouts=3000, ratio_weight=0.0
+        Schedule(3000, 64, 5e-3, averaging=0.99),
+        Schedule(600, 64, 5e-3),
+        width=48,
+        rollouts=6000,
+        ratio_weight=0.0,
+        radius=1,
+        shared_density=True,
     ),
     beta=0.03,
     stranger_prior=0.0,
@@ -46,16 +53,28 @@ _RECIPE = IMITATING.but(
 
 @dataclasses.dataclass(frozen=True)
 class AblationConfig(Settings):
-    """The first of `arms` is the paper's own. A grouping's name is PPO over those groups, and `flat` over none."""
+    """The first of `arms` is the paper's own. A grouping's name is PPO over those groups, and `flat` over none.
+
+    `own_slots` has the paper's groups, and a logit of its own for each feature.
+    """
 
     arms: tuple[
         Literal[
-            "information", "flat", "random_groups", "rows", "graph", "wolpertinger", "positive", "zero", "negative"
+            "information",
+            "flat",
+            "own_slots",
+            "random_groups",
+            "rows",
+            "graph",
+            "wolpertinger",
+            "positive",
+            "zero",
+            "negative",
         ],
         ...,
     ]
     figure: str
-    seeds: Count = 3
+    seeds: Count = 5
     recipe: Recipe = _RECIPE
     ddpg: methods.DdpgSettings = methods.DdpgSettings()
 
@@ -66,14 +85,13 @@ class AblationConfig(Settings):
 
 Config = AblationConfig | FullyObservedConfig
 CONFIGS: dict[str, Config] = {
-    "flat": AblationConfig(("information", "flat"), "9"),
+    "flat": AblationConfig(("information", "flat", "own_slots"), "9"),
     "grouping": AblationConfig(("information", "random_groups", "rows", "graph"), "10"),
     "wolpertinger": AblationConfig(("information", "wolpertinger"), "A.5"),
     "detector_reward": AblationConfig(
         ("positive", "zero", "negative"),
         "A.6",
-        seeds=6,
-        recipe=_RECIPE.updated({"data.ood": ("omniglot",), "data.test": 3000, "method.ppo.schedule.steps": 600}),
+        recipe=_RECIPE.updated({"data.ood": ("omniglot",), "data.test": 3000}),
     ),
     "fully_observed": FullyObservedConfig(),
 }
@@ -97,8 +115,10 @@ def graph_ranks(x: np.ndarray, groups: int, seed: int, penalty: float = 0.2) -> 
 def _grouping(arm: str, seed: int, config: AblationConfig, problem: Problem, driver: Driver) -> dict[str, object]:
     """The settings that give an arm its groups."""
     features = problem.prices.features
-    if arm in ("flat", "rows"):
-        return {"actor.groups": 1 if arm == "flat" else problem.image_shape[0], "actor.group_scores": [0] * features}
+    if arm in ("flat", "own_slots"):
+        return {"actor.shared_slots": False} | ({"actor.groups": 1} if arm == "flat" else {})
+    if arm == "rows":
+        return {"actor.groups": problem.image_shape[0], "actor.group_scores": [0] * features}
     if arm == "random_groups":
         return {"actor.group_scores": driver.rng(arm, seed).random(features).tolist()}
     if arm == "graph":
@@ -130,7 +150,9 @@ def _trained(arm: str, seed: int, config: AblationConfig, task: Task, driver: Dr
         )
     own = f"{arm}_{seed}"
     names = {f"{stage}_{method.name}": f"{stage}_{own}" for stage in ("ppo", "returns", "density")}
-    return method.fit(task.problem, driver.scoped(names=names | {"actor": own, "wolpertinger": own}))
+    # The arms of one seed start from the same weights and see the same batches, which pairs them.
+    streams = {stage: f"{stage} {seed}" for stage in (*names, "actor")}
+    return method.fit(task.problem, driver.scoped(names=names | {"wolpertinger": own}, streams=streams))
 
 
 def _groups(model: rafa.Model, task: Task, driver: Driver) -> Figures:
@@ -153,15 +175,24 @@ def _mean_curve(runs: list[Curve]) -> Curve:
     return curve | {"budget": runs[0]["budget"]}
 
 
-def _over_no_reward(curves: dict[str, Curve]) -> dict[str, Curve]:
-    """What the detector's reward adds to PO-MSMA's AUROC at the last budget, with Welch's 95 % interval over seeds."""
-    last = {arm: np.array(c["auroc_msma_by_seed"])[:, -1] for arm, c in curves.items() if "auroc_msma_by_seed" in c}
-    gains = {}
-    for arm in last if "zero" in last else ():
-        if arm != "zero":
-            gain, half = last[arm].mean() - last["zero"].mean(), t_margin(last[arm], last["zero"])
-            gains[arm] = {"gain": gain, "low": gain - half, "high": gain + half}
-    return gains
+def _paired(curves: dict[str, Curve], arms: tuple[str, ...]) -> dict[str, Figures]:
+    """Each arm less the one with no reward, or else less the first, seed by seed, as a mean over the budgets.
+
+    `margin` is half the 95 % interval. `detectable` is the true difference that this test finds four times in five.
+    """
+    base = "zero" if "zero" in arms else arms[0]
+    found: dict[str, Figures] = {}
+    for arm, measure in itertools.product(arms, ("accuracy", "auroc_msma")):
+        if arm != base and (key := f"{measure}_by_seed") in curves[arm]:
+            gaps = np.subtract(curves[arm][key], curves[base][key]).mean(1)
+            critical, power = scipy.stats.t.ppf([0.975, 0.8], len(gaps) - 1)
+            margin = t_margin(gaps)
+            found.setdefault(f"{arm}-{base}", {})[measure] = {
+                "difference": gaps.mean(),
+                "margin": margin,
+                "detectable": margin * (1 + power / critical),
+            }
+    return found
 
 
 def _load(config: Config, data_dir: Path, seed: int) -> dict[str, Task]:
@@ -169,6 +200,7 @@ def _load(config: Config, data_dir: Path, seed: int) -> dict[str, Task]:
         return fully_observed.load(config, data_dir, seed)
     task = afa.load(config.recipe, data_dir, seed)
     _ = task.problem.image_shape  # Refuses a table before any training.
+    config.recipe.sized_for(task.problem)
     return {config.recipe.data.name: task}
 
 
@@ -185,8 +217,8 @@ def _run(config: Config, tasks: dict[str, Task], driver: Driver) -> Findings:
         if arm in ("information", "random_groups", "rows", "graph"):
             groups[arm] = _groups(models[0], task, driver)
     curves["random"] = afa.scored("random", _trained("random", 0, config, task, driver), task, driver)
-    results = {"policies": curves, "groups": groups, "over_no_reward": _over_no_reward(curves)}
-    table = afa_report.table(curves, config.recipe.budgets)
+    results = {"policies": curves, "groups": groups, "paired": _paired(curves, config.arms)}
+    table = report.table(results)
     page = functools.partial(report.page, config.recipe, task, results, table, config.figure, config.seeds)
     return Findings(results, table, page)
 

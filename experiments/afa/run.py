@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import rafa_jax as rafa
-from experiments.afa import report
+from experiments.afa import report, summary
 from experiments.afa.recipes import RECIPES, Recipe, spelt_out
 from experiments.common.runner import Experiment, Findings
 from experiments.common.strangers import trivial_aurocs
@@ -21,11 +21,12 @@ _HITS = "hits"
 
 
 def load(recipe: Recipe, data_dir: Path, seed: int, labelled: bool = True) -> Task:
-    task = load_task(recipe.data, data_dir, seed, labelled).posed(
-        budgets=recipe.budgets, false_alarm_rate=recipe.false_alarm_rate
-    )
-    recipe.method.sized_for(task.problem)  # Refuses what does not suit the data before anything is written.
-    return task
+    task = load_task(recipe.data, data_dir, seed, labelled)
+    return task.posed(budgets=recipe.budgets, false_alarm_rate=recipe.false_alarm_rate)
+
+
+def sized(recipe: Recipe, task: Task) -> Recipe:
+    return recipe.sized_for(task.problem)
 
 
 def scored(name: str, model: rafa.Model, task: Task, driver: Driver, hits: bool = False) -> Curve:
@@ -125,11 +126,16 @@ def run(recipe: Recipe, task: Task, driver: Driver) -> Findings:
         "not_run": list(task.not_run),
         "notes": list(task.notes),
     }
-    table = [*report.table(curves, recipe.budgets), *report.detection(results), *report.gains(results)]
-    page = functools.partial(report.page, recipe, task, model, results, table)
-    return Findings(results, [*table, *report.stopping(results)], page, model)
+    page = functools.partial(report.page, recipe, task, model, results)
+    return Findings(results, [], page, model, "\n".join([summary.done(recipe, task), *summary.found(task, results)]))
 
 
 EXPERIMENT = Experiment(
-    "afa", "Classify from a few bought features, and detect unfamiliar inputs.", RECIPES, load, run, spelt_out
+    "afa",
+    "Classify from a few bought features, and detect unfamiliar inputs.",
+    RECIPES,
+    load,
+    run,
+    spelt_out,
+    sized=sized,
 )

@@ -13,7 +13,7 @@ from experiments.afa.recipes import MNIST_FAST
 from experiments.benchmark import numpy_episodes, scaling
 from experiments.common.repeats import in_turn
 from rafa_jax._src.core.types import Params
-from rafa_jax._src.methods.compiled.policy import CompiledPolicy
+from rafa_jax._src.parts.compilation.policy import CompiledPolicy
 
 _BUDGET = 25
 _DENSE_BATCH = 1024

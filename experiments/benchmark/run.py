@@ -24,7 +24,7 @@ from rafa_jax.training import Count, Driver, Problem, Settings
 
 @dataclasses.dataclass(frozen=True)
 class BenchmarkConfig(Settings):
-    """`recipe` sizes the networks for images of `side` pixels; each timing is the median of `repeats`.
+    """`recipe` sizes the networks for `training_rows` images of `side` pixels; each timing is the median of `repeats`.
 
     With `scaling`, each training update is compiled and read, and nothing is timed. `model` is the folder of a
     trained MNIST model, which then meets the dense selector on the test images, in place of an untrained one on noise.
@@ -33,6 +33,7 @@ class BenchmarkConfig(Settings):
     recipe: Recipe = MNIST
     side: Count = 28
     rows: Count = 1024
+    training_rows: Count = 56_000
     repeats: Count = 5
     scaling: bool = False
     model: str = ""
@@ -47,7 +48,9 @@ class BenchmarkConfig(Settings):
 
 CONFIGS = {
     "mnist": BenchmarkConfig(),
-    "digits": BenchmarkConfig(DIGITS, side=8, rows=256, repeats=3, parts=("recipe", "budget", "live")),
+    "digits": BenchmarkConfig(
+        DIGITS, side=8, rows=256, training_rows=1000, repeats=3, parts=("recipe", "budget", "live")
+    ),
     "fast": BenchmarkConfig(parts=("peer",)),
     "features": BenchmarkConfig(parts=("features",), repeats=3),
     "functions": BenchmarkConfig(parts=("functions",), rows=10_000, repeats=2),
@@ -56,12 +59,17 @@ CONFIGS = {
 }
 
 
+def _sized(config: BenchmarkConfig, _: object) -> BenchmarkConfig:
+    problem = scaling.random_problem((config.side, config.side), config.training_rows, config.recipe.budgets)
+    return dataclasses.replace(config, recipe=config.recipe.sized_for(problem))
+
+
 def _recipe(config: BenchmarkConfig, problem: Problem) -> dict[str, float]:
     method = config.recipe.robust
     recorder = scaling.Recorder()
     robust = scaling.untrained(method.updated({"ppo.schedule.steps": 1}), problem, recorder)
     alone = {"surrogate": "mixture", "second_round": None, "actor.plays": True, "ppo.schedule.steps": 0}
-    alone |= {"warm_start.residual": False, "stranger_prior": 0}
+    alone |= {"warm_start.residual": False, "stranger_prior": 0, "mixture.redundancy": 0}
     alone |= {f"actor.side_information.{name}": False for name in method.actor.side_information.fields()}
     actor = scaling.untrained(method.updated(alone | {"detector.weights": (0, 0, 0)}), problem)
     models = {"actor": actor, "robust": robust, "robust_detect": robust, "greedy": actor.with_policy(rafa.Greedy())}
@@ -140,7 +148,7 @@ def _peak_megabytes() -> float:
     return peak / 2**20 if sys.platform == "darwin" else peak / 2**10
 
 
-def _run(config: BenchmarkConfig, trained: peer.Trained | None, driver: Driver) -> Findings:
+def _run(config: BenchmarkConfig, trained: peer.Trained | tuple[()], driver: Driver) -> Findings:
     jax.config.update("jax_enable_compilation_cache", False)  # A cache would hide the compile times.
     problem = scaling.random_problem((config.side, config.side), config.rows, config.recipe.budgets)
     machine = {
@@ -161,7 +169,7 @@ def _run(config: BenchmarkConfig, trained: peer.Trained | None, driver: Driver) 
         "recipe": lambda: _recipe(config, problem),
         "budget": lambda: _budget_paper(config, driver),
         "live": lambda: _live_case(config),
-        "peer": lambda: peer.beside_dense(8 * config.rows, config.repeats, trained),
+        "peer": lambda: peer.beside_dense(8 * config.rows, config.repeats, trained or None),
         "features": lambda: peer.with_ten_times_the_features(config.repeats),
         "functions": lambda: functions.own_time(config.rows, config.repeats, driver.workdir),
         "serve": lambda: under_load(config.serving, driver.seed),
@@ -179,7 +187,8 @@ EXPERIMENT = Experiment(
     "benchmark",
     "Speed, memory and communication of the compiled path.",
     CONFIGS,
-    lambda config, data_dir, _: peer.load(config.model, data_dir) if config.model else None,
+    lambda config, data_dir, _: peer.load(config.model, data_dir) if config.model else (),
     _run,
     spelt_out,
+    sized=_sized,
 )

@@ -64,7 +64,12 @@ def random_problem(shape: tuple[int, int], rows: int, budgets: tuple[int, ...], 
 
 def untrained(method: rafa.Method, problem: Problem, recorder: Recorder | None = None) -> rafa.Model:
     """A model of the method's sizes. On the way, `recorder` sees its stages."""
-    cheap = {"baselines": (), "detector.rollouts": 256, "actor.group_scores": [0] * problem.prices.features}
+    cheap = {
+        "baselines": (),
+        "detector.rollouts": 256,
+        "warm_start.draft": None,
+        "actor.group_scores": [0] * problem.prices.features,
+    }
     if isinstance(method, rafa.methods.Compiled):
         cheap = {"draft.schedule.steps": 0, "compilation.tree.nodes": 64, "compilation.tree.rows": 256}
     return method.updated(cheap).fit(problem, recorder or Recorder())

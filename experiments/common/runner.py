@@ -36,7 +36,8 @@ Data = TypeVar("Data")
 class Findings:
     """What an experiment returns: its part of `results.json`, the printed table, and the model.
 
-    `page(title)` renders the report. Without it, the report is the `note` and the table.
+    `page(title)` renders the report. Without it, the report is the `note` and the table. With no table, the
+    `note` is printed.
     """
 
     results: Figures
@@ -54,6 +55,7 @@ class Experiment(Generic[Config, Data]):
       configs: The first is the default, unless `default_config` names another for the paths that are set.
       spelt_out: Turns the short forms among the assignments into whole paths.
       short_flags: Flags that stand for a `--set`, each with its path and its help.
+      sized: Fills in the settings of a method that depend on the data, before `--set` changes any of those.
       extensible: Settings that may change when a work folder resumes.
     """
 
@@ -66,6 +68,7 @@ class Experiment(Generic[Config, Data]):
     short_flags: Mapping[str, tuple[str, str]] = dataclasses.field(default_factory=dict)
     default_config: Callable[[Assignments], str | None] = lambda _: None
     extensible: Collection[str] = ()
+    sized: Callable[[Config, Data], Config] | None = None
 
     def main(self) -> None:
         logging.set_verbosity(logging.WARNING)  # absl's default prints JAX's search for backends.
@@ -100,12 +103,21 @@ class Experiment(Generic[Config, Data]):
             return 130
         return 0
 
-    def config(self, name: str, assignments: Sequence[str] = ()) -> tuple[Config, list[str]]:
-        """A config with its overrides, and the paths that those set."""
+    def config(self, name: str, assignments: Sequence[str] = (), data: Data | None = None) -> tuple[Config, list[str]]:
+        """A config with its overrides, and the paths that those set. If it must be `sized` and there are no `data`
+        yet, those of its method wait."""
         if name not in self.configs:
             raise InputError(f"There is no config {name!r}; choose from {', '.join(self.configs)}.")
-        values = self.spelt_out(self.configs[name], _by_path(assignments))
-        return self.configs[name].updated(values).pinned(), list(values)
+        config, values = self.configs[name], _by_path(assignments)
+        if self.sized:
+            own = {path: values[path] for path in config.fields() if path in values and "method" not in path.split(".")}
+            config = config.updated(own)
+            if data is None:
+                return config, list(own)
+            config = self.sized(config, data)
+        values = self.spelt_out(config, values)
+        config = config.updated(values).pinned()
+        return self.sized(config, data) if self.sized and data is not None else config, list(values)
 
     def _stored(self, values: old_folders.Stored) -> old_folders.Stored:
         return {path: value for path, value in old_folders.upgraded(values).items() if path not in self.extensible}
@@ -115,13 +127,16 @@ class Experiment(Generic[Config, Data]):
         name = flags.config or self.default_config(_by_path(flags.set)) or next(iter(self.configs))
         header = {"config": name, "seed": flags.seed}
         folder = WorkFolder(flags.workdir or f"runs/{self.name}-{name}", {"experiment": self.name} | header)
-        asked, chosen = self.config(old_folders.recipe_name(folder.path, name), flags.set)
-        if flags.list_fields:
-            print("\n".join(f"{path}={value}" for path, value in asked.fields().items()))
-            return
+        recipe = old_folders.recipe_name(folder.path, name)
+        asked, chosen = self.config(recipe, flags.set)
         if flags.seed < 0:
             raise InputError(f"--seed is {flags.seed}; give 0 or more.")
-        config = folder.resumed(asked, chosen, self._stored)
+        if flags.list_fields:
+            if self.sized:
+                asked, _ = self.config(recipe, flags.set, self.load(asked, flags.data_dir.expanduser(), flags.seed))
+            print("\n".join(f"{path}={value}" for path, value in asked.fields().items()))
+            return
+        config = folder.stored(asked, self._stored) if self.sized else folder.resumed(asked, chosen, self._stored)
         tune_process(
             quick_compilation=getattr(config, "compiles_quickly", False),
             two_cpu_devices=getattr(config, "splits_cpu", False),
@@ -131,6 +146,8 @@ class Experiment(Generic[Config, Data]):
         with threadpoolctl.threadpool_limits(1, "openmp"):
             with Driver.together():
                 data = self.load(config, flags.data_dir.expanduser(), flags.seed)
+            if self.sized:
+                config = folder.resumed(*self.config(recipe, flags.set, data), self._stored)
             with folder.claimed():
                 folder.cache_programs()
                 driver = Driver(
@@ -153,7 +170,7 @@ class Experiment(Generic[Config, Data]):
         plain = functools.partial(render, template=_TABLE_PAGE, rows=findings.table, note=findings.note)
         folder.write_text("report.html", (findings.page or plain)(title))
         folder.write_text("results.json", json.dumps(header | findings.results, indent=1))
-        print(text_table(findings.table))
+        print(text_table(findings.table) if findings.table else findings.note)
         print(f"Wrote {folder.path / 'report.html'}", file=sys.stderr)
 
 

@@ -12,6 +12,7 @@ from experiments.common.strangers import with_ink_of
 from rafa_jax import InputError, datasets
 from rafa_jax._src.data.datasets.images import converted, resized
 from rafa_jax._src.data.tables.kinds import fit_schema
+from rafa_jax._src.support.settings import added
 from rafa_jax.training import Count, ImageSchema, Problem, Rows, Settings
 
 HELD_OUT = "held_out_classes"
@@ -31,6 +32,7 @@ class DataSettings(Settings):
       train: Caps the training rows; for generated data, how many to make.
       test: Caps the rows of the test set and of each OOD set.
       side: Resizes all images, the OOD ones included.
+      patch: A purchase reveals a square of so many pixels a side.
       strangers: Caps the rows of each OOD set.
       held_out_classes: If the first OOD set is missing or has this name, so many classes, the last, leave training and
         stand in.
@@ -47,6 +49,7 @@ class DataSettings(Settings):
     report_on: Literal["test", "validation"] = "test"
     held_out_classes: Count | None = None
     strangers: Count | None = None
+    patch: Count = added(1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -136,7 +139,7 @@ def _image_task(config: DataSettings, data_dir: Path) -> Task:
     if source.train is None:
         raise InputError(f"{config.name} has no labelled training set, so it can only be an OOD set.")
     shape = (config.side, config.side, source.train.shape[3]) if config.side else source.train.shape[1:]
-    schema = ImageSchema(shape, source.white)
+    schema = ImageSchema(shape, source.white, config.patch)
     others = _ood_images(config, data_dir, source)
     not_run = [name for name in config.ood if name not in (*others, HELD_OUT)]
     if config.held_out_classes and not set(config.ood[:1]) & set(others):

@@ -44,6 +44,7 @@ def fit(
     target: Target,
     *,
     features: Features | None = None,
+    patch: int | None = None,
     costs: PriceList | None = None,
     budget: float | None = None,
     error_cost: ErrorCost | None = None,
@@ -81,8 +82,10 @@ def fit(
       target: The name of the label's column, or the labels themselves. With None, the model reconstructs each row.
       features: A function or a `Feature` for each name. `data` is then any items, and each feature is computed once
         for each. The values are kept in `workdir`.
-      costs: A price list (a file or a DataFrame), a mapping from column to price, or one price for each column or
-        pixel. By default each costs 1.
+      patch: For images, a purchase reveals a square of so many pixels a side; patches count row by row. `auto` then
+        uses `greedy`.
+      costs: A price list (a file or a DataFrame), a mapping from column to price, or one price for each column,
+        pixel or patch. By default each costs 1.
       budget: A hard cap on each case's bill; by default the price of everything.
       error_cost: What a wrong answer costs: one number, or a table of true class by predicted class. For a numeric
         target, the cost of one unit of absolute error.
@@ -132,7 +135,9 @@ def fit(
     sensitivity_confidence = promises.checked_share(sensitivity_confidence, "sensitivity_confidence")
     if target is None and (regression or sensitivity is not None or informative_blanks):
         raise InputError("regression, sensitivity and informative_blanks need a target; give one, or leave them out.")
-    method = _method(method, policy, surrogate, reconstructs=target is None)
+    if patch is not None and (features is not None or not are_images(data)):
+        raise InputError("patch needs images: an array (rows, height, width), with any channels last, from 0 to 255.")
+    method = _method(method, policy, surrogate, reconstructs=target is None, in_patches=patch is not None)
     if features is not None:
         return fit_on_items(fit, options)
     driver = Driver(seed, devices=Devices.local(), progress=progress)
@@ -146,7 +151,7 @@ def fit(
                 )
             if regression or informative_blanks or as_list(known, "known"):
                 raise InputError("regression, known and informative_blanks need a table; flatten the images first.")
-            rows = vars(prepare_images(rng, data, target, costs, validation, groups))
+            rows = vars(prepare_images(rng, data, target, costs, validation, groups, 1 if patch is None else patch))
         else:
             declared = Declarations(categorical, numeric, ignore, blanks, decimal, known, informative_blanks)
             unobtainable = True if charge_blanks else unobtainable
@@ -198,7 +203,7 @@ def _check_options(seed: object, **switches: object) -> None:
             raise InputError(f"{name} is {value!r}; give True or False.")
 
 
-def _method(method: object, policy: str, surrogate: str, reconstructs: bool) -> Method:
+def _method(method: object, policy: str, surrogate: str, reconstructs: bool, in_patches: bool) -> Method:
     if isinstance(method, str) and method in METHODS:
         method = METHODS[method]()
     if not isinstance(method, Method):
@@ -206,7 +211,9 @@ def _method(method: object, policy: str, surrogate: str, reconstructs: bool) -> 
     choices = {name: value for name, value in {"policy": policy, "surrogate": surrogate}.items() if value != "auto"}
     if choices and (reconstructs or not isinstance(method, Auto)):
         raise InputError("policy and surrogate belong to the method auto, with a target; leave them out.")
-    if reconstructs and isinstance(method, Auto) and not isinstance(method, Protocol):
+    if in_patches and (choices or isinstance(method, Protocol)):
+        raise InputError("policy, surrogate and a protocol are for a table; leave them out, or leave out patch.")
+    if (reconstructs or in_patches) and isinstance(method, Auto) and not isinstance(method, Protocol):
         return Greedy(detector=method.detector)
     return method.updated(choices)
 

@@ -22,12 +22,12 @@ from rafa_jax._src.methods.auto.fit_gain_network import untrained_network
 from rafa_jax._src.methods.auto.fit_linear import fit_linear
 from rafa_jax._src.methods.auto.fit_tree import tree_grower
 from rafa_jax._src.methods.auto.gain_network import Lookahead
-from rafa_jax._src.methods.compiled.policy import OFF_TREE, CompiledPolicy, PurchaseTree
 from rafa_jax._src.methods.lspi import fit_classifiers as classic
 from rafa_jax._src.methods.lspi.policy import LinearPolicy
 from rafa_jax._src.methods.robust.residual import ResidualActor
 from rafa_jax._src.methods.sefa.model import LatentClassifier
 from rafa_jax._src.model.format_1.rows import fitted_agent
+from rafa_jax._src.parts.compilation.policy import OFF_TREE, CompiledPolicy, PurchaseTree
 from rafa_jax._src.parts.flow.network import FlowNetwork
 from rafa_jax._src.parts.mixture.levels import table_levels
 from rafa_jax._src.parts.mlp.classifier import MaskedClassifier

@@ -28,6 +28,15 @@ def first_max(scores: Array) -> Array:
     return jnp.where(scores >= top, places, close).min(-1).astype(jnp.int32) % size
 
 
+def looked_up(values: Array, index: Array) -> Array:
+    """`values[..., index]`, with 0 where `index` is -1.
+
+    The branch keeps XLA from fusing the look-up with what makes `values`, which a CPU then computes one at a time.
+    """
+    nothing = jnp.zeros((*values.shape[:-1], *index.shape), values.dtype)
+    return jax.lax.cond((index >= 0).any(), lambda: jnp.where(index >= 0, values[..., index], 0), lambda: nothing)
+
+
 def entropy(log_probs: Array) -> Array:
     """Entropy in nats over the last axis."""
     return -(jnp.exp(log_probs) * jnp.maximum(log_probs, MASKED)).sum(-1)

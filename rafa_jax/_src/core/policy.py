@@ -54,10 +54,11 @@ class View(struct.PyTreeNode):
     @full_precision
     def gains(self) -> Array:
         """The information in nats expected from each feature."""
-        return self._by_feature(self.surrogate.gains(self.belief, self.observation))
+        own = self.surrogate.feature_gains(self.belief, self.observation)
+        return self._by_feature(self.surrogate.gains(self.belief, self.observation)) if own is None else own
 
     def _by_feature(self, column_gains: Array) -> Array:
-        gains = column_gains[self.prices.columns]
+        gains = self.prices.by_feature(column_gains)
         return gains[:, 0] if gains.shape[1] == 1 else self.joint_gain(gains, self.prices.columns >= 0)
 
     @full_precision

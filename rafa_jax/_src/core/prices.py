@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from rafa_jax._src.core import money
+from rafa_jax._src.core.masks import looked_up
 from rafa_jax._src.core.types import Array, Component, later, static
 from rafa_jax._src.support.errors import InputError
 
@@ -78,7 +79,7 @@ class Prices(Component):
 
     def by_feature(self, values: Array) -> Array:
         """From `(columns,)` to `(features, widest)`, padded with 0."""
-        return jnp.where(self.columns >= 0, values[self.columns], 0.0)
+        return looked_up(values, self.columns)
 
     def columns_of(self, order: np.ndarray) -> np.ndarray:
         """The columns that each row of feature indices reveals, in order, with the padding of -1 moved to the end."""

@@ -44,6 +44,10 @@ class Surrogate(Component):
         gains = jax.lax.map(lambda j: self.probed_gain(belief, evidence, j, values, chances), columns, batch_size=16)
         return jnp.where(evidence.seen, 0.0, jnp.maximum(gains, 0.0))
 
+    def feature_gains(self, belief: Belief, evidence: Evidence) -> Array | None:
+        """The same for whole features, `(features,)`, if it knows them. With None, the columns' gains are joined."""
+        return None
+
     def probed_gain(self, belief: Belief, evidence: Evidence, column: Array, values: Array, chances: Array) -> Array:
         """The information between the answer and a `column` that holds these `values` with these `chances`."""
 

@@ -133,13 +133,14 @@ def prepare_images(
     costs: PriceList | None,
     validation: Validation | None,
     groups: Target,
+    patch: int = 1,
 ) -> Prepared[ImageSchema]:
     images = np.asarray(data)
     brightest = math.ceil(np.nanmax(images))
     white = max(brightest, 1) if brightest < 128 else 255
     if white < 255:
         notice(f"The brightest value is {white}, so the model takes grey levels from 0 to {white}.")
-    schema = ImageSchema((*images.shape[1:], 1)[:3], white)
+    schema = ImageSchema((*images.shape[1:], 1)[:3], white, patch)
     classes = [None]
     if target is not None:
         classes = targets.find_classes(targets.one_each(target, len(images), "labels"), "The target")

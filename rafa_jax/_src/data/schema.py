@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import reprlib
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
@@ -10,7 +11,7 @@ import numpy.typing as npt
 import pandas as pd
 
 from rafa_jax._src.core.prices import Prices, make_prices
-from rafa_jax._src.core.types import Layout
+from rafa_jax._src.core.types import Layout, later
 from rafa_jax._src.support import files
 from rafa_jax._src.support.errors import InputError, notice
 
@@ -68,7 +69,7 @@ class Schema(Record):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class ImageSchema(Schema):
-    """Images of `shape` `(height, width, channels)`. A feature is a pixel, counted row by row.
+    """Images of `shape` `(height, width, channels)`. A feature is a square `patch` of pixels, counted row by row.
 
     Values are grey levels from 0 to `white`, whatever their dtype: a rule that guessed the scale from the values would
     let unseen pixels change the answer. One between `white` and 255 is unusual, not an error.
@@ -76,23 +77,37 @@ class ImageSchema(Schema):
 
     shape: tuple[int, ...]
     white: int = 255
+    patch: int = later(1)
+
+    def __post_init__(self) -> None:
+        height, width = self.shape[:2]
+        sides = [side for side in range(1, min(height, width) + 1) if not (height % side or width % side)]
+        if isinstance(self.patch, bool) or not isinstance(self.patch, int | np.integer) or self.patch not in sides:
+            raise InputError(f"patch is {self.patch!r}; images of {height} x {width} can be cut by any of {sides}.")
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        """How many patches there are down and across."""
+        return self.shape[0] // self.patch, self.shape[1] // self.patch
 
     @property
     def features(self) -> tuple[int, ...]:
-        return tuple(range(self.shape[0] * self.shape[1]))
+        return tuple(range(math.prod(self.grid)))
 
     @property
     def layout(self) -> Layout:
         return Layout(math.prod(self.shape), pixels=True)
 
     def prices(self, costs: PriceList | None = None) -> Prices:
-        """Each pixel is one purchase, with all its channels. By default it costs 1."""
-        pixels = len(self.features)
-        amounts = np.ones(pixels, int) if costs is None else np.asarray(costs)
-        if amounts.shape not in ((pixels,), self.shape[:2]):
-            raise InputError(f"For images, costs is an array of shape {self.shape[:2]}: one price for each pixel.")
-        columns = np.arange(self.layout.columns).reshape(pixels, -1).tolist()
-        return make_prices(list(amounts.ravel()), columns=columns)
+        """Each patch is one purchase, with all its channels. By default it costs 1."""
+        amounts = np.ones(self.grid, int) if costs is None else np.asarray(costs)
+        if amounts.shape not in ((len(self.features),), self.grid):
+            raise InputError(f"For images, costs is an array of shape {self.grid}: one price for each {self._noun}.")
+        return make_prices(list(amounts.ravel()), columns=patch_columns(self.shape, self.patch).tolist())
+
+    @property
+    def _noun(self) -> str:
+        return "pixel" if self.patch == 1 else "patch"
 
     def encode(self, rows: Table) -> np.ndarray:
         images = _numbers(rows)
@@ -112,16 +127,24 @@ class ImageSchema(Schema):
 
     def encode_feature(self, feature: int, value: object) -> np.ndarray:
         values = _numbers(list(value.values()) if isinstance(value, Mapping) else value).astype(np.float32).ravel()
+        size = self.patch**2 * self.shape[2]
         if values.size == 1 and np.isnan(values[0]):
-            return np.full(self.shape[2], np.nan, np.float32)
+            return np.full(size, np.nan, np.float32)
         encoded = self._scaled(values)
-        if encoded.size != self.shape[2] or np.isinf(encoded).any():
-            raise InputError(f"Pixel {feature} takes {self.shape[2]} value(s) from 0 to {self.white}, not {value!r}.")
+        if encoded.size != size or np.isinf(encoded).any():
+            wanted = f"{size} value(s) from 0 to {self.white}"
+            raise InputError(f"{self._noun.title()} {feature} takes {wanted}, not {reprlib.repr(value)}.")
         return encoded
 
     def complaint(self, rows: Table, row: int, column: int) -> str:
         value = np.asarray(rows)[row].ravel()[column]
         return f"Image {row}, pixel {column // self.shape[2]} is {value}; give values from 0 to {self.white}."
+
+
+def patch_columns(shape: tuple[int, ...], patch: int) -> np.ndarray:
+    """`(patches, cells)`, the columns of each in a flat image. Both count row by row."""
+    cut = np.arange(math.prod(shape)).reshape(shape[0] // patch, patch, shape[1] // patch, -1)
+    return cut.swapaxes(1, 2).reshape(-1, patch**2 * shape[2])
 
 
 def _numbers(values: object) -> np.ndarray:

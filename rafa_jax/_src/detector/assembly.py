@@ -8,24 +8,27 @@ import numpy as np
 import pandas as pd
 
 from rafa_jax._src.core.episode import Agent
+from rafa_jax._src.core.surrogate import Surrogate
 from rafa_jax._src.data.schema import ImageSchema
 from rafa_jax._src.data.tables.columns import CategoryColumn
 from rafa_jax._src.data.tables.schema import TableSchema
 from rafa_jax._src.detector import fit
 from rafa_jax._src.detector.background import Background, fit_background
 from rafa_jax._src.detector.combined import Bounds, Detector
-from rafa_jax._src.detector.msma import ScoreModel
+from rafa_jax._src.detector.msma import Msma, ScoreModel
 from rafa_jax._src.detector.settings import DetectorSettings
 from rafa_jax._src.detector.summaries import Summaries
 from rafa_jax._src.detector.tails import Tails
 from rafa_jax._src.train.descent import Schedule, descend
 from rafa_jax._src.train.driver import Driver
 from rafa_jax._src.train.problem import Problem
+from rafa_jax._src.train.recording import random_columns, record
 from rafa_jax._src.train.sources import Recorded
 
 _SCALING_ROWS = 1024
 _MOST_TAIL_ROWS = 20_000
 _RANDOM_MASK_SHARE = 0.1
+_USUAL_CELLS = 50  # With more in an episode, fewer episodes take as long.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +38,8 @@ class SharedParts:
     scores: ScoreModel | None
     background: Background | None
     summaries: Summaries
+    msma: Msma | None
+    discriminator: Surrogate | None
 
 
 def default_detector(problem: Problem) -> DetectorSettings:
@@ -45,40 +50,62 @@ def default_detector(problem: Problem) -> DetectorSettings:
     return DetectorSettings(None, weights=(0.0, 0.1, doubt), ratio_weight=0.3, distance_weight=1.0)
 
 
+def default_discriminator(problem: Problem) -> Schedule:
+    return Schedule(round(problem.scaled(400, 3000)), 128, 3e-3, 0.05)
+
+
 def default_msma(problem: Problem) -> DetectorSettings:
     plain = default_detector(problem)
+    cells = problem.steps * problem.prices.columns.shape[1]
+    steps = round(problem.scaled(400, 6000) * min(1, _USUAL_CELLS / cells))
     return dataclasses.replace(
         plain,
-        scores=Schedule(round(problem.scaled(400, 5000)), 64, problem.scaled(5e-3, 4e-3)),
+        scores=Schedule(max(steps, 1), 64, 5e-3, averaging=round(max(1 - 30 / max(steps, 1), 0), 4)),
         density=Schedule(round(problem.scaled(150, 1200)), round(problem.scaled(32, 64)), 5e-3),
-        width=round(problem.scaled(48, 128)),
-        rollouts=6000,
+        width=round(problem.scaled(48, 96)),
+        radius=(2 if problem.image_shape[2] == 1 else 1) if problem.has_large_images else 0,
+        squared_norms=problem.has_large_images,
+        own_masks=0.8 * problem.has_large_images,
+        rollouts=round(problem.scaled(6000, 3000) * min(1, _USUAL_CELLS / cells) ** 0.5),
         weights=(0.1, *plain.weights[1:]),
     )
 
 
 def fit_score_model(
-    problem: Problem, driver: Driver, settings: DetectorSettings, explorers: Sequence[Agent]
+    problem: Problem,
+    driver: Driver,
+    settings: DetectorSettings,
+    explorers: Sequence[Agent],
 ) -> ScoreModel | None:
     """Eq. 8 on the masks of `explorers`; None if PO-MSMA is off."""
     if not settings.scores:
         return None
-    x = problem.train.x[: 8 * settings.rollouts]
-    shares = zip(explorers, np.array_split(x, len(explorers)), strict=True)
-    trails = [fit.sampled_trails(driver.devices, problem.episodes(explorer), rows) for explorer, rows in shares]
-    columns = np.concatenate([np.where(share.present, share.columns, -1) for share in trails])
+    # Only a mask that follows from the values says anything about them.
+    recording = record(problem, driver, explorers, 8 * settings.rollouts, sample=not settings.own_masks)
     model = ScoreModel.create(
         driver.key("scores"),
         problem.layout.columns,
         width=settings.width,
         pixels=problem.layout.pixels,
-        image=problem.image_shape if settings.convolutional else None,
+        image=problem.image_shape if settings.convolutional or settings.radius else None,
+        radius=0 if settings.convolutional else settings.radius,
         dtype=settings.dtype,
     )
-    # No row keeps its own mask: that would give away its values, and the scores would not be the marginal's.
-    return descend(
-        driver, "scores", settings.scores, fit.score_loss, model, Recorded(1.0, _RANDOM_MASK_SHARE), (x, columns)
-    )
+    quantum = np.float32(1 / problem.schema.white if isinstance(problem.schema, ImageSchema) else 0)
+    rows = recording.with_random_masks(driver.rng("score masks"), problem, _RANDOM_MASK_SHARE)
+    shared = Recorded(1 - settings.own_masks), quantum
+    return descend(driver, "scores", settings.scores, fit.score_loss, model, shared, rows)
+
+
+def fit_shared_density(
+    problem: Problem, driver: Driver, settings: DetectorSettings, scores: ScoreModel | None
+) -> Msma | None:
+    """The one density on random masks, if the settings ask for it."""
+    if scores is None or not settings.shared_density:
+        return None
+    x = problem.train.x[: settings.rollouts]
+    trails = fit.trails_of(x, random_columns(driver.rng("density masks"), problem, len(x)))
+    return fit.fit_msma(driver, "density_shared", settings.density, scores, trails, squared=settings.squared_norms)
 
 
 def with_detector(
@@ -88,13 +115,15 @@ def with_detector(
     if not any(settings.weights):
         return agent.replace(detector=None)
     x = problem.train.x
-    msma = None
-    if shared.scores is not None:
+    msma = shared.msma
+    if shared.scores is not None and msma is None:
         trails = problem.trails(driver, agent, x[: settings.rollouts])
-        msma = fit.fit_msma(driver, f"density_{name}", settings.density, shared.scores, trails)
+        msma = fit.fit_msma(
+            driver, f"density_{name}", settings.density, shared.scores, trails, squared=settings.squared_norms
+        )
     detector = fit.unscaled_detector(settings._all_weights, msma).replace(bounds=_bounds(problem))
     if shared.background is not None and settings.ratio_weight:
-        detector = detector.replace(ratio=shared.background.ratio)
+        detector = detector.replace(ratio=shared.background.ratio, discriminator=shared.discriminator)
     if isinstance(problem.schema, TableSchema):
         detector = detector.replace(tails=Tails.of(problem.schema.columns, x[:_MOST_TAIL_ROWS]))
 

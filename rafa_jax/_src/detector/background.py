@@ -13,6 +13,7 @@ from rafa_jax._src.detector.spoiling import spoilt_images, spoilt_table
 from rafa_jax._src.detector.wary import WaryGreedy
 from rafa_jax._src.parts.mixture.fit import fit_mixture
 from rafa_jax._src.parts.mixture.teacher import default_mixture, levels_for
+from rafa_jax._src.parts.policies.greedy import with_core
 from rafa_jax._src.train.driver import Driver, cached_partial
 from rafa_jax._src.train.problem import Problem
 
@@ -30,18 +31,28 @@ class Background:
     coarse: Array
 
 
-def default_stranger_prior(problem: Problem) -> float:
-    """Among many pixels, some are always worth little to the answer. A table has no purchase to spare."""
-    return 0.003 if problem.layout.pixels and problem.error_cost is None else 0.0
+def default_stranger_prior(problem: Problem, most: float = 0.003) -> float:
+    """Among many pixels, some are always worth little to the answer. A few tests or patches leave none to spare."""
+    spares = problem.layout.pixels and problem.patch == 1 and problem.error_cost is None
+    return problem.scaled(0.003, most) if spares else 0.0
 
 
 def wary(policy: Policy, background: Background | None, stranger_prior: float) -> Policy:
     """A greedy `policy` that also values what would tell a stranger from a usual case."""
     if background is None or not stranger_prior:
         return policy
-    return WaryGreedy(
-        policy, background.ratio, background.coarse, jnp.float32(scipy.special.logit(min(stranger_prior, 0.999)))
-    )
+    log_odds = jnp.float32(scipy.special.logit(min(stranger_prior, 0.999)))
+    return with_core(policy, lambda core: WaryGreedy(core, background.ratio, background.coarse, log_odds))
+
+
+def spoilt_copies(
+    problem: Problem, driver: Driver, rng: np.random.Generator, x: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """So many spoilt images, and the rows of `x` that they were made from."""
+    rows, others = rng.integers(len(x), size=(2, count))
+    spoil = cached_partial(spoilt_images, problem.image_shape)
+    seed = np.uint32(rng.integers(2**31))
+    return driver.devices.map_rows(spoil, seed, (x[rows], x[others], np.arange(count))), rows
 
 
 def fit_background(problem: Problem, driver: Driver, seen: np.ndarray | slice = slice(None)) -> Background:
@@ -52,11 +63,7 @@ def fit_background(problem: Problem, driver: Driver, seen: np.ndarray | slice = 
     rng = driver.rng("spoiling")
     strata = (classes + 1) // 2 if problem.layout.pixels else 1
     if problem.layout.pixels:
-        rows, others = rng.integers(len(y), size=(2, np.clip(len(y), _LEAST_SPOILT_IMAGES, _MOST_SPOILT_ROWS)))
-        spoil = cached_partial(spoilt_images, problem.image_shape)
-        spoilt = driver.devices.map_rows(
-            spoil, np.uint32(rng.integers(2**31)), (x[rows], x[others], np.arange(len(rows)))
-        )
+        spoilt, rows = spoilt_copies(problem, driver, rng, x, min(max(len(y), _LEAST_SPOILT_IMAGES), _MOST_SPOILT_ROWS))
     else:
         rows = np.arange(min(len(y), _MOST_SPOILT_ROWS))
         spoilt = spoilt_table(rng, problem.layout, x[rows])
@@ -69,6 +76,7 @@ def fit_background(problem: Problem, driver: Driver, seen: np.ndarray | slice = 
         restarts=max(1, min(settings.restarts, room // components)),
         steps=min(settings.steps, _MOST_STEPS),
         batch=min(settings.batch, 2048),
+        steady_share=0.0,
     )
     mixture = fit_mixture(
         np.concatenate([x, spoilt]),

@@ -12,6 +12,7 @@ from rafa_jax._src.detector.ratio import DensityRatio
 from rafa_jax._src.detector.tails import Tails
 
 PARTS = ("msma", "likelihood", "doubt", "ratio", "distance")
+_DISCRIMINATORS_SAY = 0.5
 
 
 class Bounds(Component):
@@ -38,6 +39,7 @@ class Detector(Component):
       centre: `(counts, parts)`, the usual value of each part; the last row serves all larger counts.
       scale: `(counts, parts)`.
       ratio: If there is one, it also stands in for the surrogate, which may have trained on the calibration rows.
+      discriminator: A classifier whose last class is the background. Its log odds are a second estimate of that ratio.
 
     >>> agent = model.agent
     >>> @jax.jit
@@ -57,6 +59,7 @@ class Detector(Component):
     ratio: DensityRatio | None = later(None, leaf=True)
     neighbours: Neighbours | None = later(None, leaf=True)
     tails: Tails | None = later(None, leaf=True)
+    discriminator: Surrogate | None = later(None, leaf=True)
 
     def parts(self, surrogate: Surrogate, belief: Belief, evidence: Evidence) -> Array:
         """Minus the log density of the score norms, minus `log p(x_o)` a cell, the doubt about the class, the log
@@ -77,11 +80,15 @@ class Detector(Component):
             doubt = jax.nn.logsumexp(others) - log_probs.max()
         else:
             doubt = self.neighbours.distance_ratio(trail)
+        ratio = background - likelihood
+        if self.discriminator is not None:
+            odds = self.discriminator.log_probs(self.discriminator.update(self.discriminator.start(), trail), evidence)
+            ratio += _DISCRIMINATORS_SAY * (odds[-1] - jax.nn.logsumexp(odds[:-1]) - ratio)
         parts = [
             0.0 if self.msma is None else -self.msma.log_density(trail),
             -likelihood / jnp.maximum(evidence.count, 1),
             doubt,
-            background - likelihood,
+            ratio,
             0.0 if self.neighbours is None else self.neighbours.distance(trail),
         ]
         return jnp.array(parts[: len(self.weights)])

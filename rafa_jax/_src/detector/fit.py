@@ -8,32 +8,31 @@ from rafa_jax._src.core.episode import Agent
 from rafa_jax._src.core.masks import masked_mean
 from rafa_jax._src.core.sharding import Devices
 from rafa_jax._src.core.surrogate import at_prefixes
-from rafa_jax._src.core.types import Array, Batch, Cells
+from rafa_jax._src.core.types import Array, Batch, Cells, as_values
 from rafa_jax._src.detector.combined import Detector
 from rafa_jax._src.detector.msma import Msma, ScoreModel, score_matching_loss, score_norms
 from rafa_jax._src.train.descent import Schedule, descend
 from rafa_jax._src.train.driver import Driver, Metrics
-from rafa_jax._src.train.sources import Episodes, Source, draw_counts
+from rafa_jax._src.train.sources import Source, draw_counts
 
 _PREFIXES = 6
 _SMALL_MASK_BIAS = 1.3
+_LARGE_MASK_BIAS = 0.6  # A score has more to learn from a larger mask.
 
 
-def score_loss(key: Array, model: ScoreModel, source: Source, batch: Batch) -> tuple[Array, Metrics]:
-    play, lengths, noise = jax.random.split(key, 3)
+def score_loss(key: Array, model: ScoreModel, shared: tuple[Source, Array], batch: Batch) -> tuple[Array, Metrics]:
+    """`shared` also holds the step between grey levels, over which the values are spread."""
+    source, quantum = shared
+    play, lengths, dither, noise = jax.random.split(key, 4)
     _, trails = source.trails(play, batch)
-    cells = jax.vmap(Cells.first)(trails, draw_counts(lengths, trails, 1)[:, 0])
+    trails = trails.replace(values=trails.values + quantum * (jax.random.uniform(dither, trails.values.shape) - 0.5))
+    cells = jax.vmap(Cells.first)(trails, draw_counts(lengths, trails, 1, _LARGE_MASK_BIAS)[:, 0])
     keys = jax.random.split(noise, len(cells.values))
     return jax.vmap(score_matching_loss, (0, None, 0))(keys, model, cells).mean(), {}
 
 
-def _trails(episodes: Episodes, chunk: Batch) -> Cells:
-    return episodes.trails(jax.random.key(chunk[1][0]), chunk)[1]
-
-
-def sampled_trails(devices: Devices, episodes: Episodes, x: np.ndarray) -> Cells:
-    """What the policy buys for each row when it draws its actions, as in training."""
-    return devices.map_rows(_trails, episodes.replace(sample=True), (x, np.arange(len(x), dtype=np.int32)))
+def trails_of(x: np.ndarray, columns: np.ndarray) -> Cells:
+    return jax.tree.map(np.asarray, jax.jit(jax.vmap(lambda row, at: Cells.of(as_values(row), at)))(x, columns))
 
 
 def _prefix_norms(model: ScoreModel, chunk: Batch) -> Array:
@@ -55,6 +54,7 @@ def fit_msma(
     trails: Cells,
     whole: bool = False,
     logarithmic: bool = False,
+    squared: bool = False,
 ) -> Msma:
     """Fits eq. A.2 to the norms of random prefixes of `trails`, or of the `whole` ones."""
     if whole:
@@ -64,7 +64,7 @@ def fit_msma(
     norms = driver.devices.map_rows(_prefix_norms, scores, (trails, counts), chunk=8 if whole else 64)
     # A mask that shows nothing has no norm to speak of.
     usual = norms[trails.present.any(1)] if logarithmic else norms
-    msma = Msma.create(driver.key(f"{name} init"), scores, usual.reshape(-1, norms.shape[-1]), logarithmic)
+    msma = Msma.create(driver.key(f"{name} init"), scores, usual.reshape(-1, norms.shape[-1]), logarithmic, squared)
     return descend(driver, name, schedule, _density_loss, msma, None, (trails, counts, norms))
 
 

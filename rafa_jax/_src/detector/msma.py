@@ -15,7 +15,7 @@ from rafa_jax._src.core.types import (
     later,
     static,
 )
-from rafa_jax._src.detector.networks import NOISE_LEVELS, ConvScoreNetwork, NormDensity, ScoreNetwork
+from rafa_jax._src.detector.networks import NOISE_LEVELS, ConvScoreNetwork, LocalScoreNetwork, NormDensity, ScoreNetwork
 from rafa_jax._src.parts.mlp.network import initial_params
 
 
@@ -34,17 +34,21 @@ class ScoreModel(Component):
         width: int = 128,
         pixels: bool = False,
         image: tuple[int, ...] | None = None,
+        radius: int = 0,
         dtype: str = "float32",
     ) -> "ScoreModel":
         """An untrained one for rows of `columns` values: grey levels from 0 to 1 if `pixels`, else standardised.
 
-        Given the `(height, width, channels)` of an `image`, it is convolutional.
+        Given the `(height, width, channels)` of an `image`, it is convolutional; or with a `radius`, an MLP that also
+        reads the neighbours of each pixel.
 
         >>> scores = rafa.ScoreModel.create(jax.random.key(0), 4, width=8)
         >>> rafa.score_norms(scores, rafa.Cells.of(jax.numpy.ones(4), np.array([0, 2]))).shape
         (10,)
         """
         layout = Layout(columns, pixels=pixels)
+        if image and radius:
+            return cls.init(key, LocalScoreNetwork(layout, width, dtype=dtype, shape=image, radius=radius))
         if image:
             return cls.init(key, ConvScoreNetwork(layout, width, dtype=dtype, shape=image))
         return cls.init(key, ScoreNetwork(layout, width, dtype=dtype))
@@ -80,6 +84,7 @@ class Msma(Component):
     The norms are standardised by `centre` and `scale`, each `(10,)`. Train `params` on minus `log_density`.
 
     If `logarithmic`, it is the density of their logarithms, in which a norm that is too small stands out too.
+    If `squared`, it is that of their squares, in which one that is too large stands out more.
 
     >>> scores = rafa.ScoreModel.create(jax.random.key(0), 4, width=8)
     >>> cells = jax.vmap(rafa.Cells.of, (0, None))(model.encode(x), np.array([0, 2]))
@@ -95,17 +100,21 @@ class Msma(Component):
     scale: Array
     density: NormDensity = static()
     logarithmic: bool = later(False)
+    squared: bool = later(False)
 
     @classmethod
-    def create(cls, key: Array, scores: ScoreModel, norms: Array | np.ndarray, logarithmic: bool = False) -> "Msma":
+    def create(
+        cls, key: Array, scores: ScoreModel, norms: Array | np.ndarray, logarithmic: bool = False, squared: bool = False
+    ) -> "Msma":
         """With an untrained density, for `norms` like these, `(rows, 10)`."""
         density = NormDensity(scores.network.layout.columns)
-        values = np.log(norms) if logarithmic else np.asarray(norms)
+        values = np.log(norms) if logarithmic else np.asarray(norms) ** (1 + squared)
         params = initial_params(density, key, values[0], Cells.empty(1))
-        return cls(scores, params, jnp.asarray(values.mean(0)), jnp.asarray(values.std(0) + 1e-6), density, logarithmic)
+        centre, scale = jnp.asarray(values.mean(0)), jnp.asarray(values.std(0) + 1e-6)
+        return cls(scores, params, centre, scale, density, logarithmic, squared)
 
     def norm_log_density(self, norms: Array, cells: Cells) -> Tree:
-        norms = jnp.log(norms) if self.logarithmic else norms
+        norms = jnp.log(norms) if self.logarithmic else norms ** (1 + self.squared)
         return self.density.apply(self.params, (norms - self.centre) / self.scale, cells)
 
     def log_density(self, cells: Cells) -> Array:

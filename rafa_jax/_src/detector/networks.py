@@ -25,19 +25,27 @@ class ScoreNetwork(nn.Module):
 
     @nn.compact
     def __call__(self, cells: Cells, noisy: Array, levels: Array) -> Array:
-        """For `noisy` `(n, cells)` at the noise `levels` `(n,)`, returns `(n, cells)`."""
+        """For `noisy` `(n, cells)` at the noise `levels` `(n,)`, returns `(n, cells)`. Each may have its own blanks."""
+        sigma = jnp.asarray(NOISE_LEVELS)[levels][:, None]
+        middle, half = self._range
+        inputs = jnp.where(cells.present, (noisy - middle) / jnp.sqrt(half**2 + sigma**2), 0.0)
+        logits, means, variance = self._bumps(cells, inputs, levels)
+        return _mixture_score(logits, means, variance + sigma**2, noisy, sigma, cells.present)
+
+    @property
+    def _range(self) -> tuple[float, float]:
+        return (0.5, 0.5) if self.layout.pixels else (0.0, 2.0)
+
+    def _bumps(self, cells: Cells, inputs: Array, levels: Array) -> tuple[Array, Array, Array]:
+        """The logits, means and variances of each cell's mixture without the noise, `(bumps, n, cells)`."""
         normal = nn.initializers.normal
         zeros = nn.initializers.zeros
         width = self.width
-        sigma = jnp.asarray(NOISE_LEVELS)[levels][:, None]
         on = cells.present
-        low, high = (0.0, 1.0) if self.layout.pixels else (-2.0, 2.0)
-        middle = (low + high) / 2
-        half = (high - low) / 2
         reads = self.param("reads", normal(0.2), (self.layout.columns, 2 * width))[cells.columns]
         writes = self.param("writes", normal(0.01), (self.layout.columns, 2 * width))[cells.columns]
-        inputs = jnp.where(on, (noisy - middle) / jnp.sqrt(half**2 + sigma**2), 0.0)
-        hidden = (on @ reads[:, :width] + inputs @ reads[:, width:]) / jnp.sqrt(jnp.maximum(on.sum(), 1))
+        hidden = on @ reads[:, :width] + inputs @ reads[:, width:]
+        hidden /= jnp.sqrt(jnp.maximum(on.sum(-1, keepdims=True), 1))
         for _ in range(2):
             hidden = nn.silu(hidden + nn.Embed(len(NOISE_LEVELS), width)(levels))
             hidden = nn.Dense(width, dtype=self.dtype)(hidden).astype(jnp.float32)
@@ -45,12 +53,56 @@ class ScoreNetwork(nn.Module):
         tilt = hidden @ writes[:, :width].T
         bend = hidden @ writes[:, width:].T
 
+        middle, half = self._range
         grid = jnp.linspace(-1.0, 1.0, self.bumps)[:, None, None]
         means = middle + half * grid + 0.1 * self.param("means", zeros, grid.shape)
-        spacing = 2 * half / (self.bumps - 1)
-        variance = (0.5 * spacing * jnp.exp(5 * self.param("log_spread", zeros, grid.shape))) ** 2 + sigma**2
+        spread = half / (self.bumps - 1) * jnp.exp(5 * self.param("log_spread", zeros, grid.shape))
         prior = 5 * self.param("prior", zeros, (self.layout.columns, self.bumps))[cells.columns].T[:, None]
-        return _mixture_score(prior + tilt * grid + bend * grid**2, means, variance, noisy, sigma, on)
+        return prior + tilt * grid + bend * grid**2, means, spread**2
+
+
+class LocalScoreNetwork(ScoreNetwork):
+    """For images of `shape`. Each cell also reads those seen within `radius` pixels of it, wherever it lies.
+
+    They tilt its mixture further, and add a part to it that lies where they put the cell.
+    """
+
+    shape: tuple[int, ...] = ()
+    radius: int = 2
+    channels: int = 16
+
+    def _bumps(self, cells: Cells, inputs: Array, levels: Array) -> tuple[Array, Array, Array]:
+        logits, means, variance = super()._bumps(cells, inputs, levels)
+        on = jnp.broadcast_to(cells.present, inputs.shape)
+        slots = _neighbour_slots(self.shape, self.radius, cells.columns, on.any(0))
+        # The cells lead, so that a look-up copies whole rows.
+        near = jnp.pad(jnp.stack([inputs.T, on.T], 1), ((0, 1), (0, 0), (0, 0)))[slots]
+        near = near.reshape(len(slots), -1, len(inputs)).transpose(2, 0, 1)
+        hidden = (
+            nn.Dense(self.channels, dtype=self.dtype)(near)
+            + nn.Embed(len(NOISE_LEVELS), self.channels)(levels)[:, None]
+        )
+        outputs = nn.Dense(self.bumps + 3, kernel_init=nn.initializers.zeros)(nn.silu(hidden))
+        tilts, weight, place, spread = jnp.split(jnp.moveaxis(outputs, -1, 0), self.bumps + np.arange(3))
+        own = weight, 0.5 + 0.5 * place, 0.1 * nn.sigmoid(3 * spread - 2)
+        return tuple(  # type: ignore[return-value]
+            jnp.concatenate([jnp.broadcast_to(shared, tilts.shape), part])
+            for shared, part in zip((jax.nn.log_softmax(logits + tilts, 0), means, variance), own, strict=True)
+        )
+
+
+def _neighbour_slots(shape: tuple[int, ...], radius: int, columns: Array, present: Array) -> Array:
+    """`(cells, neighbours)`, where each other cell of a cell's window is among `columns`; past their end if unseen."""
+    height, width, depth = shape
+    across = width + 2 * radius
+    row, column, channel = jnp.unravel_index(columns, shape)
+    places = ((row + radius) * across + column + radius) * depth + channel
+    size = (height + 2 * radius) * across * depth
+    slots = jnp.full(size, len(columns)).at[jnp.where(present, places, size)].set(jnp.arange(len(columns)), mode="drop")
+    window = np.arange(-radius, radius + 1)
+    pixels, turns = (part.ravel() for part in np.meshgrid(np.add.outer(across * window, window), np.arange(depth)))
+    others = (pixels != 0) | (turns != 0)
+    return slots[(places - channel)[:, None] + depth * pixels[others] + (channel[:, None] + turns[others]) % depth]
 
 
 def _mixture_score(logits: Array, means: Array, variance: Array, noisy: Array, sigma: Array, on: Array) -> Array:

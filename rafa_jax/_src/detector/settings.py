@@ -4,7 +4,7 @@ import dataclasses
 
 from rafa_jax._src.parts.settings import Dtype
 from rafa_jax._src.support.errors import InputError
-from rafa_jax._src.support.settings import Count, Settings, Weight
+from rafa_jax._src.support.settings import Count, Settings, Share, Weight, Whole, added
 from rafa_jax._src.train.descent import Schedule
 
 
@@ -16,13 +16,19 @@ class DetectorSettings(Settings):
       scores: Of PO-MSMA's score network. With None, PO-MSMA is left out.
       density: Of the density of that network's norms.
       width: Of the score network.
+      radius: On images, it also reads each pixel's neighbours this far away.
+      own_masks: The share of its training rows that show what was bought for them. The others take another row's mask,
+        as in the paper, where a mask says nothing of the values.
       rollouts: The episodes on which the density is fitted.
+      squared_norms: Whether it is the density of the norms' squares.
+      shared_density: Whether it is fitted once, on random masks, and serves every policy, as in the authors' code.
       weights: Of three of the score's parts: PO-MSMA, the likelihood, and the doubt about the class.
         If all three are 0, the model has no detector.
       convolutional: Whether the score network is, as in the paper.
       dtype: Of its hidden layers' products.
       ratio_weight: Of the likelihood ratio of a background, which is learnt from spoilt copies of the training rows.
         At 0 there is no background, and the likelihood is the surrogate's.
+      discriminator: On images, the training of a network that also estimates that ratio, from the policy's purchases.
       distance_weight: Of the distance to the nearest training rows.
     """
 
@@ -35,8 +41,13 @@ class DetectorSettings(Settings):
     dtype: Dtype = "float32"
     ratio_weight: Weight = 1.0
     distance_weight: Weight = 0.0
+    discriminator: Schedule | None = added(None)
+    radius: Whole = added(0)
+    own_masks: Share = added(0.0)
+    squared_norms: bool = added(False)
+    shared_density: bool = added(False)
 
-    _for_images = ("convolutional",)
+    _for_images = ("convolutional", "radius", "discriminator")
 
     def check(self) -> None:
         if len(self.weights) != 3:

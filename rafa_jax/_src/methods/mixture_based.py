@@ -8,8 +8,10 @@ from rafa_jax._src.methods.base import Method
 from rafa_jax._src.parts.flow.fit import FlowSettings
 from rafa_jax._src.parts.mixture.fit import MixtureSettings
 from rafa_jax._src.parts.mixture.teacher import default_augment, default_mixture, fit_teacher
+from rafa_jax._src.parts.patches.fit import PatchSettings, default_patch_network, fit_draft
 from rafa_jax._src.parts.predictor import SurrogateSettings, SurrogateStage, default_flow, default_mlp
 from rafa_jax._src.parts.settings import MixtureOnly
+from rafa_jax._src.parts.stack.guided import Guided
 from rafa_jax._src.support.errors import InputError
 from rafa_jax._src.support.settings import FROM_DATA
 from rafa_jax._src.train.driver import Driver
@@ -34,9 +36,17 @@ class MixtureMethod(Method):
     def defaults(self, problem: Problem) -> dict[str, object]:
         return {
             "mixture": default_mixture(problem),
-            "surrogate": default_flow(problem) if problem.reconstructs else default_mlp(problem),
+            "surrogate": self._default_surrogate(problem),
             "augment": default_augment(problem),
         }
+
+    def _default_surrogate(self, problem: Problem) -> SurrogateSettings:
+        if problem.reconstructs:
+            return default_flow(problem)
+        return default_patch_network(problem) if problem.patch > 1 else self._default_classifier(problem)
+
+    def _default_classifier(self, problem: Problem) -> SurrogateSettings:
+        return default_mlp(problem)
 
     def sized_for(self, problem: Problem) -> Self:
         sized = super().sized_for(problem)
@@ -45,7 +55,13 @@ class MixtureMethod(Method):
         return sized
 
     def _teacher(self, problem: Problem, driver: Driver) -> Agent:
-        return fit_teacher(problem, driver, self.mixture, self.augment)
+        """A mixture of independent pixels cannot tell what a patch is worth, so there a draft of the network does."""
+        teacher = fit_teacher(problem, driver, self.mixture, self.augment)
+        if not isinstance(self.surrogate, PatchSettings):
+            return teacher
+        with driver.timed("draft"):
+            draft = fit_draft(problem, driver, self.surrogate, self.augment)
+        return teacher.replace(surrogate=Guided(draft, teacher.surrogate, likelihood_only=True))
 
     def _stage(self, problem: Problem, driver: Driver) -> SurrogateStage:
         return SurrogateStage(problem, driver, self.surrogate, self.mixture, self.augment)

@@ -10,6 +10,7 @@ from rafa_jax._src.core.episode import Agent
 from rafa_jax._src.data.sample import HeldOut, Sample
 from rafa_jax._src.detector import assembly as detector
 from rafa_jax._src.detector.background import Background, fit_background
+from rafa_jax._src.detector.discriminator import fit_discriminator
 from rafa_jax._src.detector.msma import ScoreModel
 from rafa_jax._src.detector.settings import DetectorSettings
 from rafa_jax._src.detector.summaries import Summaries, emphasis_of
@@ -43,6 +44,7 @@ class Trained:
         detectors too.
       background: The detector's background, if the method has fitted it already.
       folds: If `agent` has trained on the validation rows too, its twins from cross-validation. They calibrate it.
+      explorer: A quicker agent that buys much as `agent` does, for what must learn from very many episodes.
     """
 
     agent: Agent
@@ -51,6 +53,7 @@ class Trained:
     score_model: ScoreModel | None = None
     background: Background | None = None
     folds: Sequence[Fold] = ()
+    explorer: Agent | None = None
 
 
 def finished(problem: Problem, driver: Driver, settings: DetectorSettings, name: str, trained: Trained) -> Model:
@@ -123,10 +126,17 @@ def _with_detectors(
     problem: Problem, driver: Driver, settings: DetectorSettings, name: str, trained: Trained, summaries: Summaries
 ) -> Trained:
     wanted = any(settings.weights) and settings.ratio_weight
+    discriminator = None
+    if wanted and settings.discriminator:
+        explorer = trained.explorer or trained.agent
+        discriminator = fit_discriminator(problem, driver, settings.discriminator, explorer, trained.agent)
+    scores = trained.score_model or detector.fit_score_model(problem, driver, settings, [trained.agent])
     shared = detector.SharedParts(
-        trained.score_model or detector.fit_score_model(problem, driver, settings, [trained.agent]),
+        scores,
         trained.background or (fit_background(problem, driver) if wanted else None),
         summaries,
+        detector.fit_shared_density(problem, driver, settings, scores),
+        discriminator,
     )
     agent = detector.with_detector(problem, driver, settings, name, trained.agent, shared)
     others = trained.baselines if trained.score_model else {}

@@ -5,7 +5,7 @@ from rafa_jax._src.methods.auto.method import Auto
 from rafa_jax._src.methods.auto.protocol import Protocol
 from rafa_jax._src.methods.base import Method
 from rafa_jax._src.methods.baselines import Greedy, Random, Static
-from rafa_jax._src.methods.compiled.method import Compiled
+from rafa_jax._src.methods.compiled import Compiled
 from rafa_jax._src.methods.dime import Dime
 from rafa_jax._src.methods.gdfs import Gdfs
 from rafa_jax._src.methods.lspi.method import Lspi

@@ -17,6 +17,7 @@ from rafa_jax._src.parts.mlp.classifier import MaskedClassifier
 from rafa_jax._src.parts.mlp.fit import MlpSettings, ResNetSettings, fit_classifier
 from rafa_jax._src.parts.mlp.network import SetNetwork
 from rafa_jax._src.parts.mlp.smoothing import smoothed
+from rafa_jax._src.parts.patches.fit import PatchSettings, fit_on_policy
 from rafa_jax._src.parts.settings import MixtureOnly, NetworkSettings
 from rafa_jax._src.parts.stack.fit import fit_product
 from rafa_jax._src.parts.stack.guided import Guided
@@ -28,8 +29,9 @@ from rafa_jax._src.train.driver import Driver
 from rafa_jax._src.train.problem import Problem
 from rafa_jax._src.train.sources import Augment, OneOf
 
-SurrogateSettings = FlowSettings | MlpSettings | ResNetSettings | VaeSettings | MixtureOnly
-_BORROWED_MASK_SHARE = 0.1
+SurrogateSettings = FlowSettings | MlpSettings | ResNetSettings | PatchSettings | VaeSettings | MixtureOnly
+
+_STACKING_ROWS = 2048
 
 
 def default_flow(problem: Problem) -> FlowSettings:
@@ -43,7 +45,7 @@ def default_flow(problem: Problem) -> FlowSettings:
 
 
 def default_mlp(problem: Problem) -> MlpSettings:
-    """A product of experts that probes, with a side task, and on large images shared steps."""
+    """A product of experts with a side task. It probes, except on large images, where it has shared steps."""
     side = min(problem.image_shape[:2]) if problem.layout.pixels else 0
     return MlpSettings(
         Schedule(round(problem.scaled(800, 4000)), 64, 5e-3, 0.05),
@@ -51,10 +53,18 @@ def default_mlp(problem: Problem) -> MlpSettings:
         prefixes=6,
         noise=problem.scaled(0.1, 0.01) * (1 if side else 3),
         pca_weight=1.0,
-        knots=side * 3 // 7 if side >= 16 else None,
+        knots=side * 3 // 7 if problem.has_large_images else None,
+        greys=problem.has_large_images,
         product=True,
-        shortlist=10,
+        shortlist=None if problem.has_large_images else 10,
     )
+
+
+def long_mlp(problem: Problem, steps: int) -> MlpSettings:
+    """For purchases that cost next to nothing to make: a deeper network, with up to so many `steps` on many images."""
+    usual = default_mlp(problem)
+    schedule = Schedule(round(problem.scaled(800, steps)), 128, 6e-3, 0.05)
+    return dataclasses.replace(usual, schedule=schedule, widths=usual.widths[:1] * 3, pca_weight=3.0)
 
 
 class Draft(NamedTuple):
@@ -75,13 +85,24 @@ class SurrogateStage:
     mixture: MixtureSettings
     augment: Augment
 
-    def fit(self, explorers: Sequence[Agent], own_gains: bool = False, draft: Draft | None = None) -> Surrogate:
-        """The network joined to the mixture, which supplies gains and imputations unless a flow is to give its own."""
+    def fit(
+        self, explorers: Sequence[Agent], own_gains: bool = False, draft: Draft | None = None, user: Agent | None = None
+    ) -> Surrogate:
+        """The network joined to the mixture, which supplies gains and imputations unless a flow is to give its own.
+
+        Their product is weighed for the purchases of its `user`, by default the first explorer.
+        """
         settings = self.settings
         guide = explorers[0].surrogate
         if isinstance(settings, MixtureOnly):
             return guide
         with self.driver.timed("surrogate"):
+            if isinstance(settings, PatchSettings):
+                assert isinstance(guide, Guided)
+                explorer = self.problem.in_rounds(explorers[0].replace(surrogate=guide.predictor))
+                return guide.replace(
+                    predictor=fit_on_policy(self.problem, self.driver, settings, explorer, self.augment)
+                )
             network: Surrogate
             if isinstance(settings, FlowSettings):
                 network = self._flow(settings, explorers)
@@ -93,11 +114,11 @@ class SurrogateStage:
                 return guide.replace(flow=network)
             if not settings.product:
                 return Guided(network, guide, likelihood_only=own_gains)
-            return self.product(network, explorers[0], settings.shortlist)
+            return self.product(network, user or explorers[0], settings.shortlist)
 
     def product(self, network: Surrogate, explorer: Agent, shortlist: int | None = None) -> ProductOfExperts:
         assert isinstance(explorer.surrogate, Mixture)
-        x, y = self.problem.validation
+        x, y = (rows[:_STACKING_ROWS] for rows in self.problem.validation)
         trails = self.problem.trails(self.driver, self.problem.in_rounds(explorer), x)
         product = fit_product(self.driver.devices, explorer.surrogate, network, trails, y)
         return Probed.of(product, levels_for(self.problem, self.mixture), shortlist) if shortlist else product
@@ -133,7 +154,7 @@ class SurrogateStage:
             image=problem.image_shape if settings.convolutional else None,
             dtype=settings.dtype,
         )
-        return fit_flow(self.driver, "flow", settings, flow, self._masks(explorers), problem.train)
+        return fit_flow(self.driver, "flow", settings, flow, self._masks(explorers), self.problem.train)
 
     def _vae(self, settings: VaeSettings, explorers: Sequence[Agent]) -> PartialVae:
         network = PartialVaeNetwork(self.problem.layout, len(self.problem.classes), settings.width, settings.latent)
@@ -143,6 +164,6 @@ class SurrogateStage:
     def _masks(self, explorers: Sequence[Agent]) -> OneOf:
         assert isinstance(self.settings, NetworkSettings)
         episodes = self.problem.episodes(self.problem.in_rounds(explorers[0]), self.augment).replace(
-            sample=True, borrowed_share=_BORROWED_MASK_SHARE, random_share=self.settings.random_masks
+            sample=True, borrowed_share=self.settings.borrowed_masks, random_share=self.settings.random_masks
         )
         return OneOf(episodes, tuple(explorer.policy for explorer in explorers))

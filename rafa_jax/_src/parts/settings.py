@@ -4,7 +4,7 @@ import dataclasses
 from typing import ClassVar, Literal
 
 from rafa_jax._src.support.errors import InputError
-from rafa_jax._src.support.settings import Count, Settings, Share
+from rafa_jax._src.support.settings import Count, Settings, Share, added
 
 Dtype = Literal["float32", "bfloat16"]
 
@@ -25,12 +25,14 @@ class NetworkSettings(Settings):
         the baselines predict with it too.
       product: Whether the prediction is a product of two experts, the network and the mixture.
       shortlist: With `product`, the network also estimates the gains of this many of the mixture's best columns.
+      borrowed_masks: The share that show the features bought for another row, so that it cannot rely on the mask.
       dtype: Of the hidden layers' products. Densities, solves and parameters stay float32.
     """
 
     random_masks: Share = 0.0
     product: bool = False
     shortlist: Count | None = None
+    borrowed_masks: Share = added(0.1)
     dtype: Dtype = "float32"
 
     def check(self) -> None:

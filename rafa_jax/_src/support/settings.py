@@ -29,6 +29,11 @@ FROM_DATA: Any = None  # The default of a setting that `Method.sized_for` fills 
 _PLAIN = (bool, numbers.Real, str, types.NoneType)
 
 
+def added(default: Any) -> Any:
+    """A setting that the work folders of some release lack. They resume with this default."""
+    return dataclasses.field(default=default, kw_only=True, metadata={"added": True})
+
+
 @dataclasses.dataclass(frozen=True)
 class Settings:
     """The base of every group of settings. Each field is checked against its annotation.
@@ -41,7 +46,7 @@ class Settings:
 
     >>> schedule = rafa.methods.Schedule(steps=100).updated({"batch": "32"})
     >>> schedule.fields()
-    {'steps': 100, 'batch': 32, 'learning_rate': 0.002, 'weight_decay': 0.0}
+    {'steps': 100, 'batch': 32, 'learning_rate': 0.002, 'weight_decay': 0.0, 'averaging': 0.0}
     """
 
     _open = frozenset[str]()  # The fields that were not given, which a method may size from the data.
@@ -102,6 +107,12 @@ class Settings:
                 inner = value.given() if isinstance(value, Settings) else []
                 paths += [name, *(f"{name}.{path}" for path in inner)]
         return paths
+
+    def _added(self) -> dict[str, object]:
+        """The default of each `added` setting, by its path."""
+        found = {field.name: field.default for field in dataclasses.fields(self) if field.metadata.get("added")}
+        groups = [(name, value) for name, value in _items(self) if isinstance(value, Settings) and name not in found]
+        return found | {f"{name}.{path}": each for name, group in groups for path, each in group._added().items()}
 
     def _needing_images(self) -> Iterator[str]:
         """Each `path=value` that a table cannot have."""

@@ -10,18 +10,19 @@ import optax
 
 from rafa_jax._src.core.precision import full_precision, own_config
 from rafa_jax._src.core.types import Array, Batch, Params, Tree
-from rafa_jax._src.support.settings import Count, Settings, Weight, Whole
+from rafa_jax._src.support.settings import Count, Settings, Share, Weight, Whole, added
 from rafa_jax._src.train.driver import Driver, Metrics, Stage, cached_partial
 
 Model = TypeVar("Model", bound=Any)
 Loss = Callable[[Array, Any, Tree, Tree], tuple[Array, Metrics]]  # Of a key, a model, what is shared and a batch.
-Learner = tuple[Params, optax.OptState]
+Learner = tuple[Tree, ...]  # The weights, Adam's state, and then any moving average of the weights.
 
 
 @dataclasses.dataclass(frozen=True)
 class Schedule(Settings):
     """`steps` updates by AdamW on `batch` rows each, with a short warm-up and a linear decay.
 
+    With an `averaging` above 0, the result is a moving average of the weights that keeps this share at each update.
     Where a stage can be left out, a schedule with no steps counts as None.
     """
 
@@ -29,6 +30,7 @@ class Schedule(Settings):
     batch: Count = 64
     learning_rate: Weight = 2e-3
     weight_decay: Weight = 0.0
+    averaging: Share = added(0.0)
 
     def __bool__(self) -> bool:
         return self.steps > 0
@@ -50,12 +52,14 @@ def first_moments(optimiser: optax.GradientTransformation, params: Params) -> op
 def _update(
     schedule: Schedule, loss: Loss, key: Array, state: Learner, fixed: Tree, batch: Batch
 ) -> tuple[Learner, Metrics]:
-    params, moments = state
+    params, moments, *averages = state
     frame, shared = fixed
     gradient = jax.value_and_grad(lambda p: loss(key, frame.replace(params=p), shared, batch), has_aux=True)
     (value, metrics), grads = gradient(params)
     changes, moments = schedule.optimiser().update(grads, moments, params)
-    return (optax.apply_updates(params, changes), moments), {"loss": value, **metrics}
+    params = optax.apply_updates(params, changes)
+    averages = [optax.incremental_update(params, each, 1 - schedule.averaging) for each in averages]
+    return (params, moments, *averages), {"loss": value, **metrics}
 
 
 def _several_updates(
@@ -86,11 +90,16 @@ def descend(
     `shared` is any pytree that the loss reads. `data` is a tuple of NumPy arrays, and a batch some rows of each.
     For a small model, several `updates_a_call` save the time that feeding each batch takes.
     """
-    state = (model.params, first_moments(schedule.optimiser(), model.params))
+    state = (
+        model.params,
+        first_moments(schedule.optimiser(), model.params),
+        *[model.params] * bool(schedule.averaging),
+    )
     stage = Stage(name, cached_partial(_update, schedule, loss), schedule.steps, schedule.batch)
     if updates_a_call > 1:
         update = cached_partial(_several_updates, schedule, loss, updates_a_call)
         stage = Stage(
             name, update, -(-schedule.steps // updates_a_call), schedule.batch * updates_a_call, updates_a_call
         )
-    return model.replace(params=driver.run(stage, state, (model.replace(params=None), shared), data)[0])
+    params, _, *averages = driver.run(stage, state, (model.replace(params=None), shared), data)
+    return model.replace(params=averages[0] if averages else params)

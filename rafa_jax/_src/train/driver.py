@@ -109,22 +109,27 @@ class Driver:
         self.devices = devices or Devices()
         self._prefix = ""
         self._names: dict[str, str] = {}
+        self._streams: dict[str, str] = {}
         self.primary = jax.process_index() == 0
         self.seconds: dict[str, float] = {}
         self._progress = progress and self.primary
         self._checkpoint_seconds = checkpoint_seconds
         self._profile = profile
 
-    def scoped(self, folder: str = "", names: Mapping[str, str] | None = None) -> Self:
+    def scoped(
+        self, folder: str = "", names: Mapping[str, str] | None = None, streams: Mapping[str, str] | None = None
+    ) -> Self:
         """The same driver for one of several fits in a work folder.
 
         Args:
           folder: A subfolder for its checkpoints, which keeps them apart from those of the same names.
           names: Other names for some stages and keys. These get their own random numbers and checkpoints.
+          streams: Other names for their random numbers alone, so that fits that are compared can share those.
         """
         scoped = copy.copy(self)
         scoped._prefix = f"{self._prefix}{folder}/" if folder else self._prefix
         scoped._names = self._names | dict(names or {})
+        scoped._streams = self._streams | dict(names or {}) | dict(streams or {})
         return scoped
 
     @staticmethod
@@ -145,7 +150,7 @@ class Driver:
 
     def rng(self, name: str, step: int = 0) -> np.random.Generator:
         """A NumPy generator that depends only on the seed, `name` and `step`."""
-        return np.random.default_rng([self.seed, zlib.crc32(self._names.get(name, name).encode()), step])
+        return np.random.default_rng([self.seed, zlib.crc32(self._streams.get(name, name).encode()), step])
 
     def key(self, name: str) -> Array:
         """A JAX key that depends only on the seed and `name`."""

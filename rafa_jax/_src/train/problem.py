@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 _SMALL_CELLS = 100_000
 _LARGE_CELLS = 40_000_000
 _SAMPLE_ROWS = 5000
+_LARGE_SIDE = 16
 
 
 class Fold(NamedTuple):
@@ -149,6 +150,16 @@ class Problem:
         if not isinstance(self.schema, ImageSchema):
             raise InputError("These settings need images, and the data are a table; choose others, or give images.")
         return self.schema.shape
+
+    @property
+    def patch(self) -> int:
+        """The side in pixels of what a purchase reveals of an image; 1 for a table."""
+        return getattr(self.schema, "patch", 1)
+
+    @property
+    def has_large_images(self) -> bool:
+        """Whether neighbouring pixels are so alike that a shift by one changes little."""
+        return self.layout.pixels and min(self.image_shape[:2]) >= _LARGE_SIDE
 
     @property
     def units(self) -> int:

@@ -121,24 +121,16 @@ class OneOf(struct.PyTreeNode):
 
 
 class Recorded(struct.PyTreeNode):
-    """Column orders that come last in each batch, padded with -1, for policies too slow to run at every update.
-
-    A share of rows takes another row's order, and a share a random one.
-    """
+    """Reads batches of a `Recording`. A share of rows takes another row's mask."""
 
     borrowed_share: float = static(0.0)
-    random_share: float = static(0.0)
 
     def trails(self, key: Array, batch: Batch) -> tuple[Array, Cells]:
-        x = as_values(batch[0])
-        columns = batch[-1]
-        pick, shuffle = jax.random.split(key)
-        draw = jax.random.uniform(pick, (len(x), 1))
-        columns = jnp.where(draw < self.borrowed_share, jnp.roll(columns, 1, 0), columns)
-        if self.random_share:
-            random = jax.lax.top_k(jax.random.uniform(shuffle, x.shape), columns.shape[1])[1]
-            columns = jnp.where(draw > 1 - self.random_share, random, columns)
-        return x, jax.vmap(Cells.of)(x, columns)
+        x, columns = batch[0], batch[-1]
+        borrows = jax.random.uniform(key, (len(x), 1)) < self.borrowed_share
+        columns = jnp.where(borrows, jnp.roll(columns, 1, 0), columns)
+        values = as_values(jnp.take_along_axis(x, jnp.maximum(columns, 0), 1))
+        return as_values(x), Cells.holding(columns, values)
 
 
 Source = Episodes | OneOf | Recorded

@@ -80,7 +80,9 @@ class WorkFolder:
         if values == json.loads(json.dumps(settings.fields())) and not format_1.wrote(saved):
             return settings  # Setting them would count them all as given.
         try:
-            return settings.updated(values)
+            stored = settings.updated(values)
+            listed = {path.rsplit(".", depth)[0] for path in values for depth in range(path.count(".") + 1)}
+            return stored.updated({path: each for path, each in stored._added().items() if path not in listed})
         except InputError as error:
             raise InputError(f"{self.path} holds a run with other settings ({error}); {_REMEDY}") from error
 

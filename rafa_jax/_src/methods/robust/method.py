@@ -7,10 +7,11 @@ from typing import Literal, Self
 import numpy as np
 
 from rafa_jax._src.core.episode import Agent
-from rafa_jax._src.detector.assembly import default_msma, fit_score_model
+from rafa_jax._src.core.policy import Policy
+from rafa_jax._src.detector.assembly import default_discriminator, default_msma, fit_score_model, fit_shared_density
 from rafa_jax._src.detector.background import default_stranger_prior, fit_background
 from rafa_jax._src.detector.combined import Detector
-from rafa_jax._src.detector.fit import fit_msma, sampled_trails, unscaled_detector
+from rafa_jax._src.detector.fit import fit_msma, trails_of, unscaled_detector
 from rafa_jax._src.detector.msma import ScoreModel
 from rafa_jax._src.methods.base import Trained
 from rafa_jax._src.methods.mixture_based import MixtureMethod
@@ -32,18 +33,22 @@ from rafa_jax._src.methods.robust.warm_start import (
     from_scratch,
     in_two_rounds,
 )
+from rafa_jax._src.parts.compilation.compiler import has_many_pixels
 from rafa_jax._src.parts.mlp.fit import MlpSettings
+from rafa_jax._src.parts.patches.fit import PatchSettings
 from rafa_jax._src.parts.policies.forward_selection import best_order
 from rafa_jax._src.parts.policies.orders import RandomOrder
 from rafa_jax._src.parts.ppo.update import PpoSettings, fit_ppo, validation_return
-from rafa_jax._src.parts.predictor import default_flow
+from rafa_jax._src.parts.predictor import SurrogateSettings, default_flow, long_mlp
 from rafa_jax._src.parts.rewards import Reward
 from rafa_jax._src.support.errors import InputError, notice
 from rafa_jax._src.support.settings import FROM_DATA, Count, Share, Weight
 from rafa_jax._src.train.descent import Schedule
 from rafa_jax._src.train.driver import Driver
 from rafa_jax._src.train.problem import Problem
+from rafa_jax._src.train.recording import record
 
+_VALIDATION_ROWS = 1024
 _IMITATION = r"warm_start\.(?!enabled|residual)\w+|teacher_beta"
 
 
@@ -56,7 +61,7 @@ class ActorCritic(MixtureMethod):
       warm_start: How it imitates the greedy policy before PPO.
       second_round: A second teacher and actor, if any.
       ppo: The reinforcement learning.
-      information: The weight of each step's information gain in the reward.
+      information: The weight of each step's information gain in the reward: 1, or 0 on large images.
       alpha: The penalty for a purchase of average price.
       answer_steps: The steps after which the answer is scored; by default, where each of the budgets runs out.
       baselines: Policies that are trained beside it, for `rafa.evaluate`.
@@ -66,7 +71,7 @@ class ActorCritic(MixtureMethod):
     warm_start: WarmStartSettings = FROM_DATA
     second_round: SecondRoundSettings | None = None
     ppo: PpoSettings = FROM_DATA
-    information: Weight = 1.0
+    information: Weight = FROM_DATA
     alpha: Weight = 0.0
     answer_steps: tuple[Count, ...] = ()
     baselines: tuple[Literal["gsmrl", "greedy", "static", "random"], ...] = ()
@@ -78,13 +83,14 @@ class ActorCritic(MixtureMethod):
         reads = self.actor.side_information
 
         # 1. The surrogate, p(y, x_u | x_o).
-        surrogate = tutor.stage.fit(start.explorers, reads.imputations or reads.gains, start.draft)
+        surrogate = tutor.stage.fit(start.explorers, reads.imputations or reads.gains, start.draft, start.player)
         greedy = tutor.teacher.replace(surrogate=surrogate)
 
         # 2. The detector, PO-MSMA.
+        players = [start.player.replace(surrogate=surrogate)] if start.player else start.explorers
         with driver.timed("detector"):
-            scores = fit_score_model(problem, driver, self.detector, start.explorers)
-            detector = self._rewarding_detector(problem, driver, start.explorers[0], scores)
+            scores = fit_score_model(problem, driver, self.detector, players)
+            detector = self._rewarding_detector(problem, driver, players[0], scores)
 
         # 3. The policy, by PPO on information gain, the answer's quality, and β times the detector's log density.
         agents, returns = {}, {}
@@ -99,7 +105,7 @@ class ActorCritic(MixtureMethod):
         agents |= self._baselines(tutor, greedy, is_residual)
         policy = "ppo" if returns else "distilled" if self.actor.plays and not is_residual else "greedy"
         info = {"policy": policy, "surrogate": self.surrogate.kind, "ppo": returns}
-        return Trained(agents.pop(self.name), agents, info, scores, tutor.background)
+        return Trained(agents.pop(self.name), agents, info, scores, tutor.background, explorer=start.explorers[0])
 
     def _tutor(self, problem: Problem, driver: Driver) -> Tutor:
         teacher = self._teacher(problem, driver)
@@ -112,7 +118,7 @@ class ActorCritic(MixtureMethod):
     def _start(self, tutor: Tutor) -> Start:
         if not self.warm_start.enabled:
             return from_scratch(tutor)
-        if self.second_round and self.second_round.distillation:
+        if self._has_second_round:
             return in_two_rounds(tutor, self.second_round)
         if self.warm_start.residual and tutor.stage.problem.error_cost is None:
             return as_teacher(tutor)
@@ -136,8 +142,16 @@ class ActorCritic(MixtureMethod):
         """It is fitted on sampled masks: a density that knew only the usual ones would punish all exploration."""
         if scores is None or problem.error_cost is not None or not (self._improves and self._aim.beta):
             return None
-        trails = sampled_trails(driver.devices, problem.episodes(explorer), problem.train.x[: self.detector.rollouts])
-        msma = fit_msma(driver, "density_explorer", self.detector.density, scores, trails)
+        if (msma := fit_shared_density(problem, driver, self.detector, scores)) is None:
+            x, _, columns = record(problem, driver, [explorer], self.detector.rollouts)
+            msma = fit_msma(
+                driver,
+                "density_explorer",
+                self.detector.density,
+                scores,
+                trails_of(x, columns),
+                squared=self.detector.squared_norms,
+            )
         return unscaled_detector(self.detector.weights, msma)
 
     def _improved(self, problem: Problem, driver: Driver, name: str, before: Agent, beta: float) -> tuple[Agent, dict]:
@@ -146,23 +160,34 @@ class ActorCritic(MixtureMethod):
         # With an error cost the return is the user's own objective, which large drops in entropy would drown.
         reward = Reward(self.information * (problem.error_cost is None), self.alpha, beta, steps)
         episodes = problem.episodes(before, self.augment)
+        validation = [rows[:_VALIDATION_ROWS] for rows in problem.validation]
 
         def figures(agent: Agent) -> dict[str, float]:
-            return validation_return(driver.devices, reward, problem.episodes(agent), problem.validation)
+            return validation_return(driver.devices, reward, problem.episodes(agent), validation)
 
         with driver.timed("ppo"):
-            actor = fit_ppo(driver, f"ppo_{name}", self.ppo, reward, episodes, problem.train, problem.validation)
+            actor = fit_ppo(driver, f"ppo_{name}", self.ppo, reward, episodes, problem.train, validation)
             after = before.replace(policy=actor)
             return after, driver.cached(f"returns_{name}", lambda: {"before": figures(before), "after": figures(after)})
 
     def _baselines(self, tutor: Tutor, greedy: Agent, trained_on_greedy: bool) -> dict[str, Agent]:
-        """The mixture is exact on any mask. A network predicts for a baseline only if it has seen masks like its."""
+        """The mixture is exact on any mask. A network predicts for a baseline only if it has seen masks like its.
+
+        For patches the mixture is no predictor, so each baseline gets a network that is trained for it.
+        """
         problem, driver = tutor.stage.problem, tutor.stage.driver
         general = greedy if getattr(self.surrogate, "random_masks", 0) else tutor.teacher
+        in_patches = isinstance(self.surrogate, PatchSettings)
+
+        def served(name: str, policy: Policy) -> Agent:
+            agent = general.replace(policy=policy)
+            stage = dataclasses.replace(tutor.stage, driver=driver.scoped(name))
+            return agent.replace(surrogate=stage.fit([agent])) if in_patches else agent
+
         makers = {
             "greedy": lambda: greedy if trained_on_greedy else general,
-            "static": lambda: general.replace(policy=best_order(problem, driver, general)),
-            "random": lambda: general.replace(policy=RandomOrder()),
+            "static": lambda: served("static", best_order(problem, driver, greedy if in_patches else general)),
+            "random": lambda: served("random", RandomOrder()),
         }
         with driver.timed("baselines"):
             return {name: make() for name, make in makers.items() if name in self.baselines}
@@ -174,14 +199,23 @@ class ActorCritic(MixtureMethod):
         # An actor that has imitated loses what it learnt at the rate that suits the others.
         plain = PpoSettings(schedule, gae_lambda=0.3)
         if residual or (self._start_gives("enabled") and not self.warm_start.enabled):
-            plain = PpoSettings(Schedule(round(problem.scaled(40, 120)), 128, 1e-3), gae_lambda=0.7, rollouts=8)
+            plain = PpoSettings(Schedule(round(problem.scaled(40, 100)), 128, 1e-3), gae_lambda=0.7, rollouts=8)
+        detector = default_msma(problem)
+        if has_many_pixels(problem) and not problem.reconstructs:
+            detector = dataclasses.replace(detector, discriminator=default_discriminator(problem))
         return super().defaults(problem) | {
-            "surrogate": default_flow(problem),
-            "actor": default_actor(problem),
+            "information": float(not problem.has_large_images),
+            "actor": default_actor(problem, residual),
             "warm_start": default_warm_start(problem, residual),
             "ppo": plain if problem.error_cost is None else stopping,
-            "detector": default_msma(problem),
+            "detector": detector,
         }
+
+    def _default_classifier(self, problem: Problem) -> SurrogateSettings:
+        """Among many pixels, a flow that trains for minutes predicts worse than an MLP does."""
+        if not has_many_pixels(problem):
+            return default_flow(problem)
+        return dataclasses.replace(long_mlp(problem, 9000), borrowed_masks=0.25)
 
     def sized_for(self, problem: Problem) -> Self:
         sized = super().sized_for(problem)
@@ -193,6 +227,12 @@ class ActorCritic(MixtureMethod):
         return sized
 
     def check(self) -> None:
+        if (
+            self.actor
+            and self.actor.shared_slots
+            and (self.actor.convolutional or not self.warm_start or self.warm_start.enabled)
+        ):
+            raise InputError("actor.shared_slots needs a dense actor and warm_start.enabled=False.")
         if not self._has_second_round or None in (self.surrogate, self.actor, self.warm_start):
             return
         way_out = "or set second_round=None"
@@ -213,10 +253,10 @@ class ActorCritic(MixtureMethod):
         return f"warm_start.{name}" in self.given()
 
     def _starts_as_teacher(self, problem: Problem) -> bool:
-        """A second round needs an actor that imitates. In reconstruction, asking the teacher takes a flow's pass."""
+        """A second round needs an actor that imitates, and so does learning when to stop."""
         if self._start_gives("residual"):
             return self.warm_start.residual
-        return problem.error_cost is None and not problem.reconstructs and not self._has_second_round
+        return problem.error_cost is None and not self._has_second_round
 
 
 @dataclasses.dataclass(frozen=True)
@@ -224,19 +264,22 @@ class Robust(ActorCritic):
     """The first paper's method: the actor is also rewarded for purchases that the detector finds typical.
 
     Attributes:
-      beta: The weight of the detector's log density in the reward, of either sign. It is not used with an error cost.
+      beta: The weight of the detector's log density in the reward, of either sign. By default it is 0.01, or
+        0.001 to reconstruct. It is not used with an error cost.
       teacher_beta: How much the teacher prefers predictable features, which stands in for that reward in a warm
         start that imitates. It takes the sign of `beta`.
       stranger_prior: The share of cases that the teacher expects to be unfamiliar. The higher it is, the more purchases
         go to exposing those, and the fewer to the answer.
     """
 
-    beta: float = 0.01
+    beta: float = FROM_DATA
     teacher_beta: Weight = FROM_DATA
     stranger_prior: Share = FROM_DATA
 
     def defaults(self, problem: Problem) -> dict[str, object]:
-        own = {"teacher_beta": float(problem.reconstructs), "stranger_prior": default_stranger_prior(problem)}
+        if problem.reconstructs:  # Every purchase still lowers the error, so there is none to spare.
+            return super().defaults(problem) | {"beta": 0.001, "teacher_beta": 1.0, "stranger_prior": 0.0}
+        own = {"beta": 0.01, "teacher_beta": 0.0, "stranger_prior": default_stranger_prior(problem, 0.03)}
         return super().defaults(problem) | own
 
     @property

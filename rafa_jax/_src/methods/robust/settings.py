@@ -2,11 +2,12 @@
 
 import dataclasses
 
+from rafa_jax._src.parts.compilation.compiler import CompilationSettings, default_draft, has_many_pixels
 from rafa_jax._src.parts.ppo.actor import SideInformation
 from rafa_jax._src.parts.ppo.distillation import DistillationSettings
 from rafa_jax._src.parts.settings import Dtype
 from rafa_jax._src.support.errors import InputError
-from rafa_jax._src.support.settings import Count, Settings, Weight
+from rafa_jax._src.support.settings import Count, Settings, Weight, added
 from rafa_jax._src.train.descent import Schedule
 from rafa_jax._src.train.problem import Problem
 
@@ -25,6 +26,8 @@ class ActorSettings(Settings):
       greys: Whether it is told how grey each pixel is, which marks an edge.
       dtype: Of the hidden layers' products.
       plays: If false, the model is greedy on its surrogate, and the actor only makes the episodes that train that.
+      shared_slots: Whether the slots' logits share their weights across groups, and are told the group, as in the
+        authors' code. It is for training from scratch; otherwise each feature has its own logit.
     """
 
     widths: tuple[Count, ...] = (256, 256)
@@ -35,6 +38,7 @@ class ActorSettings(Settings):
     greys: bool = False
     dtype: Dtype = "float32"
     plays: bool = True
+    shared_slots: bool = added(False)
 
     _for_images = ("convolutional",)
 
@@ -53,12 +57,15 @@ class WarmStartSettings(DistillationSettings):
         policy, and is as slow. With an error cost this is ignored, since the actor has to learn when to stop.
       priming: The last part, in which the teacher of `Robust` also weighs the detector's reward.
       sharpening: Multiplies the learnt logits, whose samples would be too far from their mode to train on.
+      draft: Beside a residual actor, the teacher is compiled so, and the surrogate learns from that quick policy's
+        purchases. With None, it learns from the teacher's own.
     """
 
     enabled: bool = True
     residual: bool = False
     priming: Schedule | None = Schedule(1000, 64, 2e-3)
     sharpening: Weight = 3.0
+    draft: CompilationSettings | None = added(None)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,13 +81,15 @@ class SecondRoundSettings(Settings):
     classifier: Schedule | None = None
 
 
-def default_actor(problem: Problem) -> ActorSettings:
+def default_actor(problem: Problem, residual: bool) -> ActorSettings:
     stops = problem.error_cost is not None
     side_information = SideInformation(
-        posterior=not problem.reconstructs, imputations=problem.reconstructs, account=not problem.prices.uniform
+        posterior=not problem.reconstructs,
+        imputations=problem.reconstructs and not residual,
+        account=not problem.prices.uniform,
     )
     groups = 1 if stops else round(problem.prices.features**0.5)
-    return ActorSettings((round(problem.scaled(96, 256)),) * 2, groups, side_information)
+    return ActorSettings((round(64 if residual else problem.scaled(96, 256)),) * 2, groups, side_information)
 
 
 def default_warm_start(problem: Problem, residual: bool) -> WarmStartSettings:
@@ -89,4 +98,5 @@ def default_warm_start(problem: Problem, residual: bool) -> WarmStartSettings:
         states=round(problem.scaled(4, 6)),
         priming=Schedule(round(problem.scaled(300, 1000)), 64, problem.scaled(4e-3, 2e-3)),
         residual=residual,
+        draft=default_draft(problem) if has_many_pixels(problem) else None,
     )

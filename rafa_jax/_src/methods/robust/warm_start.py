@@ -11,8 +11,9 @@ from rafa_jax._src.core.policy import Policy
 from rafa_jax._src.detector.background import Background, wary
 from rafa_jax._src.methods.robust.residual import ResidualActor
 from rafa_jax._src.methods.robust.settings import ActorSettings, SecondRoundSettings, WarmStartSettings
-from rafa_jax._src.parts.mixture.teacher import overlaps, teaching_policy
-from rafa_jax._src.parts.policies.greedy import Greedy
+from rafa_jax._src.parts.compilation.compiler import Compiler
+from rafa_jax._src.parts.mixture.teacher import feature_overlaps, teaching_policy
+from rafa_jax._src.parts.policies.greedy import Greedy, with_core
 from rafa_jax._src.parts.policies.orders import RandomOrder
 from rafa_jax._src.parts.ppo.actor import Actor, SideInformation
 from rafa_jax._src.parts.ppo.distillation import distil
@@ -29,11 +30,15 @@ class Aim(NamedTuple):
 
 
 class Start(NamedTuple):
-    """An actor for each aim, the agents whose purchases train the surrogate, and any `draft` of that."""
+    """An actor for each aim, the agents whose purchases train the surrogate, and any `draft` of that.
+
+    If the explorers only stand in for the actor, the `player` buys as it will.
+    """
 
     actors: dict[str, Actor]
     explorers: list[Agent]
     draft: Draft | None = None
+    player: Agent | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -53,7 +58,7 @@ class Tutor:
         return next(iter(self.aims.values()))
 
     def greedy(self, aim: Aim, policy: Policy | None = None) -> Policy:
-        return wary(policy or self.teacher.policy, self.background, aim.stranger_prior)
+        return wary(with_core(self.teacher.policy, lambda own: policy or own), self.background, aim.stranger_prior)
 
     def untrained(self, name: str = "actor", adds_best: bool = True) -> Actor:
         """It has no side information yet, which would put the surrogate into every step of every episode."""
@@ -69,6 +74,7 @@ class Tutor:
             stops=problem.error_cost is not None,
             dtype=self.actor.dtype,
             greys=self.actor.greys,
+            shared_slots=self.actor.shared_slots,
             image=problem.image_shape if self.actor.convolutional else None,
         )
 
@@ -90,14 +96,17 @@ def from_scratch(tutor: Tutor) -> Start:
 
 def as_teacher(tutor: Tutor) -> Start:
     """Each actor adds its scores, which start at 0, to those of its teacher."""
-    problem = tutor.stage.problem
-    columns = np.asarray(problem.prices.columns)
-    overlap = np.where(columns >= 0, overlaps(problem)[0][:, columns], 0.0).max(-1).astype(np.float32)
+    overlap = feature_overlaps(tutor.stage.problem)
     actor = tutor.untrained().with_side_information(tutor.actor.side_information)
-    return Start(
-        {name: ResidualActor.of(actor, tutor.greedy(aim), overlap) for name, aim in tutor.aims.items()},
-        [tutor.teacher.replace(policy=tutor.greedy(tutor.own_aim))],
-    )
+    actors: dict[str, Actor] = {
+        name: ResidualActor.of(actor, tutor.greedy(aim), overlap) for name, aim in tutor.aims.items()
+    }
+    teacher = tutor.teacher.replace(policy=tutor.greedy(tutor.own_aim))
+    if tutor.settings.draft is None:
+        return Start(actors, [teacher])
+    with tutor.stage.driver.timed("draft"):
+        quick = Compiler.beside(tutor.stage).compile(tutor.stage.driver, "draft", tutor.settings.draft, teacher)
+    return Start(actors, [teacher.replace(policy=quick)], player=teacher)
 
 
 def by_imitation(tutor: Tutor) -> Start:
@@ -115,8 +124,9 @@ def by_imitation(tutor: Tutor) -> Start:
     return Start(actors, [tutor.teacher.replace(policy=actor) for actor in actors.values()])
 
 
-def in_two_rounds(tutor: Tutor, second: SecondRoundSettings) -> Start:
+def in_two_rounds(tutor: Tutor, second: SecondRoundSettings | None) -> Start:
     """An MLP learns from a first imitation. With the mixture it teaches a new actor, which starts from its layers."""
+    assert second is not None
     explorers = by_imitation(tutor).explorers
     with tutor.stage.driver.timed("surrogate"):
         mlp = tutor.stage.classifier(explorers)

@@ -14,7 +14,7 @@ from rafa_jax._src.data.microaggregation import LEAST_SUMMARY_ROWS
 from rafa_jax._src.parts.mixture.levels import Levels, table_levels
 from rafa_jax._src.parts.mixture.model import Mixture, levels_of
 from rafa_jax._src.support.errors import InputError
-from rafa_jax._src.support.settings import Count, Positive, Settings, Share, Weight, Whole
+from rafa_jax._src.support.settings import Count, Positive, Settings, Share, Weight, Whole, added
 from rafa_jax._src.train.driver import Driver, Metrics, Stage, cached_partial
 from rafa_jax._src.train.sources import Warp
 
@@ -37,6 +37,8 @@ class MixtureSettings(Settings):
       steady_share: Gains skip a column that leaves its usual level in a smaller share of rows.
       blur: In a table, the weight with which a count spreads to each neighbouring level.
       augmented: Whether it trains on warped images too.
+      redundancy: Its greedy policy multiplies a gain by `exp(-redundancy r²)`, where `r` is the feature's largest
+        correlation with a value already seen.
     """
 
     components: Count = 120
@@ -50,6 +52,7 @@ class MixtureSettings(Settings):
     steady_share: Share = 0.0
     blur: Share = 0.0
     augmented: bool = False
+    redundancy: Weight = added(0.0)
 
     def check(self) -> None:
         if min(self.levels, self.coarse_levels) < 2:

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from rafa_jax._src.core.masks import looked_up
 from rafa_jax._src.core.surrogate import Surrogate
 from rafa_jax._src.core.types import Array, Cells, Evidence, later
 
@@ -86,10 +87,10 @@ class Mixture(Surrogate):
         """For every column: the chances of its coarse levels but the last, their entropy, and its gain."""
         chances, within = self._over_classes(belief)
         overall = level_entropy(chances)
+        gains = jnp.maximum(overall - within, 0.0)
         if self.places is not None:
-            parts = (chances, overall, within)
-            chances, overall, within = (jnp.where(self.places >= 0, part[..., self.places], 0.0) for part in parts)
-        return chances, overall, jnp.where(evidence.seen, 0.0, jnp.maximum(overall - within, 0.0))
+            chances, overall, gains = (looked_up(part, self.places) for part in (chances, overall, gains))
+        return chances, overall, jnp.where(evidence.seen, 0.0, gains)
 
     def _over_classes(self, belief: Array) -> tuple[Array, Array]:
         """`p(x_j | x_o)` and `H(x_j | y, x_o)` on the coarse levels."""

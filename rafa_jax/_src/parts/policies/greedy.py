@@ -1,10 +1,12 @@
 """Greedy policies: the most information for the money."""
 
+from collections.abc import Callable
+
 import jax.numpy as jnp
 
 from rafa_jax._src.core.distributions import Ranked
 from rafa_jax._src.core.policy import Policy, View
-from rafa_jax._src.core.types import Array, Memory
+from rafa_jax._src.core.types import Array, Cells, Memory
 from rafa_jax._src.parts.mixture.model import Mixture
 from rafa_jax._src.parts.policies.bundles import Bundles
 
@@ -53,6 +55,40 @@ class Greedy(Policy):
     def choose(self, memory: Memory, view: View) -> Ranked:
         gain, price = offers(view, view.gains())
         return _worth_buying(view, SHARPNESS * jnp.log(rate_of(gain, price)), gain, price)
+
+
+class Decorrelated(Policy):
+    """A greedy `policy` that discounts a feature by its largest squared correlation with a cell already seen.
+
+    A mixture takes columns to be independent within a component, so it overrates one that nearly repeats another.
+
+    Attributes:
+      overlap: `(columns, features)`, how much a seen column lowers the log of a feature's gain.
+    """
+
+    policy: Policy
+    overlap: Array
+
+    @property
+    def anytime(self) -> bool:
+        return self.policy.anytime
+
+    def start(self) -> Memory:
+        return self.policy.start(), jnp.zeros(self.overlap.shape[1])
+
+    def update(self, memory: Memory, cells: Cells) -> Memory:
+        overlaps = jnp.where(cells.present[:, None], self.overlap[cells.columns], 0.0)
+        return self.policy.update(memory[0], cells), jnp.maximum(memory[1], overlaps.max(0))
+
+    def choose(self, memory: Memory, view: View) -> Ranked:
+        ranked = self.policy.choose(memory[0], view)
+        assert isinstance(ranked, Ranked)
+        return ranked.replace(scores=ranked.scores - SHARPNESS * memory[1])
+
+
+def with_core(policy: Policy, change: Callable[[Policy], Policy]) -> Policy:
+    """`change(policy)`, under any discount that `policy` has."""
+    return policy.replace(policy=change(policy.policy)) if isinstance(policy, Decorrelated) else change(policy)
 
 
 class Thrifty(Greedy):

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,7 +12,7 @@ from rafa_jax._src.core.masks import MASKED, entropy, mask_logits
 from rafa_jax._src.core.policy import Policy, View
 from rafa_jax._src.core.types import Array, Cells, Layout, Memory, Notes, Params, static
 from rafa_jax._src.parts.convolutional import ConvNetwork
-from rafa_jax._src.parts.mlp.network import SetNetwork, initial_params
+from rafa_jax._src.parts.mlp.network import CellEncoder, SetNetwork, Trunk, dense, initial_params
 from rafa_jax._src.support.settings import Settings
 
 
@@ -34,6 +35,27 @@ class SideInformation(Settings):
     def size(self, classes: int, columns: int, features: int) -> int:
         widths = (classes + 2, 2 * columns, features, 2 * features + 2)
         return 1 + sum(width for width, on in zip(widths, dataclasses.astuple(self), strict=True) if on)
+
+
+class SharedSlots(SetNetwork):
+    """Its first `groups * slots` outputs come from one layer of `slots` logits, which is told each group in turn."""
+
+    groups: int = 1
+    slots: int = 1
+
+    def setup(self) -> None:
+        width = self.widths[-1]
+        self.encoder = CellEncoder(self.layout, self.widths[0], greys=self.greys)
+        self.trunk = Trunk(self.widths[1:], self.dtype)
+        self.output = dense(self.outputs - self.groups * self.slots, self.dtype, nn.initializers.normal(0.01))
+        self.told = self.param("told", nn.initializers.normal(0.5), (self.groups, width))
+        self.mixing = dense(width, self.dtype, nn.initializers.he_normal())
+        self.slot_output = dense(self.slots, self.dtype, nn.initializers.normal(0.01))
+
+    def decode(self, total: Array, context: Array) -> tuple[Array, Array]:
+        others, hidden = super().decode(total, context)
+        slots = self.slot_output(nn.relu(self.mixing(hidden)[..., None, :] + self.told))
+        return jnp.concatenate([slots.reshape(*others.shape[:-1], -1), others], -1), hidden
 
 
 class Actor(Policy):
@@ -71,6 +93,7 @@ class Actor(Policy):
         stops: bool = False,
         dtype: str = "float32",
         greys: bool = False,
+        shared_slots: bool = False,
         image: tuple[int, ...] | None = None,
     ) -> "Actor":
         """An untrained one for the groups `members`. Given the shape of an `image`, it is convolutional."""
@@ -79,6 +102,8 @@ class Actor(Policy):
         network = (
             ConvNetwork(image, widths, outputs, dtype) if image else SetNetwork(layout, widths, outputs, dtype, greys)
         )
+        if shared_slots:
+            network = SharedSlots(layout, widths, outputs, dtype, greys, *members.shape)
         context = jnp.zeros(side_information.size(classes, layout.columns, int((members >= 0).sum())))
         return cls(
             initial_params(network, key, Cells.empty(1), context),

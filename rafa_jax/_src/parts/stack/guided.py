@@ -31,6 +31,9 @@ class Guided(Surrogate):
             return self.predictor.gains(belief[0], evidence)
         return self.guide.gains(belief[1], evidence)
 
+    def feature_gains(self, belief: Belief, evidence: Evidence) -> Array | None:
+        return self.predictor.feature_gains(belief[0], evidence) if self.likelihood_only else None
+
     def entropy(self, belief: Belief, evidence: Evidence) -> Array:
         return (
             self.predictor.entropy(belief[0], evidence)

@@ -2,25 +2,30 @@
 
 import dataclasses
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from rafa_jax._src.core.episode import Agent
-from rafa_jax._src.core.types import Array, Batch, Cells, Params
-from rafa_jax._src.methods.compiled import tree_growth
-from rafa_jax._src.methods.compiled.imitation import ImitationSettings, imitation_loss
-from rafa_jax._src.methods.compiled.policy import CompiledPolicy
-from rafa_jax._src.methods.compiled.tree_growth import TreeSettings
+from rafa_jax._src.core.types import Cells, Params
+from rafa_jax._src.parts.compilation import tree_growth
+from rafa_jax._src.parts.compilation.imitation import ImitationSettings, imitation_loss
+from rafa_jax._src.parts.compilation.policy import CompiledPolicy
+from rafa_jax._src.parts.compilation.tree_growth import TreeSettings
 from rafa_jax._src.parts.mixture.levels import Levels
+from rafa_jax._src.parts.mixture.teacher import levels_for
+from rafa_jax._src.parts.mlp.fit import MlpSettings
 from rafa_jax._src.parts.mlp.network import SetNetwork, initial_params
 from rafa_jax._src.parts.mlp.smoothing import smoothed
+from rafa_jax._src.parts.predictor import SurrogateStage
 from rafa_jax._src.support.errors import InputError
 from rafa_jax._src.support.settings import Count, Settings, Whole
 from rafa_jax._src.train.descent import Schedule, descend
 from rafa_jax._src.train.driver import Driver, cached_partial
 from rafa_jax._src.train.problem import Problem
-from rafa_jax._src.train.sources import Augment, Warp
+from rafa_jax._src.train.recording import warped_rows
+from rafa_jax._src.train.sources import Augment
+
+_MANY_FEATURES = 256
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,17 +55,38 @@ class CompilationSettings(Settings):
             raise InputError("The network needs at least one width, and a batch of at least imitation.one_in rows.")
 
 
-def _warped(warp: Warp, seed: Array, chunk: Batch) -> Array:
-    return jax.vmap(lambda row, number: warp(jax.random.fold_in(jax.random.key(seed), number), row))(*chunk)
+def has_many_pixels(problem: Problem) -> bool:
+    return problem.layout.pixels and problem.prices.features > _MANY_FEATURES
 
 
-def _walkers(problem: Problem, driver: Driver, warp: Warp, count: int) -> np.ndarray:
-    x = problem.train.x[:count]
-    if not warp.share:
-        return x
-    seeds = driver.rng("walkers").integers(2**31, size=-(-count // len(x)), dtype=np.uint32)
-    numbered = x, np.arange(len(x))
-    return np.concatenate([driver.devices.map_rows(cached_partial(_warped, warp), seed, numbered) for seed in seeds])
+def default_compilation(problem: Problem) -> CompilationSettings:
+    if not has_many_pixels(problem):
+        return CompilationSettings(
+            TreeSettings(2000, least_rows=30, fine_rows=1),
+            Schedule(round(problem.scaled(800, 2000)), 64, 5e-3),
+            ImitationSettings(one_in=1, states=4, early_bias=1.0),
+        )
+    nodes = round(problem.scaled(2000, 100_000))
+    return CompilationSettings(
+        TreeSettings(nodes, depth=13, rows=8 * nodes, least_rows=20, fine_rows=nodes // 50),
+        Schedule(round(problem.scaled(800, 4000)), 96, 4e-3),
+        ImitationSettings(states=8, early_bias=1.7),
+        widths=(256, 192),
+        candidates=round(0.45 * problem.prices.features),
+        lead=round(problem.scaled(6, 9)),
+        stride=2,
+    )
+
+
+def default_draft(problem: Problem) -> CompilationSettings:
+    """A smaller compilation, whose purchases train a first predictor."""
+    full = default_compilation(problem)
+    if not has_many_pixels(problem):
+        return full.updated({"tree.nodes": full.tree.nodes // 5, "schedule.steps": 400})
+    tree = TreeSettings(
+        full.tree.nodes // 10, depth=13, rows=full.tree.nodes, least_rows=20, fine_rows=full.tree.nodes // 100
+    )
+    return dataclasses.replace(full, tree=tree, schedule=Schedule(500, 96, 6e-3), widths=(128, 128), lead=6)
 
 
 def _cut_to(own: Params, other: Params) -> Params:
@@ -84,6 +110,11 @@ class Compiler:
     knots: int | None = None
     greys: bool = False
 
+    @classmethod
+    def beside(cls, stage: SurrogateStage) -> "Compiler":
+        mlp = stage.settings if isinstance(stage.settings, MlpSettings) else MlpSettings()
+        return cls(stage.problem, stage.augment, levels_for(stage.problem, stage.mixture), mlp.knots, mlp.greys)
+
     def compile(
         self, driver: Driver, name: str, settings: CompilationSettings, teacher: Agent, encoder: Params | None = None
     ) -> CompiledPolicy:
@@ -94,7 +125,7 @@ class Compiler:
 
         def grown() -> dict[str, list]:
             tree = dataclasses.replace(settings.tree, depth=min(settings.tree.depth, problem.steps))
-            x = _walkers(problem, driver, problem.warp(self.augment), tree.rows)
+            x = warped_rows(problem, driver, self.augment, tree.rows)
             return tree_growth.grow(driver.devices, tree, teacher, problem.units, self.levels, x, layout.pixels)
 
         found = driver.cached(f"{name}_tree", grown)

@@ -4,15 +4,19 @@ import dataclasses
 from typing import Self
 
 from rafa_jax._src.core.episode import Agent
+from rafa_jax._src.detector.assembly import default_detector, default_discriminator
 from rafa_jax._src.detector.background import default_stranger_prior, fit_background, wary
 from rafa_jax._src.methods.base import Method, Trained
-from rafa_jax._src.methods.compiled.compiler import CompilationSettings, Compiler
-from rafa_jax._src.methods.compiled.imitation import ImitationSettings
-from rafa_jax._src.methods.compiled.tree_growth import TreeSettings
 from rafa_jax._src.methods.mixture_based import MixtureMethod
-from rafa_jax._src.parts.mixture.teacher import levels_for
+from rafa_jax._src.parts.compilation.compiler import (
+    CompilationSettings,
+    Compiler,
+    default_compilation,
+    default_draft,
+    has_many_pixels,
+)
 from rafa_jax._src.parts.mlp.fit import MlpSettings
-from rafa_jax._src.parts.predictor import Draft, default_mlp
+from rafa_jax._src.parts.predictor import Draft, default_mlp, long_mlp
 from rafa_jax._src.parts.stack.guided import Guided
 from rafa_jax._src.support.settings import FROM_DATA, Share
 from rafa_jax._src.train.descent import Schedule
@@ -20,7 +24,6 @@ from rafa_jax._src.train.driver import Driver
 from rafa_jax._src.train.problem import Problem
 
 _SHORTLIST = 8
-_MANY_FEATURES = 256
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,31 +47,23 @@ class Compiled(MixtureMethod):
     stranger_prior: Share = FROM_DATA
 
     def defaults(self, problem: Problem) -> dict[str, object]:
-        wide = problem.layout.pixels and problem.prices.features > _MANY_FEATURES
-        compilation = CompilationSettings(
-            TreeSettings(2000, least_rows=30, fine_rows=1),
-            Schedule(round(problem.scaled(800, 2000)), 64, 5e-3),
-            ImitationSettings(one_in=1, states=4, early_bias=1.0),
-        )
-        if wide:
-            nodes = round(problem.scaled(2000, 40_000))
-            compilation = CompilationSettings(
-                TreeSettings(nodes, depth=13, rows=8 * nodes, least_rows=20, fine_rows=nodes // 20),
-                dataclasses.replace(compilation.schedule, batch=96),
-                widths=(192, 192),
-                candidates=problem.prices.features // 2,
-                lead=6,
-                stride=2,
-            )
-        mlp = dataclasses.replace(default_mlp(problem), product=not wide, shortlist=None)
-        draft = compilation.updated({"tree.nodes": compilation.tree.nodes // 5, "schedule.steps": 400})
-        return super().defaults(problem) | {
-            **({} if problem.reconstructs else {"surrogate": mlp}),
-            "compilation": compilation,
-            "draft": draft,
-            "draft_classifier": mlp.schedule.updated({"steps": mlp.schedule.steps // 2}),
-            "stranger_prior": default_stranger_prior(problem),
+        defaults = super().defaults(problem)
+        mlp = self._default_classifier(problem)
+        detector = default_detector(problem)
+        if has_many_pixels(problem):
+            detector = dataclasses.replace(detector, discriminator=default_discriminator(problem))
+        return defaults | {
+            "compilation": default_compilation(problem),
+            "draft": default_draft(problem),
+            "draft_classifier": mlp.schedule.updated({"steps": mlp.schedule.steps // 3}),
+            "stranger_prior": default_stranger_prior(problem, 0.02),
+            "detector": detector,
         }
+
+    def _default_classifier(self, problem: Problem) -> MlpSettings:
+        if has_many_pixels(problem):
+            return dataclasses.replace(long_mlp(problem, 15_000), product=False)
+        return dataclasses.replace(default_mlp(problem), shortlist=None)
 
     def sized_for(self, problem: Problem) -> Self:
         sized = super().sized_for(problem)
@@ -78,8 +73,7 @@ class Compiled(MixtureMethod):
         greedy = self._teacher(problem, driver)
         stage = self._stage(problem, driver)
         mlp = self.surrogate if isinstance(self.surrogate, MlpSettings) else None
-        levels = levels_for(problem, self.mixture)
-        compiler = Compiler(problem, self.augment, levels, mlp.knots if mlp else None, bool(mlp and mlp.greys))
+        compiler = Compiler.beside(stage)
         background = draft = None
         if (teacher := self._own_teacher(problem, driver)) is None:
             with driver.timed("detector"):
@@ -90,7 +84,8 @@ class Compiled(MixtureMethod):
                     explorer = greedy.replace(policy=compiler.compile(driver, "draft", self.draft, teacher))
                     first = dataclasses.replace(stage, settings=mlp.updated({"schedule": self.draft_classifier}))
                     draft = Draft(first.classifier([explorer]), "final_classifier", mlp.schedule)
-                    teacher = teacher.replace(surrogate=stage.product(draft.classifier, explorer, _SHORTLIST))
+                    shortlist = None if self.mixture.redundancy else _SHORTLIST  # Either keeps it from repeats.
+                    teacher = teacher.replace(surrogate=stage.product(draft.classifier, teacher, shortlist))
         with driver.timed("compilation"):
             encoder = draft.classifier.params if draft else None
             policy = compiler.compile(driver, "compiled", self.compilation, teacher, encoder)

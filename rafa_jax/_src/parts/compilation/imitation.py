@@ -9,7 +9,7 @@ import optax
 from rafa_jax._src.core.episode import Agent, Trajectory
 from rafa_jax._src.core.masks import entropy, mask_logits, masked_mean
 from rafa_jax._src.core.types import STOP, Array, Batch
-from rafa_jax._src.methods.compiled.policy import CompiledPolicy
+from rafa_jax._src.parts.compilation.policy import CompiledPolicy
 from rafa_jax._src.parts.ppo.distillation import teachers_choice
 from rafa_jax._src.support.settings import Count, Settings, Weight
 from rafa_jax._src.train.driver import Metrics

@@ -14,7 +14,7 @@ from rafa_jax._src.core.policy import Policy
 from rafa_jax._src.core.sharding import Devices
 from rafa_jax._src.core.surrogate import Surrogate
 from rafa_jax._src.core.types import STOP, Array, Batch, StopReason, as_values
-from rafa_jax._src.methods.compiled.policy import OFF_TREE, PurchaseTree
+from rafa_jax._src.parts.compilation.policy import OFF_TREE, PurchaseTree
 from rafa_jax._src.parts.mixture.levels import Levels
 from rafa_jax._src.support.settings import Count, Settings, Whole
 

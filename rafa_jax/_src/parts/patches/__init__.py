@@ -1,0 +1,1 @@
+"""The predictor for images that are bought in patches."""
