@@ -125,7 +125,11 @@ MNIST_FAST = Recipe(
 FASHION_MNIST = MNIST.but(
     data=dataclasses.replace(MNIST.data, name="fashion_mnist", ood=("mnist", "omniglot", *_MATCHED))
 )
-SVHN = Recipe(DataSettings("svhn", ("cifar10", *_MATCHED), strangers=2000, patch=4), (2, 4, 6, 8), _COMPARED)
+SVHN = Recipe(
+    DataSettings("svhn", ("cifar10",), validation=1000, strangers=2000, patch=4),
+    (2, 4, 6, 8),
+    Robust(baselines=("greedy", "static", "random")),
+)
 CIFAR10 = SVHN.but(data=dataclasses.replace(SVHN.data, name="cifar10", ood=("mnist",)))
 
 # The recipes below depart from the defaults on purpose. Each has an actor that plays with no teacher at its side.
@@ -181,6 +185,11 @@ MNIST_PAPER = IMITATING.but(
     beta=0.01,
 )
 
+DIGITS_EDDI = DIGITS.but(
+    surrogate=VaeSettings(random_masks=0.5),
+    warm_start=WarmStartSettings(Schedule(300, 64, 5e-3), states=4, priming=Schedule(300, 64, 5e-3)),
+)
+
 CUBE = DIGITS.but(
     data=DataSettings("cube", validation=1000, calibration=1000),
     budgets=(2, 4, 6, 8),
@@ -220,7 +229,7 @@ RECIPES = {
     "mnist_paper": MNIST_PAPER,
     "svhn": SVHN,
     "cifar10": CIFAR10,
-    "digits_eddi": DIGITS.but(surrogate=VaeSettings(random_masks=0.5)),
+    "digits_eddi": DIGITS_EDDI,
     "cube": CUBE,
     "cube_nm": CUBE_NM,
 }

@@ -46,7 +46,7 @@ def _tables(results: Figures, measure: str, budgets: tuple[int, ...], noun: str)
         [f"{name}: {label}", *_shown(key, own[f"{key}/{name}"])]
         for name in dict.fromkeys([*results["ood_sets"], HELD_OUT])
         for key, label in _SCORES.items()
-        if f"{key}/{name}" in own
+        if set(own.get(f"{key}/{name}", ())) - {0.5}  # A part that is off scores all cases alike.
     ]
     gains = [
         [name, *(f"{100 * a:+.1f} ± {100 * m:.1f}" for a, m in zip(gain["accuracy"], gain["margin"], strict=True))]

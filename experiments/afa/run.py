@@ -14,6 +14,7 @@ from experiments.common.strangers import trivial_aurocs
 from experiments.common.tasks import HELD_OUT, Task, load_task, take, unlabelled, without_labels
 from rafa_jax._src.evaluation.evaluate import row_scores
 from rafa_jax._src.evaluation.metrics import Curve, Figures, margin
+from rafa_jax.methods import Greedy, MixtureOnly, PatchSettings
 from rafa_jax.training import Driver
 
 _BASELINE_ROWS = 2000
@@ -55,7 +56,7 @@ def _beside_baselines(name: str, model: rafa.Model, task: Task, driver: Driver) 
 
 
 def _on_held_out_classes(recipe: Recipe, task: Task, driver: Driver) -> Curve:
-    """This needs a model that never saw them. To spare a second run, it is the greedy policy on a small mixture."""
+    """This needs a model that never saw them. To spare a second run, it is greedy on a mixture, or a draft."""
     whole = task.labelled or task
     kept = len(whole.problem.classes) - recipe.held_out_classes
     if not recipe.held_out_classes or kept < 2 or HELD_OUT in task.ood or not any(recipe.method.detector.weights):
@@ -69,11 +70,12 @@ def _on_held_out_classes(recipe: Recipe, task: Task, driver: Driver) -> Curve:
     )
     smaller = Task(problem, take(test, np.s_[:_BASELINE_ROWS]), {HELD_OUT: strangers})
     smaller = without_labels(smaller) if task.labelled else smaller
-    method = rafa.methods.Greedy(
+    surrogate = recipe.method.surrogate
+    method = Greedy(
         recipe.method.mixture.updated({"restarts": 1, "steps": 20, "batch": min(recipe.method.mixture.batch, 512)}),
-        rafa.methods.MixtureOnly(),
+        surrogate.updated({"schedule.steps": 0}) if isinstance(surrogate, PatchSettings) else MixtureOnly(),
         stranger_prior=recipe.method.stranger_prior,
-        detector=recipe.method.detector.updated({"scores": None}),
+        detector=recipe.method.detector.updated({"scores": None, "discriminator": None}),
     )
     driver = driver.scoped(HELD_OUT)
     with driver.timed(HELD_OUT):

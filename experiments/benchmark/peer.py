@@ -18,6 +18,7 @@ from rafa_jax._src.parts.compilation.policy import CompiledPolicy
 _BUDGET = 25
 _DENSE_BATCH = 1024
 _MATRIX = 2048
+_MNIST_ROWS = 57_000
 _CONFIDENCE = 0.95
 
 
@@ -36,10 +37,13 @@ def _flops(params: Params) -> int:
     )
 
 
+def _method() -> rafa.methods.Compiled:
+    return rafa.methods.Compiled().sized_for(scaling.random_problem((28, 28), _MNIST_ROWS, MNIST_FAST.budgets)).pinned()
+
+
 def _untrained() -> rafa.Model:
     """Its tree is random and of the recipe's size, so that the look-ups miss the cache as a real one's do."""
-    method = MNIST_FAST.method
-    assert isinstance(method, rafa.methods.Compiled)
+    method = _method()
     model = scaling.untrained(method, scaling.random_problem((28, 28), 256, MNIST_FAST.budgets))
     policy = model.agent.policy
     assert isinstance(policy, CompiledPolicy)
@@ -77,10 +81,10 @@ def beside_dense(rows: int, repeats: int, trained: Trained | None = None) -> dic
 
 
 def _costs(stretch: int, repeats: int) -> dict[str, float]:
-    """With one restart of the mixture, so that the wide case fits in memory. Bytes are the compiled programs'."""
+    """Bytes are the compiled programs'."""
     problem = scaling.random_problem((28, 28 * stretch), 256, MNIST_FAST.budgets)
     recorder = scaling.Recorder()
-    model = scaling.untrained(MNIST_FAST.method.updated({"mixture.restarts": 1}), problem, recorder)
+    model = scaling.untrained(_method(), problem, recorder)
     x = np.tile(problem.train.x, (8, 1))
     episodes = jax.vmap(functools.partial(rafa.rollout, budget=_BUDGET), (None, None, 0))
     programs: dict[str, scaling.Program] = {

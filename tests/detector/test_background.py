@@ -2,6 +2,7 @@
 
 import itertools
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from sklearn.neighbors import NearestNeighbors
 import rafa_jax as rafa
 from experiments.common.strangers import nearest_distances, with_ink_of
 from rafa_jax._src.core.types import Layout
+from rafa_jax._src.data.datasets.images import resized
 from rafa_jax._src.detector.neighbours import Neighbours
 from rafa_jax._src.detector.ratio import DensityRatio
 from rafa_jax._src.detector.wary import WaryGreedy
@@ -102,3 +104,27 @@ def test_plain_strangers_which_the_likelihood_favours_are_flagged():
     for strangers in (x[1400:] // 5, np.roll(x[1400:], 4, 2)):
         scores = [*usual.ood_score, *model.acquire(strangers).ood_score]
         assert roc_auc_score(np.arange(len(scores)) >= 397, scores) > 0.95
+
+
+@pytest.mark.slow
+def test_on_many_pixels_a_quick_draft_trains_the_predictor_and_the_discriminator(tmp_path):
+    digits = load_digits()
+    order = np.random.default_rng(0).permutation(len(digits.target))
+    x, y = resized((15 * digits.images[order, ..., None]).astype(np.uint8), 18), digits.target[order]
+    brief = {
+        "ppo.schedule.steps": 2,
+        "detector.scores.steps": 50,
+        "detector.density.steps": 50,
+        "detector.rollouts": 64,
+    }
+    brief |= {"surrogate": "mlp", "surrogate.schedule.steps": 400, "warm_start.draft.schedule.steps": 100}
+    rafa.fit(x[:1400], y[:1400], budget=10, method=rafa.methods.Robust().updated(brief)).save(tmp_path / "model")
+    model = rafa.load(tmp_path / "model")
+    usual = model.acquire(x[1400:])
+    assert (usual.prediction == y[1400:]).mean() > 0.9 and usual.is_ood.mean() < 0.1
+    network = model.agent.detector.discriminator
+    odds = []
+    for images in (x[1400:], x[1400:].swapaxes(1, 2)):
+        cells = jax.vmap(rafa.Cells.of)(model.encode(images) / 255, model.acquire(images).order)
+        odds += jax.vmap(lambda each: network.log_probs(*network.absorb(each, 324))[-1])(cells).tolist()
+    assert roc_auc_score(np.arange(len(odds)) >= 397, odds) > 0.85

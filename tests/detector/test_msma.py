@@ -7,7 +7,7 @@ import rafa_jax as rafa
 from rafa_jax._src.core.types import Layout
 from rafa_jax._src.detector.fit import fit_msma, score_loss
 from rafa_jax._src.detector.msma import ScoreModel
-from rafa_jax._src.detector.networks import NOISE_LEVELS, NormDensity, ScoreNetwork
+from rafa_jax._src.detector.networks import NOISE_LEVELS, NormDensity, ScoreNetwork, _neighbour_slots
 from rafa_jax._src.evaluation.metrics import auroc
 from rafa_jax._src.parts.mlp.network import initial_params
 from rafa_jax._src.train.descent import Schedule, descend
@@ -32,8 +32,8 @@ def scores():
         Schedule(2000, 128, 6e-3),
         score_loss,
         model,
-        Recorded(0.0, 1.0),
-        (X, np.zeros((len(X), 3), np.int32)),
+        (Recorded(), np.float32(0)),
+        (X, RNG.random(X.shape).argsort(1)),
     )
 
 
@@ -67,3 +67,17 @@ def test_the_density_of_the_norms_integrates_to_one_and_reads_the_mask():
     on_grid = jax.jit(jax.vmap(lambda norms, mask: density.apply(params, norms, mask), (0, None)))
     assert np.exp(on_grid(grid, mask)).sum() * 0.08**2 == pytest.approx(1, abs=5e-3)
     assert np.abs(np.exp(on_grid(grid, mask)) - np.exp(on_grid(grid, mask.first(1)))).max() > 1e-3
+
+
+def test_each_cell_finds_the_neighbours_that_a_search_of_the_image_does():
+    shape = (4, 5, 2)
+    columns, present = RNG.permutation(40)[:24], np.arange(24) < 20
+    places = np.array(np.unravel_index(columns, shape)).T
+    slots = np.asarray(jax.jit(_neighbour_slots, static_argnums=(0, 1))(shape, 1, columns, present))
+    offsets = {}
+    for cell in range(20):
+        near = [j for j in range(20) if j != cell and np.abs(places[j] - places[cell])[:2].max() <= 1]
+        assert sorted(slots[cell][slots[cell] < 24]) == near
+        for j in near:  # A weight means one offset, wherever the cell lies.
+            offset = tuple((places[j] - places[cell]) % [9, 9, 2])
+            assert offsets.setdefault(slots[cell].tolist().index(j), offset) == offset

@@ -48,7 +48,7 @@ def test_it_leaves_results_curves_and_a_self_contained_report(finished):
     assert min(accuracy["robust"], accuracy["static"]) > accuracy["random"] + 0.1
     assert set(pd.read_json(workdir / "curves.jsonl", lines=True).stage) == {*stages, "background"}
     report = (workdir / "report.html").read_text()
-    assert report.count("<figure>") == 3 and not re.search(r'(src|href)="(?!data:|#)', report)
+    assert report.count("<figure>") == 4 and not re.search(r'(src|href)="(?!data:|#)', report)
 
 
 @pytest.mark.slow

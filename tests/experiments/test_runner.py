@@ -13,8 +13,14 @@ from experiments.ablation import run as ablation
 from experiments.afa.run import EXPERIMENT
 from experiments.benchmark import scaling
 from experiments.common import hosts
+from rafa_jax._src.methods.registry import METHODS
 from rafa_jax._src.train.descent import Schedule
 from rafa_jax._src.train.sources import Warp
+from tests.experiments.tiny import noise, started
+
+
+def config(name, assignments=(), experiment=EXPERIMENT):
+    return experiment.config(name, assignments, noise(8 if name == "digits" else 28))[0]
 
 
 @pytest.mark.parametrize(
@@ -40,20 +46,22 @@ from rafa_jax._src.train.sources import Warp
     ],
 )
 def test_bad_flags_get_one_line_and_write_nothing(tmp_path, capsys, arguments, message):
-    assert EXPERIMENT.execute(EXPERIMENT.parse([f"--workdir={tmp_path / 'run'}", *arguments])) == 2
+    is_bundled = not any("mnist" in each for each in arguments)
+    experiment = EXPERIMENT if is_bundled else dataclasses.replace(EXPERIMENT, load=lambda *_: noise())
+    assert experiment.execute(experiment.parse([f"--workdir={tmp_path / 'run'}", *arguments])) == 2
     error = capsys.readouterr().err
     assert message in error and error.count("\n") == 1 and not (tmp_path / "run").exists()
 
 
 def test_overrides_reach_nested_fields_with_their_types():
     assignments = ["method.surrogate.schedule.steps=7", "method.beta=-0.5", "method.actor.widths=[8,4]"]
-    recipe, _ = EXPERIMENT.config("digits", [*assignments, "data.test=none"])
+    recipe = config("digits", [*assignments, "data.test=none"])
     assert recipe.method.surrogate.schedule == Schedule(7, 64, 5e-3)
     assert (recipe.method.beta, recipe.method.actor.widths, recipe.data.test) == (-0.5, (8, 4), None)
 
 
 def test_fields_that_must_agree_are_checked_after_all_overrides():
-    recipe, _ = EXPERIMENT.config(
+    recipe = config(
         "mnist_actor", ["method.actor.widths=8", "method.actor.widths=64,32", "method.surrogate.widths=64,64"]
     )
     assert (recipe.method.actor.widths, recipe.method.surrogate.widths) == ((64, 32), (64, 64))
@@ -63,30 +71,30 @@ def test_fields_that_must_agree_are_checked_after_all_overrides():
     ("experiment", "name", "assignments", "changes"),
     [
         (EXPERIMENT, "mnist", ["dtype=bfloat16"], dict.fromkeys(["actor", "surrogate", "detector"], "bfloat16")),
-        (EXPERIMENT, "fashion_mnist", ["dtype=bfloat16"], dict.fromkeys(["actor", "detector"], "bfloat16")),
+        (EXPERIMENT, "cube", ["dtype=bfloat16"], dict.fromkeys(["actor", "detector"], "bfloat16")),
         (EXPERIMENT, "mnist_fast", ["dtype=bfloat16", "method.detector.dtype=float32"], {"surrogate": "bfloat16"}),
         (ablation.EXPERIMENT, "flat", ["recipe.convolutional=true"], {"actor": True, "detector": True}),
     ],
 )
 def test_a_short_form_sets_every_network_that_has_the_setting(experiment, name, assignments, changes):
-    before, after = (experiment.config(name, each)[0].fields() for each in ([], assignments))
+    before, after = (config(name, each, experiment).fields() for each in ([], assignments))
     assert {path.split(".")[-2]: value for path, value in after.items() if value != before[path]} == changes
 
 
 def test_a_second_round_gets_an_actor_that_imitates_and_an_idle_setting_gets_a_notice(caplog):
     second = ["method.surrogate=mlp", "method.surrogate.widths=64,64", "method.second_round.distillation.steps=5"]
-    assert not EXPERIMENT.config("mnist", second)[0].method.warm_start.residual and not caplog.text
-    assert EXPERIMENT.config("mnist", ["method.teacher_beta=1"])[0].method.warm_start.residual
+    assert not config("mnist", second).method.warm_start.residual and not caplog.text
+    assert config("mnist", ["method.teacher_beta=1"]).method.warm_start.residual
     assert "method.teacher_beta has no effect" in caplog.text
 
 
-@pytest.mark.parametrize("name", ["mnist", "mnist_fast", "cifar10"])
+@pytest.mark.parametrize("name", ["mnist", "mnist_fast"])
 def test_setting_one_path_changes_no_other(name):
-    before = EXPERIMENT.config(name)[0].fields()
+    before = config(name).fields()
     for path, value in before.items():
         if type(value) in (int, float) and value and not path.endswith("couplings"):
             new = value + 1 if isinstance(value, int) else value / 2
-            assert EXPERIMENT.config(name, [f"{path}={new}"])[0].fields() == before | {path: new}
+            assert config(name, [f"{path}={new}"]).fields() == before | {path: new}
 
 
 @pytest.mark.parametrize(
@@ -97,16 +105,21 @@ def test_setting_one_path_changes_no_other(name):
     ],
 )
 def test_a_released_folder_in_which_one_setting_changed_others_resumes(tmp_path, name, assignment, ran, implied):
-    config, chosen = EXPERIMENT.config(ran, [assignment, *implied])
-    record = {"experiment": "afa", "config": name, "seed": 0, "fields": config.fields(), "chosen": chosen}
+    recipe, chosen = EXPERIMENT.config(ran, [assignment, *implied], noise())
+    record = {"experiment": "afa", "config": name, "seed": 0, "fields": recipe.fields(), "chosen": chosen}
     (tmp_path / "config.json").write_text(json.dumps(record))
-    load = mock.Mock(side_effect=KeyboardInterrupt)
-    experiment = dataclasses.replace(EXPERIMENT, load=load)
     flags = [f"--config={name}", f"--workdir={tmp_path}"]
-    with mock.patch("experiments.common.runner.tune_process"):
-        assert experiment.execute(experiment.parse([*flags, f"--set={assignment}"])) == 130
-        assert experiment.execute(experiment.parse([*flags, f"--set={assignment}5"])) == 2
-    assert load.call_args.args[0] == config
+    assert started(EXPERIMENT, *flags, f"--set={assignment}") == (130, recipe)
+    assert started(EXPERIMENT, *flags, f"--set={assignment}5")[0] == 2
+
+
+@pytest.mark.parametrize(("name", "method"), [("mnist", "robust"), ("cifar10", "robust"), ("mnist_fast", "compiled")])
+def test_a_headline_recipe_trains_what_fit_does_with_no_settings(tmp_path, name, method):
+    recipe = started(EXPERIMENT, f"--config={name}", f"--workdir={tmp_path}")[1]
+    defaults = METHODS[method]().sized_for(noise().problem).fields()
+    assert {path for path, value in recipe.method.fields().items() if defaults[path] != value} <= {"baselines"}
+    stored = json.loads((tmp_path / "config.json").read_text())["fields"]
+    assert stored["method.mixture.components"] == defaults["mixture.components"]
 
 
 def test_two_runs_cannot_share_a_folder(tmp_path, capsys):
@@ -129,9 +142,7 @@ def test_the_network_is_contacted_only_when_asked():
 
 @pytest.mark.slow
 def test_from_scratch_skips_the_teacher_and_bfloat16_keeps_float32_outputs():
-    recipe, _ = EXPERIMENT.config(
-        "digits", ["method.warm_start.enabled=false", "dtype=bfloat16", "method.detector.scores.steps=0"]
-    )
+    recipe = config("digits", ["method.warm_start.enabled=false", "dtype=bfloat16", "method.detector.scores.steps=0"])
     problem, recorder = scaling.random_problem((8, 8), 64, (4,)), scaling.Recorder()
     student = scaling.untrained(recipe.method.updated({"detector.weights": (0, 0, 0)}), problem, recorder).agent
     assert "distillation" not in recorder.stages and not student.policy.adds_best

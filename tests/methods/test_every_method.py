@@ -1,5 +1,6 @@
 """Each method, from `fit` to a saved model, on images in which one pixel of four tells the class."""
 
+import dataclasses
 import pickle
 
 import numpy as np
@@ -48,8 +49,21 @@ TINY = {
 
 @pytest.mark.parametrize("name", [*METHODS, "wolpertinger"])
 def test_it_finds_the_pixel_and_keeps_its_answers_when_saved(name):
-    model = rafa.fit(IMAGES[:260], Y[:260], budget=1, method=TINY[name])
-    result = pickle.loads(pickle.dumps(model)).acquire(IMAGES[260:], detect=False)
+    finds_it(name, IMAGES, method=TINY[name])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in TINY if name not in ("auto", "protocol")])
+def test_it_finds_the_patch(name):
+    method = TINY[name]
+    if name in ("robust", "gsmrl", "greedy", "static", "random", "compiled"):
+        method = dataclasses.replace(method, surrogate=methods.PatchSettings(Schedule(300, 32, 1e-2), BRIEF, 8, (16,)))
+    finds_it(name, np.kron(IMAGES, np.ones((2, 2), np.uint8)), method=method, patch=2)
+
+
+def finds_it(name, images, **options):
+    model = rafa.fit(images[:260], Y[:260], budget=1, **options)
+    result = pickle.loads(pickle.dumps(model)).acquire(images[260:], detect=False)
     found = result.order[:, 0] == 2
     assert found.mean() == (pytest.approx(0.25, abs=0.15) if name == "random" else 1)
     assert (result.prediction == Y[260:])[found].mean() > 0.95

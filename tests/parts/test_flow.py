@@ -84,7 +84,9 @@ def test_training_finds_the_bayes_posterior_and_a_known_conditional():
     x = np.stack([first, 0.8 * first + 0.6 * rng.normal(size=len(y))], 1).astype("f")
     flow = rafa.Flow.init(jax.random.key(0), FlowNetwork(2, 2, 16, 2), jnp.log(jnp.array([0.3, 0.7])))
     config = FlowSettings(Schedule(500, 128, 1e-2), density_stride=1, cross_entropy=1.0, prefixes=1)
-    flow = fit_flow(driver(), "flow", config, flow, Recorded(0.0, 1.0), (x, y, np.zeros((len(y), 2), np.int32)))
+    flow = fit_flow(
+        driver(), "flow", config, flow, Recorded(), (x, y, np.argsort(np.random.default_rng(0).random(x.shape))[:, :2])
+    )
     evidence = rafa.Evidence.of(cells([0], [1.0]), 2)
     log_probs, (mean, spread) = jax.jit(lambda e: (flow.log_probs((), e), flow.impute((), e)))(evidence)
     assert log_probs[1] - log_probs[0] == pytest.approx(np.log(7 / 3) + 1, abs=0.15)

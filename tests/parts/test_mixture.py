@@ -184,3 +184,17 @@ def test_graph_groups_recover_blocks_of_related_columns():
     x = RNG.normal(size=(600, 3))[:, block] + 0.5 * RNG.normal(size=(600, 12))
     members = grouping.group_by_score(-graph_ranks(x, 3, seed=0), 3)
     assert sorted(block[members].tolist()) == [[0] * 4, [1] * 4, [2] * 4]
+
+
+def test_with_a_discount_for_redundancy_greedy_passes_over_the_copy_of_a_column_that_it_has():
+    """One component for each class takes the copy for new evidence."""
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=2000)
+    x = rng.normal(size=(2000, 2))[:, [0, 0, 1]] + y[:, None] * [1.2, 1.2, 1.0]
+    bare = {"surrogate": rafa.methods.MixtureOnly(), "detector": rafa.methods.DetectorSettings(None, weights=(0, 0, 0))}
+    shares = []
+    for redundancy in (0, 2):
+        mixture = rafa.methods.MixtureSettings(1, 1, 3, redundancy=redundancy)
+        model = rafa.fit(x, y, budget=2, method=rafa.methods.Greedy(mixture, **bare))
+        shares.append((model.acquire(x).order == 2).any(1).mean())
+    assert shares[0] < 0.1 and shares[1] > 0.95

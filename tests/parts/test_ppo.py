@@ -185,3 +185,13 @@ def test_a_residual_actor_starts_as_its_teacher_and_sibling_rollouts_improve_it(
         run_episodes(Devices.local(), agent.replace(policy=p), X[:512], [2])[0] for p in (agent.policy, actor)
     )
     assert (before.order[:, :2] == [3, 2]).all() and (after.prediction == Y[:512]).all()
+
+
+def test_shared_slots_have_one_set_of_weights_and_differ_only_by_what_they_are_told():
+    actor = Actor.init(jax.random.key(0), Layout(6), np.arange(6).reshape(2, 3), 2, widths=(8,), shared_slots=True)
+    layers = actor.params["params"]
+    assert layers["slot_output"]["kernel"].shape == (8, 3)
+    slots = jax.jit(lambda layers: actor.network.apply({"params": layers}, rafa.Cells.empty(1), jnp.zeros(1))[:6])
+    first, second = slots(layers).reshape(2, 3)
+    assert np.abs(first - second).min() > 0
+    np.testing.assert_allclose(slots(layers | {"told": layers["told"][::-1]}), np.append(second, first), atol=1e-6)

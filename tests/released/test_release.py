@@ -1,13 +1,11 @@
 """What release c1dcaf1 stored still opens, and gives the answers that it gave."""
 
-import dataclasses
 import importlib
 import json
 import pkgutil
 import re
 import shutil
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -21,6 +19,7 @@ from experiments.budget import run as budget
 from experiments.tables import run as tables
 from rafa_jax._src.model import registry
 from tests import clinic
+from tests.experiments.tiny import started
 
 HERE = Path(__file__).parent
 ANSWERS = json.loads((HERE / "answers.json").read_text())
@@ -76,18 +75,18 @@ def test_a_folder_of_every_released_recipe_keeps_its_values(recipe, tmp_path):
     name, config = recipe.split()
     record = {"experiment": name, "config": config, "seed": 0, "fields": RECIPES[recipe]}
     (tmp_path / "config.json").write_text(json.dumps(record))
-    experiment = dataclasses.replace(EXPERIMENTS[name], load=mock.Mock(side_effect=KeyboardInterrupt))
-    with mock.patch("experiments.common.runner.tune_process"):
-        assert experiment.execute(experiment.parse([f"--config={config}", f"--workdir={tmp_path}"])) == 130
-    stored = experiment.load.call_args.args[0].fields()
+    status, resumed = started(EXPERIMENTS[name], f"--config={config}", f"--workdir={tmp_path}")
+    assert status == 130
+    stored = resumed.fields()
     for old, new in {"reward.beta": "beta", "actor.wariness": "teacher_beta", "dtype": "detector.dtype"}.items():
         assert old not in RECIPES[recipe] or stored[f"method.{new}"] == RECIPES[recipe][old]
     for path, value in RECIPES[recipe].items():
         if re.search(r"(^|\.)(data|mixture|ppo|(stroke_)?detector|iteration)\.|budgets", path) and "alarm" not in path:
             today = re.sub(r"^(recipe\.|)", r"\1method.", path) if path not in stored else path
             assert stored[today] == (tuple(value) if isinstance(value, list) else value)
-    later = ("ratio_weight", "stranger_prior", "residual", "stroke_detector.local")
-    assert experiment.name == "budget" or not any(value for path, value in stored.items() if path.endswith(later))
+    later = ("ratio_weight", "stranger_prior", "residual", "stroke_detector.local", "redundancy", "averaging", "radius")
+    later += ("discriminator.steps", "draft.lead", "shared_slots", "shared_density")
+    assert name == "budget" or not any(value for path, value in stored.items() if path.endswith(later))
 
 
 @pytest.mark.slow

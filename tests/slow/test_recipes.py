@@ -81,7 +81,13 @@ def test_the_papers_own_networks_train(tmp_path):
         ("digits_eddi", ["method.surrogate.schedule.steps=800"]),
         (
             "cifar10",
-            [*ON_DIGITS, "method.surrogate.schedule.steps=400", "method.mixture.temper=0.3", "method.augment.share=0"],
+            [
+                *ON_DIGITS,
+                "data.patch=1",
+                "method.surrogate=resnet",
+                "method.surrogate.widths=32,64",
+                "method.surrogate.schedule.steps=400",
+            ],
         ),
         ("mnist_tuned", TWO_ROUNDS),
         ("mnist_actor", TWO_ROUNDS),

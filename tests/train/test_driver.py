@@ -11,7 +11,9 @@ import orbax.checkpoint
 import pandas as pd
 import pytest
 
+import rafa_jax as rafa
 from rafa_jax._src.support.errors import TrainingError
+from rafa_jax._src.train.descent import Schedule, descend
 from rafa_jax._src.train.driver import Preempted, Stage
 from tests.helpers import driver
 
@@ -135,3 +137,26 @@ def test_an_update_donates_its_state_and_moves_nothing_to_or_from_the_host():
     with jax.transfer_guard("disallow_explicit"):
         runner.compile(stage)(key, step, state, shared, batch)
     assert state["position"].is_deleted()
+
+
+def test_averaging_returns_the_moving_average_of_the_weights():
+    """Under a constant gradient, each of Adam's steps is as long as its learning rate."""
+
+    class Point(rafa.Policy):
+        params: jax.Array
+
+    def slope(key, point, shared, batch):
+        return -point.params, {}
+
+    ends = [
+        descend(driver(), "a", Schedule(4, 1, 1.0, averaging=a), slope, Point(jnp.zeros(())), (), DATA)
+        for a in (0, 0.5)
+    ]
+    path = np.cumsum([0.1, 1, 0.67, 0.34])
+    np.testing.assert_allclose([end.params for end in ends], [path[-1], path @ 0.5 ** np.arange(4, 0, -1)], rtol=1e-4)
+
+
+def test_fits_that_share_a_stream_draw_alike_and_keep_their_own_checkpoints(tmp_path):
+    one, other = (driver(0, tmp_path).scoped(names={"x": name}, streams={"x": "pair"}) for name in "ab")
+    assert one.rng("x").random() == other.rng("x").random() != driver().rng("x").random()
+    assert (one.cached("x", lambda: 1), other.cached("x", lambda: 2)) == (1, 2)

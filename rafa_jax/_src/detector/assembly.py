@@ -43,10 +43,11 @@ class SharedParts:
 
 
 def default_detector(problem: Problem) -> DetectorSettings:
-    """Spoilt images are a good stand-in for strange ones. Spoilt rows of a table are not, so other parts say more."""
-    if problem.layout.pixels:
+    """Spoilt drawings are a good stand-in for strange ones. Spoilt photographs and tables are not, so there other parts
+    say more."""
+    if problem.layout.pixels and problem.image_shape[2] == 1:
         return DetectorSettings(None, weights=(0.0, 0.1, 0.0))
-    doubt = 0.0 if problem.ordered else 0.8
+    doubt = 0.0 if problem.ordered or problem.layout.pixels else 0.8
     return DetectorSettings(None, weights=(0.0, 0.1, doubt), ratio_weight=0.3, distance_weight=1.0)
 
 

@@ -17,7 +17,7 @@ class ValueDescription(TypedDict):
     """What a feature or a column holds. Only a column has its `name` here, and only a vector a `width`."""
 
     name: NotRequired[Label]
-    kind: Literal["number", "flag", "category", "vector", "group", "pixel"]
+    kind: Literal["number", "flag", "category", "vector", "group", "pixel", "patch"]
     categories: list[str] | None
     usual: list[float] | None
     width: NotRequired[int]
@@ -57,7 +57,7 @@ def described(schema: Schema, prices: Prices) -> dict[Label, FeatureDescription]
 
 def _values(schema: Schema, columns: Sequence[Column | VectorColumn]) -> ValueDescription:
     if isinstance(schema, ImageSchema):
-        return {"kind": "pixel", "categories": None, "usual": [0, schema.white]}
+        return {"kind": "pixel" if schema.patch == 1 else "patch", "categories": None, "usual": [0, schema.white]}
     if len(columns) != 1:
         return {"kind": "group", "categories": None, "usual": None}
     (column,) = columns

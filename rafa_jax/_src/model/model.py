@@ -74,7 +74,7 @@ class Model:
 
     @property
     def features(self) -> list[Label]:
-        """The names of the purchases, in index order. An image's pixels count row by row."""
+        """The names of the purchases, in index order. An image's pixels or patches count row by row."""
         return list(self._fitted.features)
 
     @property
@@ -85,8 +85,8 @@ class Model:
     @property
     def schema(self) -> dict[Label, FeatureDescription]:
         """Each feature in plain values: `price`, shared `fee`, `requires`, whether it is `known`, `mandatory` or
-        `withdrawn`, `kind` (`number`, `flag`, `category`, `vector`, `group` or `pixel`), `categories`, `usual` range,
-        a vector's `width`, and its `columns`.
+        `withdrawn`, `kind` (`number`, `flag`, `category`, `vector`, `group`, `pixel` or `patch`), `categories`,
+        `usual` range, a vector's `width`, and its `columns`.
 
         >>> model.schema[2]["price"], model.schema[2]["kind"], model.schema[2]["usual"]
         (1.0, 'number', [1.16, 6.66])

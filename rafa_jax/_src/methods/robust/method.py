@@ -227,12 +227,8 @@ class ActorCritic(MixtureMethod):
         return sized
 
     def check(self) -> None:
-        if (
-            self.actor
-            and self.actor.shared_slots
-            and (self.actor.convolutional or not self.warm_start or self.warm_start.enabled)
-        ):
-            raise InputError("actor.shared_slots needs a dense actor and warm_start.enabled=False.")
+        if self.actor and self.actor.shared_slots and (not self.warm_start or self.warm_start.enabled):
+            raise InputError("actor.shared_slots is for training from scratch; set warm_start.enabled=False.")
         if not self._has_second_round or None in (self.surrogate, self.actor, self.warm_start):
             return
         way_out = "or set second_round=None"

@@ -27,7 +27,7 @@ class ActorSettings(Settings):
       dtype: Of the hidden layers' products.
       plays: If false, the model is greedy on its surrogate, and the actor only makes the episodes that train that.
       shared_slots: Whether the slots' logits share their weights across groups, and are told the group, as in the
-        authors' code. It is for training from scratch; otherwise each feature has its own logit.
+        authors' code. It is for a dense actor that trains from scratch; any other has a logit for each feature.
     """
 
     widths: tuple[Count, ...] = (256, 256)

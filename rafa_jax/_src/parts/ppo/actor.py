@@ -102,7 +102,7 @@ class Actor(Policy):
         network = (
             ConvNetwork(image, widths, outputs, dtype) if image else SetNetwork(layout, widths, outputs, dtype, greys)
         )
-        if shared_slots:
+        if shared_slots and not image:
             network = SharedSlots(layout, widths, outputs, dtype, greys, *members.shape)
         context = jnp.zeros(side_information.size(classes, layout.columns, int((members >= 0).sum())))
         return cls(

@@ -23,6 +23,7 @@ from rafa_jax._src.parts.convolutional import ConvNetwork
 from rafa_jax._src.parts.mlp.network import initial_params
 from rafa_jax._src.parts.ppo.actor import Actor
 from rafa_jax._src.parts.rewards import Reward, acquisition_rewards, answer_scores, squared_errors
+from rafa_jax._src.support.errors import InputError
 from rafa_jax._src.support.settings import Count, Settings, Share, Weight
 from rafa_jax._src.train.descent import Schedule, first_moments
 from rafa_jax._src.train.driver import Driver, Metrics, Stage, cached_partial
@@ -47,6 +48,10 @@ class PpoSettings(Settings):
     epochs: Count = 1
     minibatches: Count = 2
     rollouts: Count = 1
+
+    def check(self) -> None:
+        if self.schedule.averaging:
+            raise InputError("PPO keeps its best actor, and averages none; leave schedule.averaging out.")
 
 
 def gae(rewards: Array, values: Array, valid: Array, discount: float, lam: float) -> Array:
