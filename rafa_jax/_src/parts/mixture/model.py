@@ -4,11 +4,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rafa_jax._src.core.masks import looked_up
+from rafa_jax._src.core.masks import looked_up, sum_over_cells
 from rafa_jax._src.core.surrogate import Surrogate
 from rafa_jax._src.core.types import Array, Cells, Evidence, later
 
 _TINY = 1e-12
+_FEW_CELLS = 16
 
 
 def levels_of(cuts: Array | np.ndarray, values: Array) -> Array:
@@ -70,7 +71,12 @@ class Mixture(Surrogate):
         return self.log_weights
 
     def update(self, belief: Array, cells: Cells) -> Array:
-        rows = self.log_emissions[cells.columns, levels_of(self.cuts[cells.columns], cells.values)]
+        levels = levels_of(self.cuts[cells.columns], cells.values)
+        if len(levels) <= _FEW_CELLS:
+            return belief + sum_over_cells(
+                lambda j, at, on: on * self.log_emissions[j, at], cells.columns, levels, cells.present
+            )
+        rows = self.log_emissions[cells.columns, levels]  # The states of one episode can share this look-up.
         return belief + jnp.tensordot(cells.present.astype(rows.dtype), rows, 1, precision="highest")
 
     def log_probs(self, belief: Array, evidence: Evidence | None = None) -> Array:
