@@ -46,7 +46,7 @@ def default_detector(problem: Problem) -> DetectorSettings:
     """Spoilt drawings are a good stand-in for strange ones. Spoilt photographs and tables are not, so there other parts
     say more."""
     if problem.layout.pixels and problem.image_shape[2] == 1:
-        return DetectorSettings(None, weights=(0.0, 0.1, 0.0))
+        return DetectorSettings(None, weights=(0.0, problem.scaled(0.1, 0.01), 0.0))
     doubt = 0.0 if problem.ordered or problem.layout.pixels else 0.8
     return DetectorSettings(None, weights=(0.0, 0.1, doubt), ratio_weight=0.3, distance_weight=1.0)
 
@@ -66,9 +66,8 @@ def default_msma(problem: Problem) -> DetectorSettings:
         width=round(problem.scaled(48, 96)),
         radius=(2 if problem.image_shape[2] == 1 else 1) if problem.has_large_images else 0,
         squared_norms=problem.has_large_images,
-        own_masks=0.8 * problem.has_large_images,
-        rollouts=round(problem.scaled(6000, 3000) * min(1, _USUAL_CELLS / cells) ** 0.5),
-        weights=(0.1, *plain.weights[1:]),
+        rollouts=round(6000 * min(1, _USUAL_CELLS / cells) ** 0.5),
+        weights=(plain.weights[1], *plain.weights[1:]),
     )
 
 
@@ -81,8 +80,7 @@ def fit_score_model(
     """Eq. 8 on the masks of `explorers`; None if PO-MSMA is off."""
     if not settings.scores:
         return None
-    # Only a mask that follows from the values says anything about them.
-    recording = record(problem, driver, explorers, 8 * settings.rollouts, sample=not settings.own_masks)
+    recording = record(problem, driver, explorers, 8 * settings.rollouts)
     model = ScoreModel.create(
         driver.key("scores"),
         problem.layout.columns,
@@ -94,7 +92,8 @@ def fit_score_model(
     )
     quantum = np.float32(1 / problem.schema.white if isinstance(problem.schema, ImageSchema) else 0)
     rows = recording.with_random_masks(driver.rng("score masks"), problem, _RANDOM_MASK_SHARE)
-    shared = Recorded(1 - settings.own_masks), quantum
+    # No row keeps its own mask: that would give away its values, and the scores would not be the marginal's.
+    shared = Recorded(1.0), quantum
     return descend(driver, "scores", settings.scores, fit.score_loss, model, shared, rows)
 
 

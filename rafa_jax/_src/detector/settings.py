@@ -4,7 +4,7 @@ import dataclasses
 
 from rafa_jax._src.parts.settings import Dtype
 from rafa_jax._src.support.errors import InputError
-from rafa_jax._src.support.settings import Count, Settings, Share, Weight, Whole, added
+from rafa_jax._src.support.settings import Count, Settings, Weight, Whole, added
 from rafa_jax._src.train.descent import Schedule
 
 
@@ -17,8 +17,6 @@ class DetectorSettings(Settings):
       density: Of the density of that network's norms.
       width: Of the score network.
       radius: On images, it also reads each pixel's neighbours this far away.
-      own_masks: The share of its training rows that show what was bought for them. The others take another row's mask,
-        as in the paper, where a mask says nothing of the values.
       rollouts: The episodes on which the density is fitted.
       squared_norms: Whether it is the density of the norms' squares.
       shared_density: Whether it is fitted once, on random masks, and serves every policy, as in the authors' code.
@@ -43,7 +41,6 @@ class DetectorSettings(Settings):
     distance_weight: Weight = 0.0
     discriminator: Schedule | None = added(None)
     radius: Whole = added(0)
-    own_masks: Share = added(0.0)
     squared_norms: bool = added(False)
     shared_density: bool = added(False)
 

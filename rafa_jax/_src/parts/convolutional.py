@@ -135,14 +135,8 @@ class ImageToImage(nn.Module):
         return out[..., :rows, :columns, :].astype(jnp.float32)
 
 
-class PixelToPixel(nn.Module):
+class PixelToPixel(ImageToImage):
     """Each pixel's outputs depend on its eight neighbours and an embedded `label` alone, wherever it lies."""
-
-    width: int
-    blocks: int
-    labels: int
-    outputs: int
-    dtype: str = "float32"
 
     @nn.compact
     def __call__(self, image: Array, label: Array) -> Array:

@@ -56,13 +56,13 @@ def _seen_columns(episodes: Episodes, chunk: Batch) -> Array:
     return jnp.where(trails.present, trails.columns, -1)
 
 
-def record(problem: Problem, driver: Driver, explorers: Sequence[Agent], count: int, sample: bool = True) -> Recording:
-    """The `explorers` share the first `count` training rows. With `sample`, they draw their actions as in training."""
+def record(problem: Problem, driver: Driver, explorers: Sequence[Agent], count: int) -> Recording:
+    """The `explorers` share the first `count` training rows. They draw their actions as in training."""
     x, y = (rows[:count] for rows in problem.train)
     turns = len(explorers)
     columns = np.empty((len(x), min(problem.layout.columns, problem.steps * problem.prices.columns.shape[1])), np.int32)
     for turn, explorer in enumerate(explorers):
-        episodes = problem.episodes(explorer.replace(detector=None)).replace(sample=sample)
+        episodes = problem.episodes(explorer.replace(detector=None)).replace(sample=True)
         rows = np.arange(turn, len(x), turns, dtype=np.int32)
         columns[rows] = driver.devices.map_rows(_seen_columns, episodes, (x[rows], rows))
     return Recording(x, y, columns)

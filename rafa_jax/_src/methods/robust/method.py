@@ -87,10 +87,9 @@ class ActorCritic(MixtureMethod):
         greedy = tutor.teacher.replace(surrogate=surrogate)
 
         # 2. The detector, PO-MSMA.
-        players = [start.player.replace(surrogate=surrogate)] if start.player else start.explorers
         with driver.timed("detector"):
-            scores = fit_score_model(problem, driver, self.detector, players)
-            detector = self._rewarding_detector(problem, driver, players[0], scores)
+            scores = fit_score_model(problem, driver, self.detector, start.explorers)
+            detector = self._rewarding_detector(problem, driver, start.player or start.explorers[0], scores)
 
         # 3. The policy, by PPO on information gain, the answer's quality, and β times the detector's log density.
         agents, returns = {}, {}
@@ -200,6 +199,9 @@ class ActorCritic(MixtureMethod):
         plain = PpoSettings(schedule, gae_lambda=0.3)
         if residual or (self._start_gives("enabled") and not self.warm_start.enabled):
             plain = PpoSettings(Schedule(round(problem.scaled(40, 100)), 128, 1e-3), gae_lambda=0.7, rollouts=8)
+        if residual and has_many_pixels(problem) and not problem.reconstructs:
+            # The predictor has learnt the teacher's masks, so a large step away from them loses.
+            plain = plain.updated({"schedule.steps": 40, "schedule.learning_rate": 3e-4})
         detector = default_msma(problem)
         if has_many_pixels(problem) and not problem.reconstructs:
             detector = dataclasses.replace(detector, discriminator=default_discriminator(problem))
