@@ -63,7 +63,8 @@ def _loss(
     borrowed: float, key: Array, model: PatchClassifier, episodes: Episodes, batch: Batch
 ) -> tuple[Array, Metrics]:
     play, borrow, pick, race = jax.random.split(key, 4)
-    agent = episodes.agent.replace(surrogate=jax.lax.stop_gradient(model))
+    frozen = jax.lax.stop_gradient(model)
+    agent = episodes.agent.replace(surrogate=frozen)
     x, trajectories = episodes.replace(agent=agent).play(play, batch[0])
     order = trajectories.actions
     order = jnp.where(jax.random.uniform(borrow, (len(x), 1)) < borrowed, jnp.roll(order, 1, 0), order)
@@ -95,8 +96,8 @@ def _loss(
     appeal = 2 * jnp.arange(_TRIALS)[:, None] * jax.lax.stop_gradient(logits)[:, :, None]
     tried = first_max(mask_logits(appeal + jax.random.gumbel(race, appeal.shape), glances[:, :, None, :, 0] == 0))
     more, real = read(tried.reshape(rows, -1))
-    totals = totals[:, :, None] + agent.surrogate.call("encode", tried, more.reshape(*tried.shape, -1))
-    after = agent.surrogate.call("decode", totals, jnp.broadcast_to(earlier.sum(-1)[..., None] + 1, tried.shape))[0]
+    totals = totals[:, :, None] + frozen.call("encode", tried, more.reshape(*tried.shape, -1))
+    after = frozen.call("decode", totals, jnp.broadcast_to(earlier.sum(-1)[..., None] + 1, tried.shape))[0]
     # The divergence has the same mean as the fall in the label's loss, and far less noise.
     told = (jnp.exp(after) * (after - before[:, :, None])).sum(-1) / (entropy(before)[..., None] + 1e-3)
     guessed = jnp.take_along_axis(logits, tried, -1)
@@ -108,6 +109,7 @@ def _trained(
     problem: Problem, driver: Driver, name: str, schedule: Schedule, borrowed: float, agent: Agent, augment: Augment
 ) -> PatchClassifier:
     """Episodes run to the budget, so that the network serves any stopping rule."""
+    assert isinstance(agent.surrogate, PatchClassifier)
     player = agent.replace(surrogate=None, error_cost=None, confidence=None)
     episodes = problem.episodes(player, augment).replace(sample=True)
     return descend(driver, name, schedule, cached_partial(_loss, borrowed), agent.surrogate, episodes, problem.train)
