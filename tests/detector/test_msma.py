@@ -52,9 +52,9 @@ def test_it_learns_a_gaussians_marginal_scores(scores, columns):
 
 @pytest.mark.slow
 def test_msma_notices_a_broken_correlation_that_no_marginal_shows(scores):
-    msma = fit_msma(
-        driver(), "msma", Schedule(150, 32, 5e-3), scores, jax.tree.map(np.asarray, cells(X[:2000], [0, 1, -1]))
-    )
+    """In the density of the plain norms, a small one is as rare as a large one, which leaves an AUROC of 0.57."""
+    trails = jax.tree.map(np.asarray, cells(X[:2000], [0, 1, -1]))
+    msma = fit_msma(driver(), "msma", Schedule(600, 32, 5e-3), scores, trails, squared=True)
     surprise = jax.jit(jax.vmap(lambda row: -msma.log_density(row)))
     assert auroc(surprise(cells(X[-500:], [0, 1, -1])), surprise(cells(X[-500:] * [1, -1, 1], [0, 1, -1])))[0] > 0.62
     assert (surprise(cells(X[-500:], [-1, -1, -1])) == 0).all()

@@ -186,6 +186,7 @@ def test_graph_groups_recover_blocks_of_related_columns():
     assert sorted(block[members].tolist()) == [[0] * 4, [1] * 4, [2] * 4]
 
 
+@pytest.mark.slow
 def test_with_a_discount_for_redundancy_greedy_passes_over_the_copy_of_a_column_that_it_has():
     """One component for each class takes the copy for new evidence."""
     rng = np.random.default_rng(0)

@@ -37,7 +37,7 @@ class Wolpertinger(MixtureMethod):
         if problem.reconstructs or not problem.layout.pixels or not self.widths:
             raise InputError("Wolpertinger needs labelled images and at least one width; choose another method.")
         explorer = self._with_network(problem, driver, self._teacher(problem, driver).replace(policy=RandomOrder()))
-        sides = problem.image_shape[:2]
+        sides = [side // problem.patch for side in problem.image_shape[:2]]
         points = jnp.asarray(2 * np.indices(sides).reshape(2, -1).T / np.maximum(np.array(sides) - 1, 1) - 1, "float32")
         key = driver.key(self.name)
         policy = wolpertinger.Wolpertinger.init(key, problem.layout, points, self.widths, self.ddpg.neighbours)
