@@ -52,7 +52,9 @@ def test_defaults_grow_with_the_data_and_leave_what_was_given():
     given = methods.Robust(ppo=methods.PpoSettings(clip=0.1))
     small, large = (given.sized_for(problem) for problem in (PROBLEM, scaling.random_problem((28, 28), 5000, (3,))))
     assert small.ppo == methods.Robust().sized_for(PROBLEM).ppo.updated({"clip": 0.1}) and large.ppo.clip == 0.1
-    assert small.surrogate.schedule.steps < large.surrogate.schedule.steps and small.detector.width < large.detector.width
+    assert (
+        small.surrogate.schedule.steps < large.surrogate.schedule.steps and small.detector.width < large.detector.width
+    )
 
 
 LARGE = scaling.random_problem((28, 28), 5000, (3,))

@@ -86,6 +86,8 @@ def test_the_papers_own_networks_train(tmp_path):
                 "data.patch=1",
                 "method.surrogate=resnet",
                 "method.surrogate.widths=32,64",
+                "method.surrogate.prefixes=2",
+                "method.surrogate.schedule.batch=64",
                 "method.surrogate.schedule.steps=400",
             ],
         ),
