@@ -165,3 +165,17 @@ def test_ask_asks_again_saves_and_resumes(run, model, folder):
 def test_errors_are_one_line_with_status_two(run, arguments, message):
     output = run(*arguments, status=2)
     assert output.out == "" and message in output.err and output.err.count("\n") == 1
+
+
+def test_with_patch_fit_reads_images_and_their_labels_from_an_archive(monkeypatch, tmp_path, capsys):
+    given = []
+
+    def fit(data, target, **options):
+        given.extend([data.shape, target.tolist(), options["patch"]])
+        raise rafa.InputError("Stopped before training.")
+
+    monkeypatch.setattr("rafa_jax._src.fit.fit", fit)
+    np.savez(tmp_path / "images.npz", x=np.zeros((2, 4, 4), np.uint8), kind=["cat", "dog"])
+    command = ["fit", str(tmp_path / "images.npz"), "--patch", "2", "--out", str(tmp_path / "model"), "--target"]
+    assert main([*command, "kind"]) == 2 and given == [(2, 4, 4), ["cat", "dog"], 2]
+    assert main([*command, "y"]) == 2 and "lacks one of the arrays x, y" in capsys.readouterr().err

@@ -115,7 +115,10 @@ def test_the_compiled_recipe_stops_early_and_flags_strangers(tmp_path):
     ]
     small += ["method.mixture.batch=128", "method.surrogate.widths=48,48,48", "method.surrogate.schedule.steps=400"]
     small += ["method.draft.schedule.steps=0", "method.compilation.schedule.steps=150"]
-    small += [f"method.compilation.tree.{each}" for each in ("nodes=1000", "rows=4000", "fine_rows=200")]
+    small += [
+        f"method.compilation.tree.{each}" for each in ("nodes=1000", "rows=4000", "fine_rows=200", "least_rows=20")
+    ]
+    small += ["method.augment.share=0.65"]
     results = run(afa.EXPERIMENT, "mnist_fast", tmp_path, small)
     model, curve = rafa.load(tmp_path / "model"), results["policies"]["robust"]
     assert model.info["nodes"] > 100 and curve["auroc"][-1] > 0.9

@@ -33,6 +33,12 @@ def fit(options: argparse.Namespace) -> None:
     if options.validation is not None:
         options.validation, _ = rows_and_functions(options.validation, options)
     rows, options.features = rows_and_functions(options.table, options)
+    if options.patch is not None and options.features is None:
+        from rafa_jax._src.data.datasets.sources import read_npz
+
+        labels = options.target
+        rows, options.target = read_npz(Path(options.table), "x", labels)
+        options.validation = options.validation and tuple(read_npz(Path(options.validation), "x", labels))
     settings = {name: value for name, value in vars(options).items() if name not in ("run", "table", "target", "out")}
     model = fit(rows, options.target, **settings)
     model.save(options.out)

@@ -106,6 +106,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="FEATURE",
         help="priced features whose blanks cannot be had in use either; with no name, all of them",
     )
+    sub.add_argument("--patch", type=int, help="buy squares of this side; the table is then an .npz file of images x")
     sub.add_argument("--out", default="model", help="the model folder to write; default %(default)s")
     sub.add_argument("--method", default="auto", choices=METHOD_NAMES, help="how to train; default %(default)s")
     sub.add_argument("--policy", default="auto", choices=("auto", *POLICIES), help="what buys, under the method auto")
