@@ -95,7 +95,7 @@ def test_predict_copies_kept_cells_as_they_are(run, folder):
 
 
 def test_every_option_of_fit_has_a_flag(monkeypatch, tmp_path):
-    given = {}
+    given, parameters = {}, inspect.signature(rafa.fit).parameters
 
     def fit(data, target, **options):
         given.update(options)
@@ -105,7 +105,7 @@ def test_every_option_of_fit_has_a_flag(monkeypatch, tmp_path):
     flags = "--groups g --categorical a b --blanks ND,- -999 --decimal , --method lspi --workdir run"
     flags += " --sensitivity a=b=0.9 ill=0.95 --known age sex --no-regression"
     assert main(["fit", "t.csv", "--target", "y", "--out", str(tmp_path / "model"), *flags.split()]) == 2
-    assert {"data", "target", *given} == set(inspect.signature(rafa.fit).parameters)
+    assert {"data", "target", *given} == set(parameters)
     assert [given[name] for name in ("groups", "categorical", "decimal", "method")] == ["g", ["a", "b"], ",", "lspi"]
     assert given["sensitivity"] == {"a=b": 0.9, "ill": 0.95} and given["regression"] is False
     assert {"ND", "-", "-999"} <= set(given["blanks"])
