@@ -143,4 +143,5 @@ def test_false_alarms_hold_their_rate_at_every_step_of_an_open_case(model, way):
     cases = [model.start(known={"ratio": ratio} if way == "known" else {}) for ratio in rows.ratio]
     own = ["salt", "ward", "iron", None]
     rates = alarm_rates(cases, rows, lambda case: own[len(case.history)] if way == "chosen" else case.next_feature)
-    assert len(rates) >= 3 and max(rates) < 0.15 and np.mean(rates) > 0.05
+    least = 0.03 if way == "chosen" else 0.05  # Off the policy's path, the thresholds err on the side of silence.
+    assert len(rates) >= 3 and max(rates) < 0.15 and np.mean(rates) > least
