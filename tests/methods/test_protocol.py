@@ -121,8 +121,10 @@ def test_it_keeps_to_its_print_under_other_options(options):
 @pytest.mark.slow
 def test_blanks_that_are_charged_for_keep_a_case_on_its_path():
     model = fit_clinic(charge_blanks=True, rounds=2, budget=2.7)
-    for path in model.protocol().itertuples():
-        result = model.acquire(FRESH.query(path.rule), detect=False)
+    taken = [(path, rows) for path in model.protocol().itertuples() if len(rows := FRESH.query(path.rule))]
+    assert len(taken) > 1 and sum(len(rows) for _, rows in taken) == len(FRESH)
+    for path, rows in taken:
+        result = model.acquire(rows, detect=False)
         assert set(result.prediction) == {path.answer} and result.spent.max() == path.bill
 
 
