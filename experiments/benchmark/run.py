@@ -1,4 +1,4 @@
-"""The `benchmark` experiment. Speed does not depend on the weights, so it needs no data and trains almost nothing."""
+"""The `benchmark` experiment. Speed does not depend on the weights, so most parts need no data and train nothing."""
 
 import dataclasses
 import functools
@@ -6,7 +6,8 @@ import os
 import platform
 import resource
 import sys
-from typing import Any, Literal
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,10 +16,11 @@ import pandas as pd
 
 import rafa_jax as rafa
 from experiments.afa.recipes import DIGITS, MNIST, Recipe, spelt_out
-from experiments.benchmark import functions, numpy_episodes, peer, scaling
+from experiments.benchmark import device, functions, numpy_episodes, peer, scaling, waiting
 from experiments.benchmark.serving import ServingConfig, under_load
 from experiments.common.repeats import timed
 from experiments.common.runner import Experiment, Findings
+from rafa_jax._src.support.settings import added
 from rafa_jax.training import Count, Driver, Problem, Settings
 
 
@@ -28,6 +30,7 @@ class BenchmarkConfig(Settings):
 
     With `scaling`, each training update is compiled and read, and nothing is timed. `model` is the folder of a
     trained MNIST model, which then meets the dense selector on the test images, in place of an untrained one on noise.
+    `against` is the folder of another checkout of the project, with which the `waits` are compared.
     """
 
     recipe: Recipe = MNIST
@@ -37,7 +40,10 @@ class BenchmarkConfig(Settings):
     repeats: Count = 5
     scaling: bool = False
     model: str = ""
-    parts: tuple[Literal["recipe", "budget", "live", "peer", "features", "functions", "serve"], ...] = (
+    against: str = added("")
+    parts: tuple[
+        Literal["recipe", "budget", "live", "peer", "features", "functions", "serve", "waits", "device"], ...
+    ] = (
         "recipe",
         "budget",
         "live",
@@ -55,8 +61,22 @@ CONFIGS = {
     "features": BenchmarkConfig(parts=("features",), repeats=3),
     "functions": BenchmarkConfig(parts=("functions",), rows=10_000, repeats=2),
     "serve": BenchmarkConfig(parts=("serve",)),
+    "waits": BenchmarkConfig(parts=("waits",), repeats=3),
+    "device": BenchmarkConfig(parts=("device",), repeats=3),
     "scaling": BenchmarkConfig(scaling=True),
 }
+
+
+class _Inputs(NamedTuple):
+    trained: peer.Trained | None
+    thyroid: Path
+
+
+def _load(config: BenchmarkConfig, data_dir: Path, _: int) -> _Inputs:
+    thyroid = data_dir.resolve() / "thyroid"
+    if "waits" in config.parts and not thyroid.is_dir():
+        raise rafa.InputError(f"There is no folder {thyroid}; give the --data_dir that holds the thyroid table.")
+    return _Inputs(peer.load(config.model, data_dir) if config.model else None, thyroid)
 
 
 def _sized(config: BenchmarkConfig, _: object) -> BenchmarkConfig:
@@ -148,7 +168,7 @@ def _peak_megabytes() -> float:
     return peak / 2**20 if sys.platform == "darwin" else peak / 2**10
 
 
-def _run(config: BenchmarkConfig, trained: peer.Trained | tuple[()], driver: Driver) -> Findings:
+def _run(config: BenchmarkConfig, inputs: _Inputs, driver: Driver) -> Findings:
     jax.config.update("jax_enable_compilation_cache", False)  # A cache would hide the compile times.
     problem = scaling.random_problem((config.side, config.side), config.rows, config.recipe.budgets)
     machine = {
@@ -169,9 +189,11 @@ def _run(config: BenchmarkConfig, trained: peer.Trained | tuple[()], driver: Dri
         "recipe": lambda: _recipe(config, problem),
         "budget": lambda: _budget_paper(config, driver),
         "live": lambda: _live_case(config),
-        "peer": lambda: peer.beside_dense(8 * config.rows, config.repeats, trained or None),
+        "peer": lambda: peer.beside_dense(8 * config.rows, config.repeats, inputs.trained),
         "features": lambda: peer.with_ten_times_the_features(config.repeats),
         "functions": lambda: functions.own_time(config.rows, config.repeats, driver.workdir),
+        "waits": lambda: waiting.waits(inputs.thyroid, config.against, config.repeats),
+        "device": lambda: device.throughput(config.recipe.method, problem, config.repeats),
         "serve": lambda: under_load(config.serving, driver.seed),
     }
     found = {name: value for part in config.parts for name, value in parts[part]().items()}
@@ -187,7 +209,7 @@ EXPERIMENT = Experiment(
     "benchmark",
     "Speed, memory and communication of the compiled path.",
     CONFIGS,
-    lambda config, data_dir, _: peer.load(config.model, data_dir) if config.model else (),
+    _load,
     _run,
     spelt_out,
     sized=_sized,

@@ -44,7 +44,7 @@ class Recorder(Driver):
         """A function that makes one more update of a stage."""
         stage, state, shared, data = self.stages[name]
         update = self.compile(stage)
-        shared, state = self.devices.replicate((shared, state))
+        shared, state = self.devices.replicate((shared, jax.device_get(state)))
 
         def once() -> Tree:
             nonlocal state

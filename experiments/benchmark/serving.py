@@ -11,7 +11,7 @@ import sys
 import tempfile
 import time
 import urllib.parse
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -56,25 +56,39 @@ def _problem(seed: int) -> tuple[rafa.Model, pd.DataFrame]:
 
 
 @contextlib.contextmanager
+def listening(command: Sequence[str], **options: Any) -> Iterator[tuple[int, int]]:
+    """The process and the loopback port of a `rafa serve` command. The `options` are those of `Popen`."""
+    with subprocess.Popen([*command, "--port=0"], stderr=subprocess.PIPE, text=True, **options) as server:
+        try:
+            assert server.stderr is not None
+            said = ""
+            while not said.startswith("Serving"):
+                if not (line := server.stderr.readline()):
+                    raise rafa.InputError(f"rafa serve did not start. It said: {said}")
+                said = line
+            # A full pipe would block the server.
+            concurrent.futures.ThreadPoolExecutor(1).submit(sys.stderr.writelines, server.stderr)
+            yield server.pid, urllib.parse.urlsplit(said.split()[-1]).port or 0
+        finally:
+            server.terminate()
+            server.wait()
+
+
+@contextlib.contextmanager
 def _server(model: rafa.Model) -> Iterator[tuple[int, int]]:
-    """The process and the loopback port of `rafa serve`."""
     with tempfile.TemporaryDirectory() as scratch:
         model.save(Path(scratch, "model"))
-        command = [str(Path(sys.executable).with_name("rafa")), "serve", f"{scratch}/model", "--port=0"]
-        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
-            try:
-                assert server.stderr is not None
-                said = ""
-                while not said.startswith("Serving"):
-                    if not (line := server.stderr.readline()):
-                        raise rafa.InputError(f"rafa serve did not start. It said: {said}")
-                    said = line
-                # A full pipe would block the server.
-                concurrent.futures.ThreadPoolExecutor(1).submit(sys.stderr.writelines, server.stderr)
-                yield server.pid, urllib.parse.urlsplit(said.split()[-1]).port or 0
-            finally:
-                server.terminate()
-                server.wait()
+        with listening([str(Path(sys.executable).with_name("rafa")), "serve", f"{scratch}/model"]) as server:
+            yield server
+
+
+def posted(connection: http.client.HTTPConnection, route: str, body: Message) -> Message:
+    connection.request("POST", route, json.dumps(body).encode(), {"Content-Type": "application/json"})
+    response = connection.getresponse()
+    text = response.read()
+    if response.status != 200:
+        raise http.client.HTTPException(f"status {response.status}")
+    return json.loads(text)
 
 
 def _resident_megabytes(process: int) -> float:
@@ -87,14 +101,9 @@ def _walk(connection: http.client.HTTPConnection, row: Message, tally: _Tally) -
     while True:
         began = time.perf_counter()
         try:
-            connection.request("POST", "/case", json.dumps(body), {"Content-Type": "application/json"})
-            response = connection.getresponse()
-            text = response.read()
+            reply = posted(connection, "/case", body)
         finally:
             tally.seconds.append(time.perf_counter() - began)
-        if response.status != 200:
-            raise http.client.HTTPException(f"status {response.status}")
-        reply = json.loads(text)
         if (feature := reply["next_feature"]) is None:
             return reply | {"bought": bought}
         bought += [feature] * (row[feature] is not None)

@@ -28,6 +28,7 @@ def model():
         candidates=40,
         lead=2,
         stride=3,
+        degree=1,
     )
     mlp = methods.MlpSettings(methods.Schedule(300, 64, 1e-2), (48, 48), prefixes=3, product=False)
     detector = methods.DetectorSettings(methods.Schedule(0), weights=(0, 0, 1), ratio_weight=0)

@@ -43,22 +43,28 @@ class Outcome(struct.PyTreeNode):
         return prices.columns_of(self.order) if self.columns is None else self.columns
 
 
-@full_precision
-def conclude(agent: Agent, state: State, detect: bool) -> Outcome:
+def answered(agent: Agent, state: State) -> Outcome:
+    """Without the reconstruction and the alarm."""
     observation = state.observation
     log_probs = episode.look(agent, state).log_probs
     prediction = episode.answer(agent, log_probs)
     outcome = Outcome(state.order, log_probs, prediction, observation.spent, observation.count, state.stop_reason)
     outcome = outcome.replace(round=rounds.of_state(agent.prices, state))
-    if agent.reconstructs:
-        outcome = outcome.replace(reconstruction=agent.surrogate.impute(state.belief, observation)[0])
     if agent.bins is not None:
         quantiles = episode.quantiles(agent, log_probs, observation)
         outcome = outcome.replace(estimate=agent.bins.interval(quantiles), quantiles=quantiles)
     if agent.prices.orderable:
         wanted = agent.prices.mask(agent.prices.orderable) & ~agent.prices.mask(agent.prices.withdrawn)
         outcome = outcome.replace(met_gap=(observation.unavailable & wanted).any())
+    return outcome
+
+
+@full_precision
+def conclude(agent: Agent, state: State, detect: bool) -> Outcome:
+    outcome = answered(agent, state)
+    if agent.reconstructs:
+        outcome = outcome.replace(reconstruction=agent.surrogate.impute(state.belief, state.observation)[0])
     if not detect or agent.detector is None:
         return outcome
-    score, parts = agent.detector.score(agent.surrogate, state.belief, observation)
+    score, parts = agent.detector.score(agent.surrogate, state.belief, state.observation)
     return outcome.replace(ood_score=score, ood_parts=parts)

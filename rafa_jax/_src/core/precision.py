@@ -8,17 +8,27 @@ import contextlib
 import contextvars
 import functools
 import inspect
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
 import jax
 import numpy as np
 
+from rafa_jax._src.core import platform
+
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
 Class = TypeVar("Class", bound=type)
 
-_SETTINGS = ("enable_x64", "numpy_rank_promotion", "numpy_dtype_promotion", "default_prng_impl")
+_USUAL = {
+    "enable_x64": False,
+    "numpy_rank_promotion": "allow",
+    "numpy_dtype_promotion": "standard",
+    "default_prng_impl": "threefry2x32",
+}
+_USUAL_VALUES = tuple(_USUAL.values())
+_settings_of = operator.attrgetter(*(f"jax_{name}" for name in _USUAL))
 _callers: contextvars.ContextVar[dict[str, object] | None] = contextvars.ContextVar("callers", default=None)
 
 
@@ -47,6 +57,17 @@ def full_precision(function: Callable[Arguments, Returned]) -> Callable[Argument
     return wrapped
 
 
+def training_precision(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+    """For a network's update, which needs less than `full_precision`. The episodes that it plays still get that."""
+
+    @functools.wraps(function)
+    def wrapped(*arguments: Arguments.args, **options: Arguments.kwargs) -> Returned:
+        with jax.default_matmul_precision(platform.tuning().training_precision):
+            return function(*arguments, **options)
+
+    return full_precision(wrapped)
+
+
 def own_config(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
     """For an entry that makes its own arrays and keys, so that a seed gives one result in every program.
 
@@ -55,7 +76,9 @@ def own_config(function: Callable[Arguments, Returned]) -> Callable[Arguments, R
 
     @functools.wraps(function)
     def wrapped(*arguments: Arguments.args, **options: Arguments.kwargs) -> Returned:
-        token = _callers.set(_callers.get() or {name: getattr(jax.config, f"jax_{name}") for name in _SETTINGS})
+        if (settings := _settings_of(jax.config)) == _USUAL_VALUES:
+            return function(*arguments, **options)
+        token = _callers.set(_callers.get() or dict(zip(_USUAL, settings, strict=True)))
         try:
             with _usual_types(), jax.default_prng_impl("threefry2x32"):
                 return function(*arguments, **options)

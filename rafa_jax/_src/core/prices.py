@@ -3,6 +3,7 @@
 import graphlib
 from collections.abc import Sequence
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -172,7 +173,7 @@ def make_prices(
     return Prices(
         cost=jnp.array([money.price_units(amount, unit) for amount in own], jnp.int32),
         fee=jnp.array([money.price_units(amount, unit) for amount in shared], jnp.int32),
-        charges=jnp.asarray(charges),
+        charges=jax.device_put(charges),
         requires=_padded(requires),
         columns=_padded(columns),
         unit=unit,
@@ -206,7 +207,7 @@ def _padded(lists: Sequence[Sequence[int]]) -> Array:
     table = np.full((len(lists), max(map(len, lists))), -1, np.int32)
     for row, items in zip(table, lists, strict=True):
         row[: len(items)] = items
-    return jnp.asarray(table)
+    return jax.device_put(table)
 
 
 def quote(

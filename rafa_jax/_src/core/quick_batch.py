@@ -46,7 +46,7 @@ class _ToConfidence:
         def one(row: Array) -> tuple[Array, Array]:
             assert agent.confidence is not None
             order = agent.policy.shortcut(agent.prices, row, self.last)
-            sure = jnp.exp(shortcut.log_probs_after(agent, row, order, counts).max(-1)) >= agent.confidence
+            sure = jnp.exp(shortcut.log_probs_along(agent, row, order, self.first).max(-1)) >= agent.confidence
             return order, jnp.where(sure, counts, self.last + 1).min()
 
         return jax.vmap(one)(x)

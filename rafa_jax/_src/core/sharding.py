@@ -1,16 +1,22 @@
 """Data parallelism: rows are split over all devices, and everything else is replicated."""
 
 import concurrent.futures
+import contextvars
 import functools
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from rafa_jax._src.core import platform
 from rafa_jax._src.core.precision import full_precision, own_config
 from rafa_jax._src.core.types import Tree
 from rafa_jax._src.support.process import cores
+
+Found = TypeVar("Found")
+_MOST_THREADS = 8
 
 
 class Devices:
@@ -31,6 +37,8 @@ class Devices:
 
     def replicate(self, tree: Tree) -> Tree:
         """Every host holds the same values, so each fills its own devices."""
+        if self.everywhere.is_fully_addressable:
+            return jax.device_put(tree, self.everywhere)
 
         def place(leaf: jax.typing.ArrayLike) -> jax.Array:
             if isinstance(leaf, jax.Array) and leaf.sharding == self.everywhere:
@@ -51,23 +59,61 @@ class Devices:
 
         return jax.tree.map(place, data)
 
+    def gathered(self, tree: Tree) -> Tree:
+        """Arrays that may be split by row, as NumPy arrays on every host."""
+        return to_host(tree if self.count == 1 else _jitted(_same, self.everywhere)(tree))
+
+    def by_rows(self, function: Callable[..., Tree]) -> Callable[..., Tree]:
+        """`function` under `jit`, with its results split by row."""
+        return _jitted(function, self.by_row)
+
     def map_rows(self, function: Callable[..., Tree], shared: Tree, data: Tree, chunk: int = 256) -> Tree:
         """Calls `function(shared, chunk of data)` under `jit`, and joins the results as NumPy arrays."""
+        return self._mapped(_jitted(function, self.everywhere), to_host, shared, data, chunk)
+
+    def map_chunks(self, function: Callable[..., Tree], shared: Tree, data: Tree, chunk: int = 256) -> Tree:
+        """The same for a `function` that runs on the host, and calls programs that work `by_rows`."""
+        return self._mapped(function, self.gathered, shared, data, chunk)
+
+    def _mapped(
+        self, function: Callable[..., Tree], fetch: Callable[[Tree], Tree], shared: Tree, data: Tree, chunk: int
+    ) -> Tree:
+        tuning = platform.tuning()
         rows = row_count(data)
-        compiled = _jitted(function, self.everywhere)
         shared = self.replicate(shared)
+        if rows >= chunk * tuning.chunk_growth // 2:
+            chunk *= tuning.chunk_growth
+        chunks = batches(rows, self.round_up(chunk))
 
-        @own_config  # A new thread starts from the program's settings.
-        def run(indices: np.ndarray) -> Tree:
-            return to_host(compiled(shared, self.take(data, indices)))
+        def run(flight: list[np.ndarray]) -> list[Tree]:
+            started = [function(shared, self.take(data, each)) for each in flight]
+            return [fetch(each) for each in started]
 
-        first, *others = batches(rows, self.round_up(chunk))
-        results = [run(first)]
-        # A scanned program keeps about one CPU core busy. Collectives must start in one order, so need one thread.
-        threads = min(8, cores()) if self.count == 1 and jax.default_backend() == "cpu" else 1
-        with concurrent.futures.ThreadPoolExecutor(threads) as pool:
-            results += pool.map(run, others)
-        return unbatched(results, rows)
+        at_once = tuning.chunks_in_flight
+        flights = [functools.partial(run, chunks[i : i + at_once]) for i in range(0, len(chunks), at_once)]
+        found = self.side_by_side(flights) if tuning.is_host else [flight() for flight in flights]
+        return unbatched([each for flight in found for each in flight], rows)
+
+    def side_by_side(self, tasks: Sequence[Callable[[], Found]]) -> list[Found]:
+        """The results of independent tasks, which share the host's cores. The first runs on the caller's thread.
+
+        Collectives must start in one order, so with several devices the tasks run one after another.
+        """
+        spare = min(_MOST_THREADS, cores(), len(tasks)) - 1
+        if spare < 1 or self.count > 1:
+            return [task() for task in tasks]
+        pool = concurrent.futures.ThreadPoolExecutor(spare)
+        try:
+            # A new thread starts from the program's settings.
+            others = [pool.submit(contextvars.copy_context().run, own_config(task)) for task in tasks[1:]]
+            own = {0: tasks[0]()} | {i: tasks[i]() for i, other in enumerate(others, 1) if other.cancel()}
+            return [own[i] if i in own else others[i - 1].result() for i in range(len(tasks))]
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def _same(tree: Tree) -> Tree:
+    return tree
 
 
 def row_count(data: Tree) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 
 from rafa_jax._src.core import episode
 from rafa_jax._src.core.episode import Agent, State, Trajectory
-from rafa_jax._src.core.types import STOP, Array, Cells, Evidence, StopReason, as_values
+from rafa_jax._src.core.types import STOP, Array, Belief, Cells, Evidence, StopReason, as_values
 
 
 def applies(agent: Agent, x: Array | np.ndarray, steps: int) -> bool:
@@ -50,13 +50,22 @@ def state_after(agent: Agent, x: Array, order: Array, count: Array | int, units:
     )
 
 
-def log_probs_after(agent: Agent, x: Array, order: Array, counts: Array) -> Array:
-    """The class probabilities after each of `counts` purchases."""
-    if hasattr(agent.surrogate, "replay"):
-        cells = counts * agent.prices.columns.shape[1]
-        log_probs = agent.surrogate.replay(_cells(agent, x, order, len(order)), cells)[0]
-        return jnp.where(counts[:, None] > 0, log_probs, agent.log_prior)
-    return jax.vmap(lambda count: episode.look(agent, state_after(agent, x, order, count, 0)).log_probs)(counts)
+def log_probs_along(agent: Agent, x: Array, order: Array, first: int) -> Array:
+    """The class probabilities after `first` purchases of `order`, and after each later one."""
+
+    def answer(belief: Belief, count: Array | int) -> Array:
+        return episode.look(agent, state_after(agent, x, order, count, 0).replace(belief=belief)).log_probs
+
+    def buy(belief: Belief, count: Array) -> tuple[Belief, Array]:
+        belief = agent.surrogate.update(belief, _cells(agent, x, order[count - 1][None], 1))
+        return belief, answer(belief, count)
+
+    before = max(first - 1, 0)
+    belief = agent.surrogate.start()
+    if before:
+        belief = agent.surrogate.update(belief, _cells(agent, x, order[:before], before))
+    found = jax.lax.scan(buy, belief, jnp.arange(before + 1, len(order) + 1))[1]
+    return found if first else jnp.concatenate([agent.log_prior[None], found])
 
 
 def play(agent: Agent, x: Array, units: Array, steps: int) -> Trajectory:
@@ -64,7 +73,7 @@ def play(agent: Agent, x: Array, units: Array, steps: int) -> Trajectory:
     order = agent.policy.shortcut(agent.prices, x, steps)
     last = state_after(agent, x, order, steps, units)
     counts = jnp.arange(steps + 1)
-    log_probs = log_probs_after(agent, x, order, counts)
+    log_probs = log_probs_along(agent, x, order, 0)
     return Trajectory(
         actions=order,
         valid=jnp.ones(steps, bool),

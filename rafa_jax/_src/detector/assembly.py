@@ -3,12 +3,13 @@
 import dataclasses
 from collections.abc import Sequence
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 import pandas as pd
 
 from rafa_jax._src.core.episode import Agent
 from rafa_jax._src.core.surrogate import Surrogate
+from rafa_jax._src.core.types import Tree
 from rafa_jax._src.data.schema import ImageSchema
 from rafa_jax._src.data.tables.columns import CategoryColumn
 from rafa_jax._src.data.tables.schema import TableSchema
@@ -21,7 +22,7 @@ from rafa_jax._src.detector.summaries import Summaries
 from rafa_jax._src.detector.tails import Tails
 from rafa_jax._src.train.descent import Schedule, descend
 from rafa_jax._src.train.driver import Driver
-from rafa_jax._src.train.problem import Problem
+from rafa_jax._src.train.problem import Problem, trails_of
 from rafa_jax._src.train.recording import random_columns, record
 from rafa_jax._src.train.sources import Recorded
 
@@ -104,7 +105,7 @@ def fit_shared_density(
     if scores is None or not settings.shared_density:
         return None
     x = problem.train.x[: settings.rollouts]
-    trails = fit.trails_of(x, random_columns(driver.rng("density masks"), problem, len(x)))
+    trails = trails_of(x, random_columns(driver.rng("density masks"), problem, len(x)))
     return fit.fit_msma(driver, "density_shared", settings.density, scores, trails, squared=settings.squared_norms)
 
 
@@ -151,14 +152,20 @@ def without_rows(
     problem: Problem, driver: Driver, detector: Detector, summaries: Summaries, seen: np.ndarray
 ) -> Detector:
     """`detector` as the training rows `seen` alone would make it, in the same shapes."""
-    if detector.ratio is not None:
-        detector = detector.replace(ratio=fit_background(problem, driver, seen).ratio)
+
+    def ratio() -> Tree:
+        return detector.ratio and fit_background(problem, driver, seen).ratio
+
+    def neighbours() -> Tree:
+        if (old := detector.neighbours) is None:
+            return None
+        own = Summaries.of(problem.layout, problem.table.take(seen), problem.bins, summaries.emphasis)
+        return own.neighbours(old.labels is not None, old.rows.shape[1])
+
+    parts = dict(zip(("ratio", "neighbours"), driver.devices.side_by_side([ratio, neighbours]), strict=True))
     if detector.tails is not None and isinstance(problem.schema, TableSchema):
-        detector = detector.replace(tails=Tails.of(problem.schema.columns, problem.train.x[seen[:_MOST_TAIL_ROWS]]))
-    if (old := detector.neighbours) is not None:
-        summaries = Summaries.of(problem.layout, problem.table.take(seen), problem.bins, summaries.emphasis)
-        detector = detector.replace(neighbours=summaries.neighbours(old.labels is not None, old.rows.shape[1]))
-    return detector
+        parts["tails"] = Tails.of(problem.schema.columns, problem.train.x[seen[:_MOST_TAIL_ROWS]])
+    return detector.replace(**parts)
 
 
 def _bounds(problem: Problem) -> Bounds | None:
@@ -171,4 +178,4 @@ def _bounds(problem: Problem) -> Bounds | None:
                 limits[j] = 0, len(column.categories) - 1, 10
     elif isinstance(schema, ImageSchema) and schema.white < 255:
         limits[:] = 0, 1, 20
-    return Bounds(*map(jnp.asarray, limits.T)) if limits.any() else None
+    return Bounds(*map(jax.device_put, limits.T)) if limits.any() else None

@@ -61,6 +61,10 @@ class Detector(Component):
     tails: Tails | None = later(None, leaf=True)
     discriminator: Surrogate | None = later(None, leaf=True)
 
+    @property
+    def reads_surrogate(self) -> bool:
+        return self.ratio is None
+
     def parts(self, surrogate: Surrogate, belief: Belief, evidence: Evidence) -> Array:
         """Minus the log density of the score norms, minus `log p(x_o)` a cell, the doubt about the class, the log
         likelihood ratio of the background, and the distance to the nearest training rows.

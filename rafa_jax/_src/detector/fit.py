@@ -8,7 +8,7 @@ from rafa_jax._src.core.episode import Agent
 from rafa_jax._src.core.masks import masked_mean
 from rafa_jax._src.core.sharding import Devices
 from rafa_jax._src.core.surrogate import at_prefixes
-from rafa_jax._src.core.types import Array, Batch, Cells, as_values
+from rafa_jax._src.core.types import Array, Batch, Cells
 from rafa_jax._src.detector.combined import Detector
 from rafa_jax._src.detector.msma import Msma, ScoreModel, score_matching_loss, score_norms
 from rafa_jax._src.train.descent import Schedule, descend
@@ -29,10 +29,6 @@ def score_loss(key: Array, model: ScoreModel, shared: tuple[Source, Array], batc
     cells = jax.vmap(Cells.first)(trails, draw_counts(lengths, trails, 1, _LARGE_MASK_BIAS)[:, 0])
     keys = jax.random.split(noise, len(cells.values))
     return jax.vmap(score_matching_loss, (0, None, 0))(keys, model, cells).mean(), {}
-
-
-def trails_of(x: np.ndarray, columns: np.ndarray) -> Cells:
-    return jax.tree.map(np.asarray, jax.jit(jax.vmap(lambda row, at: Cells.of(as_values(row), at)))(x, columns))
 
 
 def _prefix_norms(model: ScoreModel, chunk: Batch) -> Array:

@@ -34,7 +34,9 @@ class DensityRatio(Component):
         weights = np.exp(np.asarray(mixture.log_weights))
         log_weights = np.log(np.concatenate([part / part.sum() for part in np.split(weights, [classes])]))
         steps = np.minimum(np.round(np.asarray(mixture.log_emissions) / -_NATS), 255).astype(np.uint8)
-        return cls(mixture.cuts, jnp.asarray(log_weights), jnp.asarray(steps.reshape(*steps.shape[:2], -1)), classes)
+        return cls(
+            mixture.cuts, jax.device_put(log_weights), jax.device_put(steps.reshape(*steps.shape[:2], -1)), classes
+        )
 
     def update(self, belief: Array, cells: Cells) -> Array:
         def row(column: Array, level: Array, present: Array) -> Array:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 
 from rafa_jax._src.core.bins import Bins
@@ -89,10 +89,12 @@ class Summaries(Record):
         kept = np.random.default_rng(0).permutation(len(self.labels))[:count]
         spare = (count or len(kept)) - len(kept)
         rows = np.pad(self.centres[kept], ((0, spare), (0, 0)), constant_values=_FAR).T
-        labels = jnp.asarray(np.pad(self.labels[kept], (0, spare))) if labelled else None
+        labels = jax.device_put(np.pad(self.labels[kept], (0, spare))) if labelled else None
         spreads = np.pad(self.spreads[kept], ((0, spare), (0, 0))).astype(np.float32)
         weights = _USUAL_VARIANCE / (_USUAL_VARIANCE + np.where(self.categorical, spreads, spreads**2))
-        return Neighbours(jnp.asarray(rows), jnp.asarray(self.categorical), labels, _NEAREST, jnp.asarray(weights.T))
+        return Neighbours(
+            jax.device_put(rows), jax.device_put(self.categorical), labels, _NEAREST, jax.device_put(weights.T)
+        )
 
     @functools.cached_property
     def synthetic(self) -> Sample:

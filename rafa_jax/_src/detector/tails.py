@@ -35,11 +35,15 @@ class Tails(Component):
                 (low, below), (high, above) = _tail(column, seen, -1), _tail(column, seen[::-1], 1)
                 values[j] = np.append(low[::-1], high)
                 surprisals[j] = np.append(below[::-1], above)
-        return cls(jnp.asarray(values), jnp.asarray(surprisals))
+        return cls(jax.device_put(values), jax.device_put(surprisals))
 
     def excess(self, cells: Cells) -> Array:
         """What the values add to the score: nothing, unless one is rarer than the rarest of so many usually is."""
-        surprisals = jax.vmap(jnp.interp)(cells.values, self.values[cells.columns], self.surprisals[cells.columns])
+        knots, heights = self.values[cells.columns], self.surprisals[cells.columns]
+        # As `jnp.interp`, whose search is a loop that takes longer than all the rest.
+        past, widths = cells.values[:, None] - knots[:, :-1], jnp.diff(knots)
+        shares = jnp.where(past >= widths, 1.0, jnp.maximum(past, 0.0) / jnp.where(widths > 0, widths, 1.0))
+        surprisals = heights[:, 0] + (shares * jnp.diff(heights)).sum(1)
         rare = jnp.maximum(surprisals - _ORDINARY - jnp.log(jnp.maximum(cells.present.sum(), 1)), 0.0)
         return _STEEPNESS * jnp.where(cells.present, rare, 0.0).sum()
 

@@ -15,7 +15,7 @@ from rafa_jax._src.parts.compilation.compiler import (
     default_draft,
     has_many_pixels,
 )
-from rafa_jax._src.parts.mixture.teacher import default_mixture
+from rafa_jax._src.parts.mixture.teacher import default_augment, default_mixture
 from rafa_jax._src.parts.mlp.fit import MlpSettings
 from rafa_jax._src.parts.predictor import Draft, default_mlp, long_mlp
 from rafa_jax._src.parts.stack.guided import Guided
@@ -55,6 +55,8 @@ class Compiled(MixtureMethod):
             detector = dataclasses.replace(detector, discriminator=default_discriminator(problem))
             # The teacher is asked only in training, so it can afford to be an ensemble.
             defaults["mixture"] = default_mixture(problem).updated({"restarts": 3})
+            # The tree and two networks all learn from the same images, and so overfit sooner than one model does.
+            defaults["augment"] = default_augment(problem).updated({"share": 0.7})
         return defaults | {
             "compilation": default_compilation(problem),
             "draft": default_draft(problem),

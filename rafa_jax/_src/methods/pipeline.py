@@ -73,8 +73,14 @@ def finished(problem: Problem, driver: Driver, settings: DetectorSettings, name:
     cross_fitted = bool(trained.folds) and problem.reserved is None and problem.calibration is None
     seen = problem.whole if cross_fitted or problem.reserved is not None else problem
     own_rows = seen.table.take(slice(len(seen.train.y)))
-    summaries = _summaries(problem, driver, trained.agent, own_rows)
     with driver.timed("detector"):
+        # While one core trains, the other compiles the episode.
+        tasks: list[Callable[[], Any]] = [
+            lambda: trained.background or (fit_background(seen, driver) if _has_ratio(settings) else None),
+            lambda: _summaries(problem, driver, trained.agent, own_rows),
+        ]
+        background, summaries = driver.devices.side_by_side(tasks)
+        trained = dataclasses.replace(trained, background=background)
         trained = _with_detectors(seen, driver, settings, name, trained, summaries)
         held = _folds(seen, driver, trained, summaries) if cross_fitted else [HeldOut(_spare_rows(problem))]
     fitted = FittedAgent(
@@ -122,18 +128,21 @@ def _with_regressors(problem: Problem, driver: Driver, trained: Trained) -> Trai
     )
 
 
+def _has_ratio(settings: DetectorSettings) -> bool:
+    return any(settings.weights) and bool(settings.ratio_weight)
+
+
 def _with_detectors(
     problem: Problem, driver: Driver, settings: DetectorSettings, name: str, trained: Trained, summaries: Summaries
 ) -> Trained:
-    wanted = any(settings.weights) and settings.ratio_weight
     discriminator = None
-    if wanted and settings.discriminator:
+    if _has_ratio(settings) and settings.discriminator:
         explorer = trained.explorer or trained.agent
         discriminator = fit_discriminator(problem, driver, settings.discriminator, explorer, trained.agent)
     scores = trained.score_model or detector.fit_score_model(problem, driver, settings, [trained.agent])
     shared = detector.SharedParts(
         scores,
-        trained.background or (fit_background(problem, driver) if wanted else None),
+        trained.background,
         summaries,
         detector.fit_shared_density(problem, driver, settings, scores),
         discriminator,

@@ -33,11 +33,13 @@ from rafa_jax._src.model.calibration import alternatives, promises
 from rafa_jax._src.model.calibration.alarm import Alarm
 from rafa_jax._src.model.calibration.anchors import MOST_REMEMBERED, Anchor, Calibration, Choice, Known
 from rafa_jax._src.model.calibration.promises import Coverage, Promise, RecallFloor
+from rafa_jax._src.model.case import steps
 from rafa_jax._src.support import process
 from rafa_jax._src.support.errors import InputError, notice, suggestion
 
 Info = dict[str, Any]  # Plain values that say how a model was trained.
 Play = Callable[[Agent, np.ndarray], Outcome]
+_MOST_EMPTY_CASES = 32
 
 
 class AsFitted(enum.Enum):
@@ -88,6 +90,7 @@ class FittedAgent:
         self.devices = Devices.local()
         self.notice_once = functools.cache(notice)
         self.plan = functools.lru_cache(MOST_REMEMBERED)(self._plan)
+        self.empty_case = functools.lru_cache(_MOST_EMPTY_CASES)(self._empty_case)
         self._ruled = functools.lru_cache(MOST_REMEMBERED)(functools.partial(self.ruled, self.as_trained))
 
     def replace(self, **changes: Any) -> Self:
@@ -132,6 +135,8 @@ class FittedAgent:
     ) -> Rules:
         process.require_unforked()
         own = self.rules
+        if budget is None and error_cost is confidence is tolerance is rounds is FITTED:
+            return own
         rules = Rules.of(
             self.classes,
             own.budget if budget is None else budget,
@@ -156,7 +161,7 @@ class FittedAgent:
 
     def index(self, feature: Label) -> int:
         key = plain(feature) if isinstance(feature, str | int | np.generic) else None
-        found = self._indices.get(key, self._indices.get(name_key(key))) if key is not None else None
+        found = None if key is None else self._indices.get(key if key in self._indices else name_key(key))
         if found is None:
             raise InputError(f"The model has no feature {feature!r}. {suggestion(feature, self.features)}")
         return found
@@ -175,6 +180,10 @@ class FittedAgent:
 
     def agent_for(self, rules: Rules, known: Known = ()) -> Agent:
         return self.plan(rules, known).agent
+
+    def _empty_case(self, rules: Rules, known: Known, room: int) -> tuple[Agent, steps.Point]:
+        agent = self.agent_for(rules, known)
+        return agent, steps.start(agent, self.units(rules), room)
 
     def episodes(
         self, x: np.ndarray, rules: Sequence[Rules], detect: bool, devices: Devices, seed: int = 0, known: Known = ()
@@ -259,8 +268,7 @@ class FittedAgent:
         return next((a for a in anchors if a.exact and a.known == known and self.are_alike(a.rules, rules)), None)
 
     def _player(self, rules: Rules, known: Known) -> Play:
-        # With the alarm, so that one compiled program serves this and `acquire`.
-        return lambda agent, x: run_episodes(self.devices, agent, x, [self.units(rules)], known=known)[0]
+        return lambda agent, x: run_episodes(self.devices, agent, x, [self.units(rules)], detect=False, known=known)[0]
 
     def has_other_money(self, rules: Rules) -> bool:
         """Whether the policy must be chosen again. A recall floor has other aims than least cost."""

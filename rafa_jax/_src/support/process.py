@@ -45,7 +45,7 @@ def require_unforked() -> None:
 def tune_process(*, quick_compilation: bool = False, two_cpu_devices: bool = False) -> None:
     """Speeds up training on a CPU, for the whole process. Call it before the first array is made.
 
-    It always has glibc keep freed memory.
+    It always has glibc keep freed memory, and XLA compile a program in no more parts than there are cores.
 
     Args:
       quick_compilation: Trades the speed of programs for that of their compilation, which suits small data.
@@ -53,6 +53,7 @@ def tune_process(*, quick_compilation: bool = False, two_cpu_devices: bool = Fal
         that scans keeps only one core busy. It yields to a count that the user has set.
     """
     keep_freed_memory()
+    _add_xla_flag("xla_cpu_parallel_codegen_split_count", cores())
     if quick_compilation:
         compile_quickly()
     if two_cpu_devices and "device_count" not in os.environ.get("XLA_FLAGS", ""):
@@ -72,13 +73,16 @@ def keep_freed_memory() -> None:
 
 
 def compile_quickly() -> None:
-    """For work that is mostly compilation: XLA's older CPU emitters compile a third faster, to slower code.
+    """For work that is mostly compilation: XLA's older CPU emitters compile a third faster, to slower code."""
+    _add_xla_flag("xla_cpu_use_fusion_emitters", "false")
+    _add_xla_flag("xla_cpu_parallel_codegen_split_count", cores())  # Each of its usual 32 parts has a fixed cost.
 
-    It must come before the first array. An unknown flag is fatal, so only a release known to have it gets it.
-    """
+
+def _add_xla_flag(name: str, value: object) -> None:
+    """It must come before the first array. An unknown flag is fatal, so only a release known to have it gets it."""
     flags = os.environ.get("XLA_FLAGS", "")
-    if importlib.metadata.version("jaxlib").startswith("0.10.") and "fusion_emitters" not in flags:
-        os.environ["XLA_FLAGS"] = f"{flags} --xla_cpu_use_fusion_emitters=false".strip()
+    if importlib.metadata.version("jaxlib").startswith("0.10.") and name not in flags:
+        os.environ["XLA_FLAGS"] = f"{flags} --{name}={value}".strip()
 
 
 def collect_rarely() -> None:

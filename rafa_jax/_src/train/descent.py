@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import optax
 
-from rafa_jax._src.core.precision import full_precision, own_config
+from rafa_jax._src.core.precision import own_config, training_precision
 from rafa_jax._src.core.types import Array, Batch, Params, Tree
 from rafa_jax._src.support.settings import Count, Settings, Share, Weight, Whole, added
 from rafa_jax._src.train.driver import Driver, Metrics, Stage, cached_partial
@@ -48,7 +48,7 @@ def first_moments(optimiser: optax.GradientTransformation, params: Params) -> op
     return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), jax.eval_shape(optimiser.init, params))
 
 
-@full_precision
+@training_precision
 def _update(
     schedule: Schedule, loss: Loss, key: Array, state: Learner, fixed: Tree, batch: Batch
 ) -> tuple[Learner, Metrics]:

@@ -14,10 +14,10 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, Self, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from tqdm import tqdm
 
+from rafa_jax._src.core import platform
 from rafa_jax._src.core.precision import methods_in_own_config
 from rafa_jax._src.core.sharding import Devices, to_host
 from rafa_jax._src.core.types import Array, Tree
@@ -69,8 +69,14 @@ def cached_partial(function: Callable[..., _Result], *settings: Hashable) -> Cal
 @functools.lru_cache(maxsize=32)
 def _compiled(update: Update, sharding: jax.sharding.Sharding) -> jax.stages.Wrapped:
     def seeded(key: Array, step: Array, state: Tree, shared: Tree, batch: Tree) -> tuple[Tree, Metrics]:
-        key = jax.random.wrap_key_data(key, impl="threefry2x32")
-        return update(jax.random.fold_in(key, step), state, shared, batch)
+        def once(state: Tree, turn: tuple[Array, Tree]) -> tuple[Tree, Metrics]:
+            own = jax.random.fold_in(jax.random.wrap_key_data(key, impl="threefry2x32"), turn[0])
+            return update(own, state, shared, turn[1])
+
+        if not step.ndim:
+            return once(state, (step, batch))
+        # The rows come first, since the devices share them out.
+        return jax.lax.scan(once, state, (step, jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), batch)))
 
     return jax.jit(seeded, donate_argnums=2, out_shardings=sharding)
 
@@ -192,14 +198,18 @@ class Driver:
         """The jitted `(key, step, state, shared, batch) -> (state, metrics)`, which reuses the state's buffers."""
         return _compiled(stage.update, self.devices.everywhere)
 
-    def feed(self, stage: Stage, step: int, data: Tree) -> tuple[Array, Array, Tree]:
-        """The key, step and batch of one update, on the devices."""
-        rng = self.rng(stage.name, step + 1)
+    def feed(self, stage: Stage, step: int | range, data: Tree) -> tuple[Array, Array, Tree]:
+        """The key, step and batch of one update, on the devices; or those of a range of steps, for one call."""
         size = self.devices.round_up(stage.batch, stage.multiple)
         rows = len(jax.tree.leaves(data)[0])
-        indices = stage.indices(rng, size) if stage.indices else rng.integers(rows, size=size)
+
+        def drawn(step: int) -> np.ndarray:
+            rng = self.rng(stage.name, step + 1)
+            return stage.indices(rng, size) if stage.indices else rng.integers(rows, size=size)
+
+        indices = np.stack([drawn(each) for each in step], 1) if isinstance(step, range) else drawn(step)
         key = self.rng(stage.name).integers(2**32, size=2, dtype=np.uint32)
-        return *self.devices.replicate((key, np.int32(step))), self.devices.take(data, indices)
+        return *self.devices.replicate((key, np.array(step, np.int32))), self.devices.take(data, indices)
 
     def run(self, stage: Stage, state: Tree, shared: Tree, data: Tree) -> Tree:
         """Trains `state`, resuming from a checkpoint if there is one. `shared` is read-only; `data` is NumPy rows."""
@@ -212,16 +222,23 @@ class Driver:
             raise TrainingError(f"The hosts see different checkpoints of {stage.name!r}; --workdir must be shared.")
         if step < stage.steps:
             kept = self._loop(stage, step, kept, self.devices.replicate(shared), data, store)
-        return jax.tree.map(jnp.asarray, kept["best" if stage.validate else "state"])
+        return jax.device_put(kept["best" if stage.validate else "state"])
 
     def _loop(self, stage: Stage, step: int, kept: Tree, shared: Tree, data: Tree, store: Checkpoints | None) -> Tree:
         place = self._place(stage.name)
         update = self.compile(stage)
         state = self.devices.replicate(kept["state"])
+        tuning = platform.tuning()
         stride = max(1, min(50, stage.steps // 20))
+        together = max(count for count in range(1, tuning.updates_a_call + 1) if stride % count == 0)
         validation_stride = stride * max(1, stage.steps // (stride * _VALIDATIONS))
         if stage.validate and step == 0:
-            kept["score"] = np.float64(stage.validate(state))
+            key, position, batch = self.feed(stage, range(together) if together > 1 else 0, data)
+            tasks: list[Callable[[], Any]] = [
+                functools.partial(stage.validate, state),
+                lambda: update.lower(key, position, state, shared, batch).compile(),
+            ]
+            kept["score"] = np.float64(self.devices.side_by_side(tasks)[0])
         curves = Curves(self.workdir / "curves.jsonl" if self.workdir and self.primary else None, place)
         with hosts.together():
             curves.rewind(step)
@@ -231,22 +248,24 @@ class Driver:
         with bar, hosts.holding_sigterm() if store else contextlib.nullcontext():
             while step < stage.steps:
                 window = []
-                for index in range(step, min(step + stride, stage.steps)):
-                    with self._tracing(stage.name, first < index <= first + _PROFILED_STEPS):
-                        key, position, batch = self.feed(stage, index, data)
+                steps = range(step, min(step + stride, stage.steps))
+                for index in steps[::together]:
+                    with self._tracing(stage.name, first < index <= first + _PROFILED_STEPS * together):
+                        several = range(index, min(index + together, steps.stop))
+                        key, position, batch = self.feed(stage, several if together > 1 else index, data)
                         with jax.transfer_guard("disallow"):
                             state, metrics = update(key, position, state, shared, batch)
                         # One update in flight: queued CPU collectives can starve each other of threads.
-                        window.append(jax.block_until_ready(metrics) if jax.default_backend() == "cpu" else metrics)
-                step += len(window)
-                means = jax.tree.map(lambda *values: float(np.mean(values)), *to_host(window))
+                        window.append(jax.block_until_ready(metrics) if tuning.is_host else metrics)
+                step = steps.stop
+                means = jax.tree.map(lambda *values: float(np.hstack(values).mean()), *to_host(window))
                 _require_finite(stage.name, step, means["loss"])
                 if stage.validate and (step % validation_stride == 0 or step == stage.steps):
                     means["validation"] = stage.validate(state)
                     if means["validation"] > kept["score"]:
                         kept.update(best=to_host(state), score=np.float64(means["validation"]))
                 bar.set_postfix(means, refresh=False)
-                bar.update(len(window))
+                bar.update(len(steps))
                 stop = hosts.terminated()
                 due = hosts.on_any(time.monotonic() - saved_at > self._checkpoint_seconds)
                 with hosts.together():

@@ -229,10 +229,17 @@ class Problem:
 
     def purchases(self, driver: Driver, agent: Agent, x: np.ndarray) -> np.ndarray:
         """For each row, the columns that `agent` buys with the last budget, in order, padded with -1."""
-        (outcome,) = run_episodes(driver.devices, agent.replace(detector=None), x, [self.units], detect=False)
+        (outcome,) = run_episodes(driver.devices, agent, x, [self.units], detect=False)
         return outcome.seen_columns(self.prices)
 
     def trails(self, driver: Driver, agent: Agent, x: np.ndarray) -> Cells:
         """The same purchases with their values."""
         columns = self.purchases(driver, agent, x)[:, : self.steps * self.prices.columns.shape[1]]
-        return jax.tree.map(np.asarray, jax.vmap(Cells.of)(as_values(jnp.asarray(x)), jnp.asarray(columns)))
+        return trails_of(x, columns)
+
+
+def trails_of(x: np.ndarray, columns: np.ndarray) -> Cells:
+    """The cells of each row at its `columns`, which are padded with -1. In NumPy, so that nothing is compiled."""
+    values = np.asarray(as_values(np.take_along_axis(x, columns.clip(0), 1)))
+    present = (columns >= 0) & np.isfinite(values)
+    return Cells(columns.clip(0).astype(np.int32), np.where(present, values, np.float32(0)), present)  # type: ignore[arg-type]

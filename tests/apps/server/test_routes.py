@@ -14,7 +14,7 @@ import rafa_jax as rafa
 from rafa_jax._src.apps.cli.commands import predictions_csv
 from rafa_jax._src.apps.cli.main import main
 from rafa_jax._src.apps.server.service import Service
-from rafa_jax._src.apps.server.warming import warm
+from rafa_jax._src.apps.server.warming import rehearsals
 from tests import clinic
 from tests.apps.server.serving import MAX_BYTES, connected, serving
 from tests.helpers import Teacher
@@ -181,7 +181,8 @@ def test_after_warming_no_request_compiles_even_for_a_numeric_target():
     table = clinic.patients(500)[0].dropna(subset="iron")
     model = rafa.fit(table, "iron", budget=3, error_cost=30, method=Teacher(), informative_blanks=True)
     jax.clear_caches()
-    warm(Service(model, model._schema, {}))
+    for request in rehearsals(Service(model, model._schema, {})):
+        request()
     events = []
     jax.monitoring.register_event_duration_secs_listener(lambda event, *_, **__: events.append(event))
     with serving(model) as address, connected(address) as client:

@@ -6,7 +6,7 @@ import pytest
 from rafa_jax._src.apps.cli.main import main
 from rafa_jax._src.apps.server.messages import Batch, Turn
 from rafa_jax._src.apps.server.service import Refusal, Service
-from rafa_jax._src.apps.server.warming import warm
+from rafa_jax._src.apps.server.warming import rehearsals
 from rafa_jax._src.data.tables.cells import plain
 from tests.model.functions.pictures import ITEMS, LABELS, TABLE, VALUES, model
 
@@ -18,7 +18,8 @@ ROW = {name: plain(values[1]) for name, values in VALUES.items()}
 
 def test_the_server_takes_vectors_as_lists():
     service = Service(model(), model()._schema, {})
-    warm(service)
+    for request in rehearsals(service):
+        request()
     standing = service.advance(Turn())
     while (feature := standing.next_feature) is not None:
         standing = service.advance(Turn(case=standing.case, feature=feature, value=ROW[feature], explain=True))

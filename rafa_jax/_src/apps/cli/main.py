@@ -1,7 +1,6 @@
 """The `rafa` command: fit, evaluate, calibrate, predict, ask and serve."""
 
 import argparse
-import contextlib
 import os
 import pkgutil
 import re
@@ -187,8 +186,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             options = _parser().parse_args(arguments)
             stdout.check_apart_from(_files(options))
             process.compile_quickly()
-            # Training compiles hundreds of programs that suit one table only.
-            with contextlib.nullcontext() if "out" in options else keeping_programs():
+            with keeping_programs():
                 options.run(options)
     except (InputError, TrainingError) as error:
         _complain(error)

@@ -1,10 +1,12 @@
-"""Takes the port, compiles, and only then listens."""
+"""Takes the port, compiles the step of a case, and listens. The other programs are compiled meanwhile."""
 
 import asyncio
+import concurrent.futures
+import contextlib
 import gc
 import socket
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import h11
 import uvicorn
@@ -12,9 +14,10 @@ from fastapi import FastAPI
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from rafa_jax._src.apps.server.app import make_app
+from rafa_jax._src.apps.server.messages import Turn
 from rafa_jax._src.apps.server.middleware import collecting_notices
 from rafa_jax._src.apps.server.service import Service
-from rafa_jax._src.apps.server.warming import warm
+from rafa_jax._src.apps.server.warming import rehearsals
 from rafa_jax._src.support.errors import InputError, notice
 from rafa_jax._src.support.files import brief
 
@@ -23,15 +26,15 @@ _LEAST_BYTES_A_SECOND = 1000
 
 
 def serve(service: Service, host: str, port: int, max_bytes: int, root_path: str, allowed_hosts: Sequence[str]) -> None:
-    with _bound(host, port) as listener:
+    with _bound(host, port) as listener, _in_the_background() as later:
         app = make_app(service, max_bytes, root_path, [host, *allowed_hosts])
         print("Compiling...", file=sys.stderr, flush=True)
         with collecting_notices():
-            warm(service)
-        # The commands collect garbage rarely, which suits a short run only.
-        gc.collect()
+            service.advance(Turn())
         gc.freeze()
-        gc.set_threshold(2000)
+        gc.set_threshold(2000)  # The commands collect garbage rarely, which suits a short run only.
+        for work in (*rehearsals(service), gc.collect, gc.freeze):
+            later.submit(_quietly, work)
         listener.listen()
         address, port = listener.getsockname()[:2]
         if not address.startswith("127.") and address != "::1":
@@ -40,6 +43,20 @@ def serve(service: Service, host: str, port: int, max_bytes: int, root_path: str
             )
         print(f"Serving on http://{f'[{address}]' if ':' in address else address}:{port}/", file=sys.stderr, flush=True)
         server_of(app).run([listener])
+
+
+@contextlib.contextmanager
+def _in_the_background() -> Iterator[concurrent.futures.Executor]:
+    pool = concurrent.futures.ThreadPoolExecutor(1)
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _quietly(work: Callable[[], object]) -> None:
+    with collecting_notices():
+        work()
 
 
 def server_of(app: FastAPI) -> uvicorn.Server:

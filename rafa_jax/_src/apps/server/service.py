@@ -9,8 +9,10 @@ import pandas as pd
 from rafa_jax._src.apps.server import messages
 from rafa_jax._src.apps.server.messages import Batch, Description, Predictions, Standing, Turn
 from rafa_jax._src.apps.shared import GivenRules, suspicion, tabulated
+from rafa_jax._src.core.batch import FEW_ROWS
 from rafa_jax._src.data.schema import Label
 from rafa_jax._src.data.tables.cells import name_key
+from rafa_jax._src.data.tables.columns import CategoryColumn
 from rafa_jax._src.data.tables.price_list import find_features
 from rafa_jax._src.data.tables.schema import TableSchema
 from rafa_jax._src.model.case.case import Case
@@ -31,10 +33,10 @@ class Refusal(Exception):
 
 
 @contextlib.contextmanager
-def _about(*field: str | int, errors: type[Exception] = InputError) -> Iterator[None]:
+def _about(*field: str | int) -> Iterator[None]:
     try:
         yield
-    except errors as error:
+    except InputError as error:
         raise Refusal(str(error), *field) from None
 
 
@@ -47,6 +49,7 @@ class Service:
         self.rules = model._fitted.rules_for(**rules).options()
         vectors = schema.vectors or ()
         self._columns = {name_key(column.name): column.name for column in (*schema.value_columns, *vectors)}
+        self._exact = {column.name: column for column in schema.value_columns}
         self._vectors = {vector.name for vector in vectors}
         self._optional = {name_key(schema.given_column(i).name) for i in schema.optional or ()}
 
@@ -95,6 +98,21 @@ class Service:
         table = tabulated(self.model, result, self.rules, batch.probabilities, batch.causes)
         return Predictions(rows=table.to_dict("records"))
 
+    def may_share(self, batch: Batch) -> bool:
+        """Whether its answers would be the same in a batch with others' rows.
+
+        Text is read as a number in the light of the other rows, and a policy that samples is seeded by a row's place.
+        """
+        if len(batch.rows) >= FEW_ROWS or self.model.agent.policy.samples:
+            return False
+        return all(self._is_clear(name, cell) for row in batch.rows for name, cell in row.items())
+
+    def _is_clear(self, name: str, cell: object) -> bool:
+        if (column := self._exact.get(name)) is None:
+            return name_key(name) not in self._columns
+        is_category = isinstance(column, CategoryColumn) and isinstance(cell, str)
+        return cell is None or is_category or self.schema.is_plain(column, cell)
+
     def _recording(self, case: Case, turn: Turn) -> Case:
         with _about("feature"):
             index = case._unasked(turn.feature)
@@ -142,13 +160,14 @@ class Service:
         """A column that a row leaves out is refused, or a misspelt name would pass for a blank."""
         cells = {}
         for name, cell in row.items():
-            if (column := self._columns.get(name_key(name))) is not None:
+            if (column := name if name in self._exact else self._columns.get(name_key(name))) is not None:
                 if column in cells:
                     raise Refusal(f"Row {number} names the column {column!r} twice; keep one.", "rows", number, name)
-                with _about("rows", number, name, errors=ValueError):
-                    cells[column] = (messages.checked_vector if column in self._vectors else messages.checked_cell)(
-                        cell
-                    )
+                checked = messages.checked_vector if column in self._vectors else messages.checked_cell
+                try:
+                    cells[column] = checked(cell)
+                except ValueError as error:
+                    raise Refusal(str(error), "rows", number, name) from None
         for key, column in self._columns.items():
             if column not in cells and key not in self._optional:
                 strays = [name for name in row if name_key(name) not in self._columns]

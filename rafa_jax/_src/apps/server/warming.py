@@ -1,4 +1,7 @@
-"""Compiles every program that a request can need, so that no client waits for the compiler."""
+"""Compiles what a request can need before it is asked for."""
+
+import functools
+from collections.abc import Callable, Iterator
 
 from rafa_jax._src.apps.server.messages import Batch, Turn
 from rafa_jax._src.apps.server.service import Service
@@ -7,21 +10,20 @@ from rafa_jax._src.data.schema import Label
 from rafa_jax._src.model.description import ValueDescription
 from rafa_jax._src.model.model import Model
 
-_BATCH_SIZES = (8, 32)  # A few rows and many have programs of their own.
 _TURNS = 3
 _FAR_WIDTHS = 1000
 
 
-def warm(service: Service) -> None:
-    """Finding an alarm's causes is compiled at the first alarm, so an absurd row goes too."""
+def rehearsals(service: Service) -> Iterator[Callable[[], object]]:
+    """Made-up requests, the likeliest first. An alarm's causes have a program too, so an absurd row goes along."""
     model = service.model
     rows = [example_row(model, absurd=True), example_row(model)]
     for count in _known_counts(service):
         known = model.features[:count]
-        for size in _BATCH_SIZES:
-            service.predict(Batch(rows=rows * (size // len(rows)), known=known, causes=True))
+        yield functools.partial(service.predict, Batch(rows=rows, known=known, causes=True))
         for row in rows:
-            _walk(service, row, known)
+            yield functools.partial(_walk, service, row, known)
+        yield functools.partial(service.predict, Batch(rows=rows * batch.FEW_ROWS, known=known, causes=True))
 
 
 def _known_counts(service: Service) -> list[int]:

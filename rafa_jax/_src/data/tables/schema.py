@@ -30,6 +30,7 @@ from rafa_jax._src.support.errors import notice
 
 Marks = tuple[str, str]  # The decimal marks that a column's clear cells show, and those that all number columns do.
 Remark = tuple[str, np.ndarray, str]  # A topic, the cells that are no plain numbers, and what was done with the first.
+_LARGEST_PLAIN = 2**53
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -228,7 +229,16 @@ class TableSchema(Schema):
         texts = any(c.exact or not np.isfinite(list(map(read_number, c.categories))).all() for c in categories)
         return is_unnamed(self.inputs) and not texts
 
+    def is_plain(self, column: Column | VectorColumn, cell: object) -> bool:
+        """Whether a cell is a number that needs no reading, and calls for no remark."""
+        if not isinstance(column, NumberColumn) or self.blanks or type(cell) not in (int, float):
+            return False
+        return cell in (0, 1) if column.is_flag else -_LARGEST_PLAIN < cell < _LARGEST_PLAIN  # type: ignore[operator]
+
     def encode_feature(self, feature: int, value: object) -> np.ndarray:
+        first, *others = self.purchases[feature][1]
+        if not others and not self.flagged and self.is_plain(column := self.given_column(first), value):
+            return column.parted(np.array([value], float), single=True).astype(np.float32)  # type: ignore[union-attr]
         return encode_values(self, feature, [value], lambda _, message: notice(message))[0]
 
     def complaint(self, rows: Table, row: int, column: int) -> str:

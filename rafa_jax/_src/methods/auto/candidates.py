@@ -5,7 +5,6 @@ import functools
 from collections.abc import Callable
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from rafa_jax._src.core.policy import Policy
@@ -133,7 +132,7 @@ class FoldModels:
         nothing = np.zeros(prices.column_count, np.float32)
         promise = np.asarray(_promise(network, nothing))
         openings = [nothing + (np.arange(len(nothing)) == column) for column in np.argsort(-promise)[:_OPENINGS]]
-        return min((network.replace(opening=jnp.asarray(opening)) for opening in openings), key=entropy)
+        return min((network.replace(opening=jax.device_put(opening)) for opening in openings), key=entropy)
 
     def _own_purchases(self, network: GainNetwork) -> np.ndarray:
         """Every other row is bought with foresight."""

@@ -43,8 +43,8 @@ def untrained_network(
     if leads is not None:
         led = 1 + np.flatnonzero(leads != np.arange(columns))
         network.output_bias(params)[np.append(led, led + columns + 1)] = _SILENT
-    scores = jnp.asarray(normal_scores(shares).astype(np.float32)) if ordered else None
-    log_prior, opening = (jnp.asarray(np.float32(part)) for part in (np.log(shares), np.zeros(columns)))
+    scores = jax.device_put(normal_scores(shares).astype(np.float32)) if ordered else None
+    log_prior, opening = (jax.device_put(np.float32(part)) for part in (np.log(shares), np.zeros(columns)))
     return GainNetwork(params, ramps, log_prior, opening, network, scores)
 
 

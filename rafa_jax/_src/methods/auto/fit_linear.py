@@ -1,6 +1,6 @@
 """Fits regularised linear discriminants to rows with blanks, in closed form."""
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 
 from rafa_jax._src.core.types import Layout
@@ -43,7 +43,7 @@ def fit_linear(layout: Layout, x: np.ndarray, y: np.ndarray, classes: int, order
     noise = np.maximum(1 - (loadings**2).sum(1), 0) + 0.01 + 3 * min(len(kept), _MOST_FACTORS) / rows
     parts = (np.log(shares), (centre + effects).T, loadings * np.sqrt(variance)[:, None], noise * variance)
     return LinearGaussian(
-        *(jnp.asarray(part.astype(np.float32)) for part in parts), *map(jnp.asarray, (sizes > 0, scores))
+        *(jax.device_put(part.astype(np.float32)) for part in parts), *map(jax.device_put, (sizes > 0, scores))
     )
 
 

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 from collections.abc import Callable
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 from sklearn.tree import DecisionTreeClassifier
 
@@ -123,7 +123,7 @@ def tree_grower(
 
     def grown(x: np.ndarray, y: np.ndarray) -> FollowTree:
         tree = grower.grow(*_sample(x, y, _MOST_CELLS)[:3], *choices[best])
-        return FollowTree(_as_arrays(tree, grower.prune(tree, _SPLIT_PENALTIES[penalty])), jnp.asarray(grower.owner))
+        return FollowTree(_as_arrays(tree, grower.prune(tree, _SPLIT_PENALTIES[penalty])), jax.device_put(grower.owner))
 
     return grown
 
@@ -162,7 +162,7 @@ def _as_arrays(tree: _Grown, stops: np.ndarray) -> DecisionTree:
     def padded(array: np.ndarray, dtype: type, filler: int = 0) -> Array:
         """With leaves that have no probability, so that all trees share a compilation."""
         spare = np.full((2 * _LEAVES - kept.sum(), *array.shape[1:]), filler)
-        return jnp.asarray(np.concatenate([array[kept], spare]).astype(dtype))
+        return jax.device_put(np.concatenate([array[kept], spare]).astype(dtype))
 
     return DecisionTree(
         column=padded(np.where(splits, tree.columns[np.maximum(nodes.feature, 0)], -1), np.int32, -1),

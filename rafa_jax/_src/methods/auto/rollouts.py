@@ -6,7 +6,7 @@ kind of surrogate, one for each kind of policy, and one that buys.
 
 import functools
 import operator
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from typing import NamedTuple
 
 import jax
@@ -19,7 +19,7 @@ from rafa_jax._src.core.episode import Agent, State
 from rafa_jax._src.core.policy import Policy, View
 from rafa_jax._src.core.precision import full_precision
 from rafa_jax._src.core.prices import Prices
-from rafa_jax._src.core.sharding import batches, row_count, unbatched
+from rafa_jax._src.core.sharding import Devices, batches, row_count, unbatched
 from rafa_jax._src.core.surrogate import Surrogate
 from rafa_jax._src.core.types import STOP, Array, Belief, Cells, Evidence, Tree
 from rafa_jax._src.methods.auto.fit_gain_network import NEVER
@@ -139,8 +139,7 @@ class Simulator:
         self._chunk = 384 if len(problem.train.y) >= 1000 else 128
 
     def rollout(self, explorer: Explorer, x: np.ndarray) -> Rollout:
-        rollouts = []
-        for rows in self._chunks(x):
+        def play(rows: np.ndarray) -> Rollout:
             steps = self._steps(explorer, rows)
             record: list[Rollout] = []
             scores, plans, _ = next(steps)
@@ -149,14 +148,15 @@ class Simulator:
                 before = plans
                 scores, plans, seen = steps.send(actions)
                 record.append(Rollout(actions, seen.spent, seen.count, before))
-            rollouts.append(jax.tree.map(lambda *parts: np.stack(parts, 1), *record))
-        return unbatched(rollouts, len(x))
+            return jax.tree.map(lambda *parts: np.stack(parts, 1), *record)
+
+        return self._by_chunk(play, x)
 
     def panel_order(self, explorer: Explorer, x: np.ndarray) -> list[int]:
         """Forward selection by the mean gain for the price. Past the longest rollout, the rest follow by their last."""
         x = x[:_PANEL_ROWS]
         obtained = self._problem.prices.obtained(x)
-        chunks = [self._steps(explorer, rows) for rows in self._chunks(x)]
+        chunks = [self._steps(explorer, x[rows]) for rows in batches(len(x), self._chunk)]
         scores = [next(steps)[0] for steps in chunks]
         order: list[int] = []
         merit = np.zeros(obtained.shape[1])
@@ -174,31 +174,39 @@ class Simulator:
 
     def opinions(self, member: Surrogate, x: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """`log p(y | x_o)` after each step."""
-        found = []
-        for rows, chunk in zip(self._chunks(x), self._chunks(actions), strict=True):
+
+        def along(rows: np.ndarray, actions: np.ndarray) -> np.ndarray:
             carry = self._fresh(member)
             opinions: list[Array] = []
-            for step in chunk.T:
+            for step in actions.T:
                 if not opinions or (step >= 0).any():
                     carry, advice = self._consult(member, _OPINION, carry, rows, step)
                 opinions.append(advice.log_probs)
-            found.append(np.stack(opinions, 1))
-        return unbatched(found, len(x))
+            return np.stack(opinions, 1)
+
+        return self._by_chunk(along, x, actions)
 
     def final_opinions(self, member: Surrogate, x: np.ndarray) -> np.ndarray:
         """`log p(y | x)` with everything seen."""
-        found = []
-        for rows in self._chunks(x):
+
+        def whole(rows: np.ndarray) -> Array:
             carry = self._fresh(member)[0], np.isfinite(rows)
             for feature in range(self._problem.prices.features if jax.tree.leaves(carry[0]) else 0):
                 carry, _ = self._consult(member, _NOTHING, carry, rows, np.full(len(rows), feature, np.int32))
-            found.append(self._consult(member, _OPINION, carry, rows, np.full(len(rows), STOP, np.int32))[1].log_probs)
-        return unbatched(found, len(x))
+            return self._consult(member, _OPINION, carry, rows, np.full(len(rows), STOP, np.int32))[1].log_probs
+
+        return self._by_chunk(whole, x)
 
     def least_optimism(self, plans: Plans, probs: np.ndarray, error_cost: np.ndarray) -> np.ndarray:
         """For each state, the optimism with which a planner would buy on."""
-        found = [_least_optimism(self._problem.ordered, error_cost, *chunk) for chunk in self._chunks((plans, probs))]
-        return unbatched(found, len(probs))
+        return self._by_chunk(functools.partial(_least_optimism, self._problem.ordered, error_cost), plans, probs)
+
+    def _by_chunk(self, work: Callable[..., Tree], *data: Tree) -> Tree:
+        def on(rows: np.ndarray) -> Tree:
+            return jax.block_until_ready(work(*jax.tree.map(operator.itemgetter(rows), data)))
+
+        tasks = [functools.partial(on, rows) for rows in batches(row_count(data), self._chunk)]
+        return unbatched(Devices.local().side_by_side(tasks), row_count(data))
 
     def _steps(self, explorer: Explorer, x: np.ndarray) -> Generator[tuple[np.ndarray, Tree, Tree], np.ndarray, None]:
         """A generator of scores, plans and observations, which is sent each step's actions."""
@@ -234,9 +242,6 @@ class Simulator:
 
     def _repeated(self, tree: Tree) -> Tree:
         return jax.tree.map(lambda leaf: np.repeat(np.asarray(leaf)[None], self._chunk, 0), tree)
-
-    def _chunks(self, data: Tree) -> Iterator[Tree]:
-        return (jax.tree.map(operator.itemgetter(rows), data) for rows in batches(row_count(data), self._chunk))
 
 
 def bought_at(prices: Prices, actions: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 from collections.abc import Collection, Sequence
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 import pandas as pd
 
@@ -18,7 +18,7 @@ from rafa_jax._src.methods.auto.fit_tree import tree_grower
 from rafa_jax._src.methods.auto.gain_network import GainNetwork, Lookahead
 from rafa_jax._src.methods.auto.predictions.chain import FollowChain, tuned_chains
 from rafa_jax._src.methods.auto.predictors import BOOSTED_ROWS, FEW_CLASSES, Predictors
-from rafa_jax._src.methods.auto.rollouts import Simulator, bought_at
+from rafa_jax._src.methods.auto.rollouts import Rollout, Simulator, bought_at
 from rafa_jax._src.methods.auto.scoring import (
     SELF_STOPPING,
     Candidate,
@@ -40,6 +40,7 @@ from rafa_jax._src.train.driver import Driver
 from rafa_jax._src.train.problem import Fold, Problem
 
 _FOLDS = 5
+_DRIVEN = ("mlp", "mixture")
 _MOST_CUT_SHORT = 0.05
 _ENOUGH_HELD_ROWS = 1500
 _MOST_HELD_ROWS = 4096
@@ -127,9 +128,9 @@ class Selection:
             candidate
         )
         if candidate.policy == "static":
-            policy = policy.replace(length=jnp.asarray(np.int32(finalist.score.setting)))
+            policy = policy.replace(length=jax.device_put(np.int32(finalist.score.setting)))
         elif isinstance(policy, Planner):
-            policy = policy.replace(optimism=jnp.asarray(np.float32(finalist.score.setting)))
+            policy = policy.replace(optimism=jax.device_put(np.float32(finalist.score.setting)))
             if foresight and isinstance(source, GainNetwork):
                 policy = Lookahead(**vars(policy), network=source)
         return self._problem.agent(self._stacked(models, finalist.stacking, candidate.source), policy)
@@ -156,7 +157,7 @@ class Selection:
             chains = tuned_chains(problem.prices, problem.units, self._scorer.error_cost, readings, self._table)
             parts |= {name: (chain, FollowChain(chain)) for name, chain in chains.items()}
         parts["random"] = self._stacked(self._full, self._unboosted, source), RandomOrder(exhaustive=True)
-        everything = order.replace(length=jnp.asarray(np.int32(self._problem.prices.features)))
+        everything = order.replace(length=jax.device_put(np.int32(self._problem.prices.features)))
         parts["everything"] = self._stacked(self._full, self.panel.stacking, source, whole_rows=True), everything
         return {name: self._base.replace(surrogate=one, policy=other) for name, (one, other) in parts.items()}
 
@@ -267,17 +268,32 @@ class Selection:
     ) -> None:
         x = self._table.x[held]
         simulator = self._simulator
+        rollouts: dict[Candidate, Rollout] = {}
+        final: dict[str, np.ndarray] = {}
+
+        def try_out(sources: Collection[str]) -> None:
+            for source in sources:
+                own = [candidate for candidate in candidates if candidate.source == source]
+                rollouts.update({each: simulator.rollout(models.explorer(each), x) for each in own})
+                if source in members:
+                    final[source] = simulator.final_opinions(models.member(source), x)
+
+        sources = dict.fromkeys([*(candidate.source for candidate in candidates), *members])
+        # What trains through the driver stays on this thread, which hears signals and writes the work folder.
+        groups = [[name for name in sources if name in _DRIVEN], *([name] for name in sources if name not in _DRIVEN)]
+        self._driver.devices.side_by_side([functools.partial(try_out, group) for group in groups])
         opinions: dict[bytes, dict[str, np.ndarray]] = {}  # Candidates often buy alike, and differ in where they stop.
         for candidate in candidates:
-            rollout = simulator.rollout(models.explorer(candidate), x)
+            rollout = rollouts[candidate]
             ranks = rollout.actions
             if candidate.policy == "static":
                 ranks = np.where(ranks >= 0, np.asarray(models.panel(candidate.source).rank)[ranks], simulator.steps)
             if (key := rollout.actions.tobytes()) not in opinions:
                 opinions[key] = {name: simulator.opinions(models.member(name), x, rollout.actions) for name in members}
             self._records[candidate].append(Record(rollout, ranks, dict(opinions[key])))
-        final = {name: simulator.final_opinions(models.member(name), x) for name in members}
-        self._wholes.append(WholeRows(self._table.y[held], np.isfinite(x).sum(1), final))
+        self._wholes.append(
+            WholeRows(self._table.y[held], np.isfinite(x).sum(1), {name: final[name] for name in members})
+        )
 
     def _final(self, scores: dict[Candidate, Score], members: tuple[str, ...]) -> list[Finalist]:
         self._driver.announce("fitting on all rows")
@@ -304,20 +320,23 @@ class Selection:
         simulator = self._simulator
         bought = [bought_at(self._problem.prices, simulator.rollout(self._full.explorer(r), x).actions) for r in scores]
 
-        @functools.cache
-        def fitted(without: int) -> BoostedTrees:
+        def boosted(without: int) -> BoostedTrees:
             kept = fold != without
             masks = [(steps[kept], score.ends) for steps, score in zip(bought, scores.values(), strict=True)]
             return self._predictors.boosting(x[kept], y[kept], masks).reweighted(1 / shares)
 
+        whole = -1 if (fold == 0).mean() > 0.1 else 0
+        folds = list({whole, *self._fitted})
+        trees = self._driver.devices.side_by_side([functools.partial(boosted, without) for without in folds])
+        fitted = dict(zip(folds, trees, strict=True))
         for number, held in enumerate(self._rounds):
-            boosting = fitted(int(self._fold[held[0]]))
+            boosting = fitted[int(self._fold[held[0]])]
             self._wholes[number].opinions["boosting"] = simulator.final_opinions(boosting, self._table.x[held])
             for record in (self._records[candidate][number] for candidate in scores):
                 record.opinions["boosting"] = simulator.opinions(boosting, self._table.x[held], record.rollout.actions)
-        self._full.members["boosting"] = own = fitted(-1 if (fold == 0).mean() > 0.1 else 0)
+        self._full.members["boosting"] = own = fitted[whole]
         for number, models in self._fitted.items():
-            models.members["boosting"] = fitted(number).shaped_like(own)
+            models.members["boosting"] = fitted[number].shaped_like(own)
 
     def _equal(self, members: tuple[str, ...]) -> Stacking:
         shares = class_shares(self._table.y, len(self._problem.classes))

@@ -11,7 +11,7 @@ from rafa_jax._src.core.policy import Policy
 from rafa_jax._src.detector.assembly import default_discriminator, default_msma, fit_score_model, fit_shared_density
 from rafa_jax._src.detector.background import default_stranger_prior, fit_background
 from rafa_jax._src.detector.combined import Detector
-from rafa_jax._src.detector.fit import fit_msma, trails_of, unscaled_detector
+from rafa_jax._src.detector.fit import fit_msma, unscaled_detector
 from rafa_jax._src.detector.msma import ScoreModel
 from rafa_jax._src.methods.base import Trained
 from rafa_jax._src.methods.mixture_based import MixtureMethod
@@ -45,7 +45,7 @@ from rafa_jax._src.support.errors import InputError, notice
 from rafa_jax._src.support.settings import FROM_DATA, Count, Share, Weight
 from rafa_jax._src.train.descent import Schedule
 from rafa_jax._src.train.driver import Driver
-from rafa_jax._src.train.problem import Problem
+from rafa_jax._src.train.problem import Problem, trails_of
 from rafa_jax._src.train.recording import record
 
 _VALIDATION_ROWS = 1024

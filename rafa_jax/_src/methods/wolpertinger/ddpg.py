@@ -9,11 +9,12 @@ import numpy as np
 import optax
 
 from rafa_jax._src.core.masks import masked_mean
-from rafa_jax._src.core.precision import full_precision
+from rafa_jax._src.core.precision import training_precision
 from rafa_jax._src.core.types import Array, Batch, Data, Params, Tree
 from rafa_jax._src.methods.wolpertinger.policy import Wolpertinger
 from rafa_jax._src.parts.ppo.update import validation_return
 from rafa_jax._src.parts.rewards import Reward, acquisition_rewards
+from rafa_jax._src.support.errors import InputError
 from rafa_jax._src.support.settings import Count, Settings, Share, Weight
 from rafa_jax._src.train.descent import Schedule, first_moments
 from rafa_jax._src.train.driver import Driver, Metrics, Stage, cached_partial
@@ -40,6 +41,10 @@ class DdpgSettings(Settings):
     noise: Weight = 0.4
     epsilon: Share = 0.3
 
+    def check(self) -> None:
+        if self.schedule.averaging:
+            raise InputError("DDPG averages only its targets, by tracking; leave schedule.averaging out.")
+
 
 def _play(key: Array, episodes: Episodes, reward: Reward, batch: Batch) -> Tree:
     _, paths = episodes.play(key, batch[0])
@@ -62,7 +67,7 @@ def _losses(settings: DdpgSettings, policy: Wolpertinger, target: Wolpertinger, 
     return masked_mean(errors**2, valid), -masked_mean(worth, valid)
 
 
-@full_precision
+@training_precision
 def ddpg_update(settings: DdpgSettings, key: Array, state: Tree, shared: Tree, batch: Batch) -> tuple[Tree, Metrics]:
     params, target, moments, buffer, step = state
     episodes, reward = shared

@@ -8,13 +8,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rafa_jax._src.core.course import PROPOSED, Course, Move, Way, play_course
+from rafa_jax._src.core.batch import FEW_ROWS, Move, Way
+from rafa_jax._src.core.course import PROPOSED, Course, play_course
 from rafa_jax._src.core.episode import Agent
 from rafa_jax._src.core.outcome import Outcome
 from rafa_jax._src.core.sharding import Devices
+from rafa_jax._src.core.surrogate import Surrogate
 from rafa_jax._src.core.types import Array, Batch, Cells, as_values
 from rafa_jax._src.data.rules import Rules
 from rafa_jax._src.data.sample import Sample
+from rafa_jax._src.detector.combined import Detector
 from rafa_jax._src.model.calibration.anchors import MOST_REMEMBERED, Anchor, Known
 from rafa_jax._src.model.calibration.thresholds import Thresholds
 
@@ -110,14 +113,14 @@ def _for_answers(shifts: np.ndarray, agent: Agent) -> np.ndarray:
     return np.concatenate([classes, *[classes.mean(-1, keepdims=True)] * (agent.answers - classes.shape[-1])], -1)
 
 
-def _blame(agent: Agent, chunk: Batch) -> Array:
+def _blame(shared: tuple[Detector, Surrogate], chunk: Batch) -> Array:
+    detector, surrogate = shared
+
     def one(x: Array, columns: Array) -> Array:
         cells = Cells.of(as_values(x), columns)
 
         def without(column: Array | int) -> Array:
-            assert agent.detector is not None
-            kept = agent.surrogate.absorb(cells.only(columns != column), len(x))
-            return agent.detector.score(agent.surrogate, *kept)[0]
+            return detector.score(surrogate, *surrogate.absorb(cells.only(columns != column), len(x)))[0]
 
         return jnp.zeros(len(x)).at[cells.columns].add(without(-1) - jax.lax.map(without, columns))
 
@@ -129,8 +132,11 @@ def causes(devices: Devices, agent: Agent, x: np.ndarray, columns: np.ndarray) -
     if not len(x):
         return []
     members = np.asarray(agent.prices.columns)
+    assert agent.detector is not None
+    shared = agent.detector, agent.surrogate if agent.detector.reads_surrogate else Surrogate()
+    blames = devices.map_rows(_blame, shared, (x, columns), chunk=1 if len(x) == 1 else FEW_ROWS)
     found = []
-    for row, seen, blame in zip(x, columns, devices.map_rows(_blame, agent, (x, columns), chunk=8), strict=True):
+    for row, seen, blame in zip(x, columns, blames, strict=True):
         counted = np.isin(members, seen[seen >= 0]) & ~np.isnan(row[members])
         totals = np.where(counted.any(1), (blame[members] * counted).sum(1), -np.inf)
         worst, *others = np.argsort(-totals, kind="stable")[:_MOST_CAUSES].tolist()

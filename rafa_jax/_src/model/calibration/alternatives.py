@@ -128,7 +128,7 @@ class CostComparison:
     def _binds(self, own: Outcome) -> bool:
         """Whether any row would buy otherwise with money for everything."""
         units = [self.agent.prices.total]
-        (free,) = run_episodes(self.devices, self.agent, self.sample.x, units, known=self.known)
+        (free,) = run_episodes(self.devices, self.agent, self.sample.x, units, detect=False, known=self.known)
         return not np.array_equal(free.spent, own.spent)
 
     def _panels(self, own: Outcome, to_beat: float) -> Iterator[tuple[Choice, np.ndarray]]:
@@ -156,7 +156,7 @@ class CostComparison:
         return self._losses(self._played(choice))
 
     def _played(self, choice: Choice) -> Outcome:
-        agent = chosen(self.agent, self.panel, choice).replace(detector=None)
+        agent = chosen(self.agent, self.panel, choice)
         return run_episodes(self.devices, agent, self.sample.x, [self.units], detect=False, known=self.known)[0]
 
     @functools.cached_property

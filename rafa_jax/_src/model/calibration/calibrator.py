@@ -9,8 +9,8 @@ import jax
 import numpy as np
 
 from rafa_jax._src.core import money
-from rafa_jax._src.core.batch import run_episodes
-from rafa_jax._src.core.course import MOST_STEPS, Way, play_course
+from rafa_jax._src.core.batch import Way, run_episodes
+from rafa_jax._src.core.course import MOST_STEPS, play_course
 from rafa_jax._src.core.episode import Agent
 from rafa_jax._src.core.outcome import Outcome
 from rafa_jax._src.core.prices import Prices
@@ -62,9 +62,8 @@ def calibrated(
     `gaps` are the tests that some records had not ordered. `asked` are the rules and the known features of a later
     calibration, whose rows also choose who buys.
     """
-    at_once = isinstance(fitted.schema, ImageSchema)
-    own = _Calibrator(fitted, held, devices, gaps=gaps, chooses=asked is not None, at_once=at_once)
-    anchors = own.anchors(_ladder(fitted, budgets, not at_once))
+    own = _Calibrator(fitted, held, devices, gaps=gaps, chooses=asked is not None)
+    anchors = own.anchors(_ladder(fitted, budgets, not isinstance(fitted.schema, ImageSchema)))
     if asked and (asked[1] or not fitted.are_alike(asked[0], fitted.rules)):
         anchors = (*anchors[:1], *dataclasses.replace(own, known=asked[1]).anchors([asked[0]]), *anchors[1:])
     watched = {name: fitted.baseline(name) for name, agent in fitted.baselines.items() if agent.detector is not None}
@@ -101,8 +100,6 @@ class _Calibrator:
     Attributes:
       chooses: Whether the rows also choose who buys, where the money is not that of training.
       by_step: Whether the last of the rules is calibrated for open cases too.
-      at_once: Whether one program plays all budgets. It must be compiled, unlike that of `acquire`, so it pays only for
-        long episodes.
     """
 
     fitted: FittedAgent
@@ -111,7 +108,6 @@ class _Calibrator:
     known: Known = ()
     chooses: bool = False
     by_step: bool = True
-    at_once: bool = False
     gaps: np.ndarray | None = None
 
     @property
@@ -177,11 +173,7 @@ class _Calibrator:
 
     def _played(self, rules: Sequence[Rules], change: Change) -> tuple[list[Outcome], list[Outcome]]:
         units = [self.fitted.units(each) for each in rules]
-        lists = [units] if self.at_once else [[each] for each in units]
-
-        def play(agent: Agent, x: np.ndarray) -> list[Outcome]:
-            return [each for some in lists for each in run_episodes(self.devices, agent, x, some, known=self.known)]
-
+        play = functools.partial(run_episodes, self.devices, budgets=units, known=self.known)
         return self._each(rules[0], change, play)
 
     def _anchor(self, rules: Rules, real: Outcome, synthetic: Outcome, by_step: bool) -> Anchor:

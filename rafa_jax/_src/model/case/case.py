@@ -3,15 +3,14 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 
 from rafa_jax._src.core import money
-from rafa_jax._src.core.course import PROPOSED, Move, Way
+from rafa_jax._src.core.batch import Move, Way
+from rafa_jax._src.core.course import PROPOSED
 from rafa_jax._src.core.episode import Agent, State
-from rafa_jax._src.core.outcome import Outcome
 from rafa_jax._src.core.precision import methods_in_own_config
 from rafa_jax._src.core.types import STOP, StopReason
 from rafa_jax._src.data.rules import Rules
@@ -44,8 +43,7 @@ class Case:
     _model: "Model"
     _rules: Rules
     _agent: Agent
-    _state: State
-    _status: steps.Status
+    _point: steps.Point
     history: tuple[Entry, ...] = ()
     _moves: tuple[Move, ...] = ()
     _previous: "Case | None" = None
@@ -100,7 +98,8 @@ class Case:
         """The row so far: flat pixels from 0 to 1, or a table's values in their own units. None for a classifier."""
         if not self._agent.reconstructs:
             return None
-        row = np.asarray(self._outcome.reconstruction)
+        require_unforked()
+        row = np.asarray(steps.imputed(self._agent, self._state))
         schema = self._fitted.schema
         return np.asarray(schema.decode(row[None]))[0] if isinstance(schema, TableSchema) else row
 
@@ -111,13 +110,14 @@ class Case:
     @property
     def ood_score(self) -> float | None:
         """Higher is more unusual; None if the model has no detector."""
-        return None if self._outcome.ood_score is None else float(self._outcome.ood_score)
+        return None if self._status.ood_score is None else float(self._status.ood_score)
 
     @property
     def is_ood(self) -> bool:
         score = self.ood_score
-        if score is None or int(self._outcome.count) == 0:
+        if score is None or int(self._status.cells) == 0:
             return False
+        require_unforked()
         thresholds = self._fitted.alarm.of_case(self._rules, self._moves, self.stop_reason is None)
         return bool(score > thresholds[int(self._status.prediction)])
 
@@ -126,15 +126,23 @@ class Case:
         """The features whose values raise the alarm, worst first; empty without an alarm."""
         if not self.is_ood:
             return []
-        seen = jax.tree.map(np.asarray, self._state.observation)
+        seen = self._state.observation
         columns = np.where(seen.trail.present, seen.trail.columns, -1)
-        (found,) = alarm.causes(self._fitted.devices, self._agent, seen.values[None], columns[None])
+        (found,) = alarm.causes(self._fitted.devices, self._agent, np.asarray(seen.values)[None], columns[None])
         return [self._fitted.features[i] for i in found]
 
     @property
     def can_undo(self) -> bool:
         """Whether anything has been recorded since the case was started."""
         return len(self.history) > self._opening
+
+    @property
+    def _state(self) -> State:
+        return self._point.state
+
+    @property
+    def _status(self) -> steps.Status:
+        return self._point.status
 
     @property
     def _fitted(self) -> FittedAgent:
@@ -150,8 +158,12 @@ class Case:
         return sum(way == Way.KNOWN for _, way in self._moves)
 
     @property
+    def _ledger(self) -> steps.Point:
+        return self._held.ledger if self._held else self._point
+
+    @property
     def _billed(self) -> int:
-        return int(self._held.ledger.observation.spent if self._held else self._status.spent)
+        return int(self._ledger.status.spent)
 
     @functools.cached_property
     def _proposed(self) -> Order:
@@ -168,17 +180,12 @@ class Case:
 
     @functools.cached_property
     def _account(self) -> rounds.Account:
-        return rounds.account(self._agent, self._state, self._held, self._awaited)
+        return rounds.account(self._agent, self._point, self._held, self._awaited)
 
     @property
     def _order_price(self) -> float:
         """Of the tests that are awaited, with each fee once."""
         return self._money(self._account.committed - self._billed)
-
-    @functools.cached_property
-    def _outcome(self) -> Outcome:
-        require_unforked()
-        return steps.conclude(self._agent, self._state, True)
 
     def candidates(self, count: int = 3) -> list[Candidate]:
         """The proposed features, then the other legal ones by expected gain for their price."""
@@ -326,11 +333,10 @@ class Case:
         tells = value is not None or (prices.first_flag and way != Way.SKIPPED)
         encoded = self._fitted.schema.encode_feature(index, value) if tells else ()
         free = way != Way.ASKED
-        ledger = self._held.ledger if self._held else self._state
-        state, status = steps.advance(self._agent, ledger, index, encoded, free, paid)
-        price = self._money(int(status.spent) - self._billed)
+        point = steps.advance(self._agent, self._ledger.packed, index, encoded, free, paid)
+        price = self._money(int(point.status.spent) - self._billed)
         blanks_count = prices.charges_blanks or prices.first_flag
-        if np.asarray(state.observation.known)[index]:
+        if point.status.known[index]:
             kind = "known" if way == Way.KNOWN or index in (prices.given or ()) else "bought"
             entry = Entry(self._fitted.features[index], kind, plain(value), price)
         else:
@@ -342,22 +348,22 @@ class Case:
             usual = proposed and not blanks_count and self._is_ever_blank(index)
             way = Way.ASKED if usual else Way.REFUSED if proposed else Way.SKIPPED
         arrival = Arrival(index, encoded, free, paid, (PROPOSED if proposed and way == Way.ASKED else index, way))
-        case = dataclasses.replace(self, history=(*self.history, entry), _previous=self)
+        recorded: dict[str, Any] = {"history": (*self.history, entry), "_previous": self}
         if not order:
-            return case._seeing(arrival, state, status)
+            return self._seeing(arrival, point, **recorded)
         arrivals = (self._held.arrivals if self._held else {}) | {index: arrival}
         orders = (*self._orders[: -1 if self._held else None], order)
         if len(arrivals) < len(order):
-            return dataclasses.replace(case, _orders=orders, _held=Held(arrivals, state))
-        case = dataclasses.replace(case, _orders=orders, _held=None, _state=rounds.after_a_wait(self._state))
+            return dataclasses.replace(self, _orders=orders, _held=Held(arrivals, point), **recorded)
+        case = dataclasses.replace(self, _orders=orders, _held=None, _point=steps.after_a_wait(self._point), **recorded)
         for arrival in map(arrivals.__getitem__, order):
-            case = case._seeing(arrival, *steps.advance(self._agent, case._state, *arrival[:-1]))
+            case = case._seeing(arrival, steps.advance(self._agent, case._point.packed, *arrival[:-1]))
         return case
 
-    def _seeing(self, arrival: Arrival, state: State, status: steps.Status) -> "Case":
-        effects = {**self._effects, arrival.feature: (self._status, status)}
+    def _seeing(self, arrival: Arrival, point: steps.Point, **changes: Any) -> "Case":
+        effects = {**self._effects, arrival.feature: (self._status, point.status)}
         moves = (*self._moves, arrival.move)
-        return dataclasses.replace(self, _state=state, _status=status, _moves=moves, _effects=effects)
+        return dataclasses.replace(self, _point=point, _moves=moves, _effects=effects, **changes)
 
     @classmethod
     def _opened(cls, model: "Model", rules: Rules, known: Mapping[Label, object]) -> "Case":
@@ -366,8 +372,7 @@ class Case:
         fitted = model._fitted
         given = fitted.beyond_training([fitted.index(name) for name, _ in known.items()])
         rules.check_mandatory(fitted.agent.prices, given)
-        agent = fitted.agent_for(rules, given)
-        case = cls(model, rules, agent, *steps.start(agent, rules.budget, len(known)))
+        case = cls(model, rules, *fitted.empty_case(rules, given, len(known)))
         for feature, value in known.items():
             case = case._after(case._unasked(feature), value, Way.KNOWN)
         return case

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rafa_jax._src.core.course import Way
+from rafa_jax._src.core.batch import Way
 from rafa_jax._src.model.case.history import SavedCase, damaged
 from rafa_jax._src.model.case.refusals import check_limits
 from rafa_jax._src.model.case.rounds import Order

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rafa_jax._src.core import rounds
-from rafa_jax._src.core.course import Move
-from rafa_jax._src.core.episode import Agent, State
+from rafa_jax._src.core.batch import Move
+from rafa_jax._src.core.episode import Agent
+from rafa_jax._src.model.case.steps import Point
 
 Order = tuple[int, ...]  # The features of one round, in the order in which the episode takes them in.
 
@@ -27,7 +28,7 @@ class Held(NamedTuple):
     """The results so far, by feature. `ledger` has taken them in, and serves for the bill alone."""
 
     arrivals: dict[int, Arrival]
-    ledger: State
+    ledger: Point
 
 
 class Account(NamedTuple):
@@ -41,17 +42,13 @@ class Account(NamedTuple):
 _supposing = jax.jit(rounds.supposing)
 
 
-def account(agent: Agent, state: State, held: Held | None, awaited: Order) -> Account:
+def account(agent: Agent, point: Point, held: Held | None, awaited: Order) -> Account:
     """`awaited` are the tests of the open or the proposed round that have no result yet. Others may join them."""
-    seen = (held.ledger if held else state).observation
+    ledger = held.ledger if held else point
+    seen = ledger.status
     if not awaited:
-        return Account(np.asarray(seen.price), np.asarray(seen.legal), int(seen.spent))
+        return Account(seen.price, seen.legal, int(seen.spent))
     ordered = agent.prices.mask(awaited)
-    after = _supposing(agent.prices, held.ledger if held else state, ordered)
-    legal = ordered | (np.asarray(after.legal) & np.asarray(state.offered))
-    return Account(np.where(ordered, np.asarray(seen.price), np.asarray(after.price)), legal, int(after.spent))
-
-
-def after_a_wait(state: State) -> State:
-    seen = state.observation
-    return state.replace(observation=seen.replace(waits_left=np.asarray(seen.waits_left) - np.int32(1)))
+    after = _supposing(agent.prices, ledger.state, ordered)
+    legal = ordered | (np.asarray(after.legal) & point.state.offered)
+    return Account(np.where(ordered, seen.price, np.asarray(after.price)), legal, int(after.spent))

@@ -32,11 +32,11 @@ def write(path: files.PathLike, fitted: FittedAgent, rules: Rules, detect: bool)
     prices = agent.prices
     units = prices.units(rules.budget)
     purchases = prices.most_purchases(units)
-    sweep = batch.Sweep(batch.room_for(agent, purchases), detect=thresholds is not None, extend=False)
+    agent = agent if detect else agent.replace(detector=None)
 
     @full_precision
     def acquire(rows: Array) -> dict[str, Array]:
-        outcome = _in_chunks(sweep, agent, units, inputs.encode(rows))
+        outcome = _in_chunks(agent, units, inputs.encode(rows))
         fields = _answers(agent, classes, outcome) | {
             "order": outcome.order[:, :purchases],
             "spent": jnp.minimum(outcome.spent * prices.unit, rules.budget),
@@ -64,20 +64,21 @@ def write(path: files.PathLike, fitted: FittedAgent, rules: Rules, detect: bool)
     export_files.write(path, program, description)
 
 
-def _in_chunks(sweep: batch.Sweep, agent: Agent, units: int, x: Array) -> Outcome:
+def _in_chunks(agent: Agent, units: int, x: Array) -> Outcome:
     """Only the number of chunks is symbolic, so any component can be exported, and scratch memory is bounded."""
     rows = x.shape[0]
     chunks = (rows + _CHUNK - 1) // _CHUNK
+    room = batch.room_for(agent, agent.prices.most_purchases(units))
     # XLA would spend seconds on folding the weights as constants.
     agent = jax.lax.optimization_barrier(jax.tree.map(jnp.asarray, agent))
-    shared = agent, jnp.array([units], jnp.int32), jnp.uint32(0), jnp.zeros(0, jnp.int32)
 
     def run(chunk: Array) -> Outcome:
         numbers = jnp.minimum(chunk * _CHUNK + jnp.arange(_CHUNK), rows - 1)
-        return sweep(shared, (x[numbers], numbers))
+        episodes = batch.Episodes(jax.jit, agent, (x[numbers], numbers), 0, room, batch.padded_moves(agent, ()))
+        return episodes.finish(np.int32(units), np.uint32(0))
 
     chunk, place = jnp.divmod(jnp.arange(rows), _CHUNK)
-    return jax.tree.map(lambda leaf: leaf[chunk, place, 0], jax.lax.map(run, jnp.arange(chunks)))
+    return jax.tree.map(lambda leaf: leaf[chunk, place], jax.lax.map(run, jnp.arange(chunks)))
 
 
 def _answers(agent: Agent, classes: Sequence[Label], outcome: Outcome) -> dict[str, Array]:

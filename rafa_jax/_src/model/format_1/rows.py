@@ -7,8 +7,9 @@ from typing import Self
 
 import numpy as np
 
+from rafa_jax._src.core.batch import Move
 from rafa_jax._src.core.conformal import conformal_bound
-from rafa_jax._src.core.course import Course, Move
+from rafa_jax._src.core.course import Course
 from rafa_jax._src.core.episode import Agent
 from rafa_jax._src.core.outcome import Outcome
 from rafa_jax._src.core.prices import Prices

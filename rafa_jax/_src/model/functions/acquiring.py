@@ -10,7 +10,8 @@ import jax
 import numpy as np
 
 from rafa_jax._src.core import money
-from rafa_jax._src.core.course import PROPOSED, Way
+from rafa_jax._src.core.batch import Way
+from rafa_jax._src.core.course import PROPOSED
 from rafa_jax._src.core.outcome import Outcome
 from rafa_jax._src.core.stepwise import Stepwise, Turn
 from rafa_jax._src.core.types import STOP, StopReason

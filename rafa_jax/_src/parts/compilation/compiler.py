@@ -18,7 +18,7 @@ from rafa_jax._src.parts.mlp.network import SetNetwork, initial_params
 from rafa_jax._src.parts.mlp.smoothing import smoothed
 from rafa_jax._src.parts.predictor import SurrogateStage
 from rafa_jax._src.support.errors import InputError
-from rafa_jax._src.support.settings import Count, Settings, Whole
+from rafa_jax._src.support.settings import Count, Settings, Whole, added
 from rafa_jax._src.train.descent import Schedule, descend
 from rafa_jax._src.train.driver import Driver, cached_partial
 from rafa_jax._src.train.problem import Problem
@@ -40,6 +40,7 @@ class CompilationSettings(Settings):
       candidates: It ranks this many features, those that the tree uses most; by default all.
       lead: The purchases before its first pass, which should be those that nearly every case makes on the tree.
       stride: The purchases that it names in a pass.
+      degree: Between passes, each value seen shifts the ranking by a polynomial of this degree.
     """
 
     tree: TreeSettings = TreeSettings()
@@ -49,6 +50,7 @@ class CompilationSettings(Settings):
     candidates: Count | None = None
     lead: Whole = 0
     stride: Count = 1
+    degree: Whole = added(0)
 
     def check(self) -> None:
         if not self.widths or self.schedule.batch < self.imitation.one_in:
@@ -69,12 +71,13 @@ def default_compilation(problem: Problem) -> CompilationSettings:
     nodes = round(problem.scaled(2000, 100_000))
     return CompilationSettings(
         TreeSettings(nodes, depth=13, rows=8 * nodes, least_rows=20, fine_rows=nodes // 50),
-        Schedule(round(problem.scaled(800, 4000)), 96, 4e-3),
+        Schedule(round(problem.scaled(800, 7000)), 96, 4e-3),
         ImitationSettings(states=8, early_bias=1.7),
         widths=(256, 192),
         candidates=round(0.45 * problem.prices.features),
-        lead=round(problem.scaled(6, 9)),
+        lead=round(problem.scaled(6, 7)),
         stride=2,
+        degree=1,
     )
 
 
@@ -86,7 +89,7 @@ def default_draft(problem: Problem) -> CompilationSettings:
     tree = TreeSettings(
         full.tree.nodes // 10, depth=13, rows=full.tree.nodes, least_rows=20, fine_rows=full.tree.nodes // 100
     )
-    return dataclasses.replace(full, tree=tree, schedule=Schedule(500, 96, 6e-3), widths=(128, 128), lead=6)
+    return dataclasses.replace(full, tree=tree, schedule=Schedule(500, 96, 6e-3), widths=(128, 128), lead=6, degree=0)
 
 
 def _cut_to(own: Params, other: Params) -> Params:
@@ -139,7 +142,7 @@ class Compiler:
             tree_growth.purchase_tree(found, self.levels.cuts[columns[:, 0]]),
             {
                 "network": _cut_to(weights, encoder) if encoder else weights,
-                "overlap": np.zeros((layout.columns, len(candidates)), np.float32),
+                "overlap": np.zeros((layout.columns, (settings.degree + 1) * len(candidates)), np.float32),
             },
             jnp.asarray(candidates),
             network,

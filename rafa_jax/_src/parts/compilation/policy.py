@@ -1,5 +1,7 @@
 """A teacher compiled into a decision tree, with a small network for the cases that leave the tree."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 
@@ -9,7 +11,7 @@ from rafa_jax._src.core.policy import Policy, View
 from rafa_jax._src.core.prices import Prices
 from rafa_jax._src.core.types import STOP, Array, Cells, Component, Memory, Observation, Params, Tree, as_values, static
 from rafa_jax._src.parts.mixture.model import levels_of
-from rafa_jax._src.parts.mlp.network import SetNetwork
+from rafa_jax._src.parts.mlp.network import SetNetwork, centred
 
 OFF_TREE = -2
 _OVERRULING = 1e3
@@ -51,10 +53,11 @@ class CompiledPolicy(Policy):
     """Follows `tree` as far as it goes, and then the network's ranking.
 
     The network runs once `lead` cells are seen, and again after each `stride` more. In between, each cell seen adds a
-    learnt row to the ranking, which keeps the purchases of one pass from repeating each other.
+    learnt row to the ranking, which keeps the purchases of one pass from repeating each other. That row is a polynomial
+    in the cell's value.
 
     Attributes:
-      params: The `network`'s weights, and those rows as `overlap`, `(columns, candidates)`.
+      params: The `network`'s weights, and the polynomials' coefficients as `overlap`, `(columns, terms * candidates)`.
       candidates: The features that the network ranks. Its outputs are their scores, the stop logit and class logits.
     """
 
@@ -83,7 +86,7 @@ class CompiledPolicy(Policy):
         places = jnp.arange(len(trail.present))
         since = (places >= read[:, None]) & (places < counts[:, None]) & trail.present
         size = len(self.candidates)
-        scores = outputs[:, :size] + since.astype(jnp.float32) @ self.params["overlap"][trail.columns]
+        scores = outputs[:, :size] + since.astype(jnp.float32) @ self._overlaps(trail.columns, trail.values)
         return scores, outputs[:, size], outputs[:, size + 1 :]
 
     def choose(self, memory: Memory, view: View) -> Ranked:
@@ -113,7 +116,7 @@ class CompiledPolicy(Policy):
             feature = jnp.where(asked >= 0, asked, self.candidates[first_max(scores)])
             columns = prices.columns[feature]
             values = as_values(x[columns])
-            scores = jnp.where(self.candidates == feature, MASKED, scores + self.params["overlap"][columns].sum(0))
+            scores = jnp.where(self.candidates == feature, MASKED, scores + self._overlaps(columns, values).sum(0))
             return (tree.children[node, levels_of(tree.cuts[feature], values.mean())], scores), (feature, values)
 
         node = jnp.int32(0)
@@ -128,6 +131,12 @@ class CompiledPolicy(Policy):
             total += self.network.apply(self.params["network"], cells, method="total")
             order.append(features)
         return jnp.concatenate(order)
+
+    def _overlaps(self, columns: Array, values: Array) -> Array:
+        table = self.params["overlap"].reshape(-1, len(self.candidates))
+        terms = len(table) // self.network.layout.columns
+        value = centred(self.network.layout, values)[:, None]
+        return functools.reduce(jnp.add, (value**i * table[terms * columns + i] for i in range(terms)))
 
     def _reads_at(self, count: int) -> bool:
         return (count - self.lead) % self.stride == 0

@@ -54,9 +54,9 @@ class Planner(Policy):
     @classmethod
     def of(cls, preference: np.ndarray, availability: np.ndarray | float = 1.0, ordered: bool = False) -> "Planner":
         return cls(
-            preference=jnp.asarray(preference.astype(np.float32)),
-            optimism=jnp.asarray(np.float32(USUAL_OPTIMISM)),
-            availability=jnp.asarray(np.full(len(preference), availability, np.float32)),
+            preference=jax.device_put(preference.astype(np.float32)),
+            optimism=jax.device_put(np.float32(USUAL_OPTIMISM)),
+            availability=jax.device_put(np.full(len(preference), availability, np.float32)),
             ordered=ordered,
         )
 

@@ -16,7 +16,7 @@ from flax import struct
 from rafa_jax._src.core.distributions import Grouped
 from rafa_jax._src.core.episode import Agent, Trajectory
 from rafa_jax._src.core.masks import entropy, masked_mean
-from rafa_jax._src.core.precision import full_precision
+from rafa_jax._src.core.precision import training_precision
 from rafa_jax._src.core.sharding import Devices
 from rafa_jax._src.core.types import Array, Batch, Cells, Data, Notes, Params, Tree
 from rafa_jax._src.parts.convolutional import ConvNetwork
@@ -163,7 +163,7 @@ def ppo_init(settings: PpoSettings, key: Array, actor: Actor) -> PpoState:
     return PpoState(params, first_moments(_optimiser(settings), params))
 
 
-@full_precision
+@training_precision
 def ppo_update(
     settings: PpoSettings, key: Array, state: PpoState, shared: tuple[Episodes, Reward], batch: Batch
 ) -> tuple[PpoState, Metrics]:

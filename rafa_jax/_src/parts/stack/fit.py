@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Self
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 import scipy.optimize
 import scipy.special
@@ -93,8 +93,10 @@ class Stacking:
         return dataclasses.replace(self, weights=found.reshape(self.weights.shape))
 
     def of(self, members: Mapping[str, Surrogate]) -> Stack:
-        offsets, counts, weights = (jnp.asarray(np.float32(part)) for part in (self.offsets, self.counts, self.weights))
-        floor = jnp.asarray(np.float32(self.floor))
+        offsets, counts, weights = (
+            jax.device_put(np.float32(part)) for part in (self.offsets, self.counts, self.weights)
+        )
+        floor = jax.device_put(np.float32(self.floor))
         return Stack(tuple(members[name] for name in self.names), offsets, counts, weights, floor, self.soft)
 
     def _floored(self, log_probs: np.ndarray) -> np.ndarray:

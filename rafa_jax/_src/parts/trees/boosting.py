@@ -1,10 +1,13 @@
 """Fits boosted trees with scikit-learn, and turns them into arrays."""
 
+import contextlib
 from typing import Any, TypeAlias
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import sklearn
+import threadpoolctl
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
 from rafa_jax._src.parts.shares import class_shares, normal_scores
@@ -21,8 +24,9 @@ Boosting: TypeAlias = HistGradientBoostingClassifier | HistGradientBoostingRegre
 def fit_boosting(x: np.ndarray, y: np.ndarray, classes: int, rounds: int, copies: int, seed: int) -> BoostedTrees:
     """`x` holds NaN for unseen cells, and each source row up to `copies` times, which the regularisers allow for."""
     x, columns = varied_columns(x)
-    model = HistGradientBoostingClassifier(**_options(len(y), rounds, copies, seed)).fit(x, y)
-    return export_boosting(model, x, columns, classes)
+    with _one_thread():
+        model = HistGradientBoostingClassifier(**_options(len(y), rounds, copies, seed)).fit(x, y)
+        return export_boosting(model, x, columns, classes)
 
 
 def fit_ordered_boosting(
@@ -32,9 +36,16 @@ def fit_ordered_boosting(
     x, columns = varied_columns(x)
     shares = class_shares(y, classes)
     scores = normal_scores(shares)
-    model = HistGradientBoostingRegressor(**_options(len(y), rounds, copies, seed)).fit(x, scores[y])
-    precision = 1 / (np.mean((model.predict(x[:5000]) - scores[y[:5000]]) ** 2) + 0.01)
-    return checked_trees(model, x, columns, precision * scores[None], np.log(shares) + (1 - precision) * scores**2 / 2)
+    with _one_thread():
+        model = HistGradientBoostingRegressor(**_options(len(y), rounds, copies, seed)).fit(x, scores[y])
+        precision = 1 / (np.mean((model.predict(x[:5000]) - scores[y[:5000]]) ** 2) + 0.01)
+        offset = np.log(shares) + (1 - precision) * scores**2 / 2
+        return checked_trees(model, x, columns, precision * scores[None], offset)
+
+
+def _one_thread() -> contextlib.AbstractContextManager:
+    """Several fits run side by side. OpenMP keeps a limit for each thread, and a new thread has none."""
+    return threadpoolctl.ThreadpoolController().select(user_api="openmp").limit(limits=1)
 
 
 def varied_columns(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -104,16 +115,16 @@ def _exported(model: Boosting, columns: np.ndarray, outputs: np.ndarray, offset:
 
     def padded(array: np.ndarray, dtype: Any) -> Any:
         """Fits with the same settings then share a compilation."""
-        return jnp.asarray(np.concatenate([array, np.zeros((room - len(array), *array.shape[1:]))]).astype(dtype))
+        return jax.device_put(np.concatenate([array, np.zeros((room - len(array), *array.shape[1:]))]).astype(dtype))
 
     return BoostedTrees(
         nodes=padded(nodes, jnp.int32),
         threshold=padded(at_most_in_float32(flat["num_threshold"]), jnp.float32),
         value=padded(flat["value"], jnp.float32),
-        roots=jnp.asarray(roots.reshape(-1, len(outputs)).astype(np.int32)),
-        baseline=jnp.asarray(np.ravel(model._baseline_prediction).astype(np.float32)),
-        outputs=jnp.asarray(outputs.astype(np.float32)),
-        offset=jnp.asarray(offset.astype(np.float32)),
+        roots=jax.device_put(roots.reshape(-1, len(outputs)).astype(np.int32)),
+        baseline=jax.device_put(np.ravel(model._baseline_prediction).astype(np.float32)),
+        outputs=jax.device_put(outputs.astype(np.float32)),
+        offset=jax.device_put(offset.astype(np.float32)),
         depth=min(model.max_depth, model.max_leaf_nodes - 1),
     )
 

@@ -38,8 +38,14 @@ class DecisionTree(Surrogate):
         tested = self.column[self.parent]
         agrees = (evidence.values[tested] <= self.threshold[self.parent]) == self.is_left
         unseen = self.share * jnp.broadcast_to(passable, evidence.seen.shape)[tested]
-        edge = jnp.where(evidence.seen[tested], agrees, unseen).at[0].set(1.0)
-        return jax.lax.fori_loop(0, self.depth, lambda _, reach: reach[self.parent] * edge, edge)
+        reach = jnp.where(jnp.arange(len(tested)) == 0, 1.0, jnp.where(evidence.seen[tested], agrees, unseen))
+
+        def doubled(_: int, span: tuple[Array, Array]) -> tuple[Array, Array]:
+            """From the product over the edges up to an ancestor, to that over twice as many."""
+            reach, ancestor = span
+            return reach * reach[ancestor], ancestor[ancestor]
+
+        return jax.lax.fori_loop(0, self.depth.bit_length(), doubled, (reach, self.parent))[0]
 
     def log_probs(self, belief: Belief, evidence: Evidence) -> Array:
         return jnp.log((self.reach(evidence) * (self.column < 0)) @ self.probs)

@@ -3,7 +3,6 @@
 import dataclasses
 from typing import ClassVar
 
-import distrax
 import jax
 import jax.numpy as jnp
 
@@ -30,6 +29,8 @@ class VaeSettings(NetworkSettings):
 
 def vae_loss(settings: VaeSettings, key: Array, vae: PartialVae, source: Source, batch: Batch) -> tuple[Array, Metrics]:
     """The ELBO of the cells seen and the label. The decoder also learns the unseen cells, which gains draw on."""
+    import distrax  # Slow to import, and most models have no VAE.
+
     play, lengths, draws = jax.random.split(key, 3)
     x, trails = source.trails(play, batch)
     cells = jax.vmap(Cells.first)(trails, draw_counts(lengths, trails, 1)[:, 0])
