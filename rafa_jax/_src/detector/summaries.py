@@ -22,6 +22,7 @@ _USUAL_VARIANCE = 0.4
 _LEAST_SHARE = 0.02
 _FAR = 1000
 USUAL_ROWS = 768
+_PADDING = 128
 _RARE_ROWS = 128
 _MOST_RARE_ROWS = 768
 
@@ -85,9 +86,10 @@ class Summaries(Record):
         )
 
     def neighbours(self, labelled: bool, count: int | None = None) -> Neighbours:
-        """The centres, for the detector. A `count` drops some or adds far ones, so that several share a program."""
+        """The centres, for the detector. Far ones are added, or some dropped for a `count`, to share a program."""
+        count = count or -(-len(self.labels) // _PADDING) * _PADDING
         kept = np.random.default_rng(0).permutation(len(self.labels))[:count]
-        spare = (count or len(kept)) - len(kept)
+        spare = count - len(kept)
         rows = np.pad(self.centres[kept], ((0, spare), (0, 0)), constant_values=_FAR).T
         labels = jax.device_put(np.pad(self.labels[kept], (0, spare))) if labelled else None
         spreads = np.pad(self.spreads[kept], ((0, spare), (0, 0))).astype(np.float32)

@@ -32,6 +32,7 @@ _SMALL_CELLS = 100_000
 _LARGE_CELLS = 40_000_000
 _SAMPLE_ROWS = 5000
 _LARGE_SIDE = 16
+_SIZE_STEP = 2**0.5
 
 
 class Fold(NamedTuple):
@@ -177,12 +178,18 @@ class Problem:
         obtained = max(1 - 1.5 * float(np.isnan(self.sample).mean()), 0.1)
         return min(self.prices.features, math.ceil(self.prices.most_purchases(self.units) / obtained))
 
+    @property
+    def nominal_rows(self) -> int:
+        """The training rows, to the nearest of a few numbers. Like tables then get like shapes, and share programs."""
+        return round(_SIZE_STEP ** round(math.log(len(self.train.y), _SIZE_STEP)))
+
     def scaled(self, small: float, large: float, rows: tuple[int, int] | None = None) -> float:
         """The rule that sizes settings: a power law from the value for small data to that for large, flat beyond.
 
         The two ends are numbers of training `rows`; by default, as many cells as 1,500 small digits and as MNIST.
         """
-        size, ends = (len(self.train.y), rows) if rows else (self.train.x.size, (_SMALL_CELLS, _LARGE_CELLS))
+        size = self.nominal_rows * (1 if rows else self.train.x.shape[1])
+        ends = rows or (_SMALL_CELLS, _LARGE_CELLS)
         return float(f"{small * (large / small) ** np.interp(np.log(size), np.log(ends), [0, 1]):.2g}")
 
     def agent(self, surrogate: Surrogate, policy: Policy) -> Agent:

@@ -52,7 +52,7 @@ class Predictors:
 
     @property
     def _rows(self) -> int:
-        return len(self.problem.train.y)
+        return self.problem.nominal_rows
 
     @property
     def _effort(self) -> float:

@@ -24,7 +24,7 @@ _MOST_IMAGE_COMPONENTS = 1000
 
 def default_mixture(problem: Problem) -> MixtureSettings:
     layout = problem.layout
-    each_class = len(problem.train.y) / len(problem.classes)
+    each_class = problem.nominal_rows / len(problem.classes)
     levels = 7 if layout.pixels else int(problem.scaled(8, 12, (768, 1728)))
     room = max(1, _MOST_ENTRIES // (len(problem.classes) * layout.columns * max((levels, *layout.categories))))
     components = int(np.clip(0.38 * min(each_class, 4 * layout.columns**2) ** (2 / 3), 1, min(room, 400)))

@@ -111,10 +111,10 @@ def _exported(model: Boosting, columns: np.ndarray, outputs: np.ndarray, offset:
     first = np.repeat(roots, list(map(len, trees)))
     low, high = (np.where(flat["is_leaf"], np.arange(len(flat)), flat[side] + first) for side in ("left", "right"))
     nodes = np.stack([columns[flat["feature_idx"]], low, high, np.where(flat["missing_go_to_left"], low, high)], 1)
-    room = max(len(trees) * (2 * model.max_leaf_nodes - 1), len(flat))
+    room = 2 ** (max(len(trees) * (2 * model.max_leaf_nodes - 1), len(flat)) - 1).bit_length()
 
     def padded(array: np.ndarray, dtype: Any) -> Any:
-        """Fits with the same settings then share a compilation."""
+        """Fits with like settings then share a compilation."""
         return jax.device_put(np.concatenate([array, np.zeros((room - len(array), *array.shape[1:]))]).astype(dtype))
 
     return BoostedTrees(
