@@ -38,7 +38,7 @@ def _usual_types() -> Iterator[None]:
         yield
 
 
-def _narrowed(leaf: Any) -> Any:
+def narrowed(leaf: Any) -> Any:
     if isinstance(leaf, jax.Array) and leaf.dtype in (np.float64, np.int64, np.uint64):
         return leaf.astype(f"{leaf.dtype.kind}4")
     return leaf
@@ -50,7 +50,7 @@ def full_precision(function: Callable[Arguments, Returned]) -> Callable[Argument
     @functools.wraps(function)
     def wrapped(*arguments: Arguments.args, **options: Arguments.kwargs) -> Returned:
         if jax.config.values["jax_enable_x64"]:
-            arguments, options = jax.tree.map(_narrowed, (arguments, options))
+            arguments, options = jax.tree.map(narrowed, (arguments, options))
         with _usual_types(), jax.default_matmul_precision("highest"):
             return function(*arguments, **options)
 

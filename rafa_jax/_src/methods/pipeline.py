@@ -74,7 +74,7 @@ def finished(problem: Problem, driver: Driver, settings: DetectorSettings, name:
     seen = problem.whole if cross_fitted or problem.reserved is not None else problem
     own_rows = seen.table.take(slice(len(seen.train.y)))
     with driver.timed("detector"):
-        # While one core trains, the other compiles the episode.
+        # While one core trains, the other compiles and plays the episode.
         tasks: list[Callable[[], Any]] = [
             lambda: trained.background or (fit_background(seen, driver) if _has_ratio(settings) else None),
             lambda: _summaries(problem, driver, trained.agent, own_rows),

@@ -1,7 +1,10 @@
 """The default method: tries panels and adaptive policies on a table, and keeps what does best on held-out rows."""
 
 import dataclasses
+from collections.abc import Callable
+from typing import Any
 
+from rafa_jax._src.core.batch import FEW_ROWS
 from rafa_jax._src.methods.auto.fit_protocol import MOST_PATHS, fit_protocol, hindrance
 from rafa_jax._src.methods.auto.ppo import fit_table_actor
 from rafa_jax._src.methods.auto.rounds.choice import RoundChoice
@@ -58,7 +61,13 @@ class Auto(Method):
         baselines = selection.baselines()
         if hindrance(problem) is None:
             with driver.timed("protocol"):
-                protocol = fit_protocol(problem, driver, selection.teaching, agent, self._most_paths)
+                # Meanwhile another core compiles the episode that the pipeline will play.
+                in_use = problem.in_use(problem.in_rounds(agent))
+                tasks: list[Callable[[], Any]] = [
+                    lambda: fit_protocol(problem, driver, selection.teaching, agent, self._most_paths),
+                    lambda: problem.purchases(driver, in_use, problem.train.x[: 2 * FEW_ROWS]),
+                ]
+                protocol, _ = driver.devices.side_by_side(tasks)
             baselines["protocol"] = agent.replace(policy=protocol)
         return Trained(agent, baselines, info, folds=folds)
 
