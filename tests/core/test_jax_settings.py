@@ -58,6 +58,7 @@ class Preferring(rafa.Policy):
         return rafa.Ranked(self.scores, view.observation.legal, jnp.array(False))
 
 
+@pytest.mark.filterwarnings("error:Explicitly requested dtype")
 def test_a_policy_of_ones_own_may_hold_wide_arrays(tmp_path):
     model = build("fixed_mlp")
     scores = np.linspace(0, 1, len(model.features))

@@ -16,6 +16,7 @@ import jax
 import numpy as np
 
 from rafa_jax._src.core import platform
+from rafa_jax._src.core.types import Tree
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
@@ -38,10 +39,14 @@ def _usual_types() -> Iterator[None]:
         yield
 
 
-def narrowed(leaf: Any) -> Any:
-    if isinstance(leaf, jax.Array) and leaf.dtype in (np.float64, np.int64, np.uint64):
-        return leaf.astype(f"{leaf.dtype.kind}4")
-    return leaf
+def narrowed(tree: Tree) -> Tree:
+    """With 32 bits in each JAX array that had 64."""
+
+    def narrow(leaf: Any) -> Any:
+        is_wide = isinstance(leaf, jax.Array) and leaf.dtype in (np.float64, np.int64, np.uint64)
+        return leaf.astype(f"{leaf.dtype.kind}4") if is_wide else leaf
+
+    return jax.tree.map(narrow, tree)
 
 
 def full_precision(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
@@ -50,7 +55,7 @@ def full_precision(function: Callable[Arguments, Returned]) -> Callable[Argument
     @functools.wraps(function)
     def wrapped(*arguments: Arguments.args, **options: Arguments.kwargs) -> Returned:
         if jax.config.values["jax_enable_x64"]:
-            arguments, options = jax.tree.map(narrowed, (arguments, options))
+            arguments, options = narrowed((arguments, options))
         with _usual_types(), jax.default_matmul_precision("highest"):
             return function(*arguments, **options)
 

@@ -11,7 +11,7 @@ import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from rafa_jax._src.core import platform
-from rafa_jax._src.core.precision import full_precision, narrowed, own_config
+from rafa_jax._src.core.precision import full_precision, own_config
 from rafa_jax._src.core.types import Tree
 from rafa_jax._src.support.process import cores
 
@@ -38,7 +38,7 @@ class Devices:
     def replicate(self, tree: Tree) -> Tree:
         """Every host holds the same values, so each fills its own devices."""
         if self.everywhere.is_fully_addressable:
-            return jax.device_put(jax.tree.map(narrowed, tree), self.everywhere)
+            return jax.device_put(tree, self.everywhere)
 
         def place(leaf: jax.typing.ArrayLike) -> jax.Array:
             if isinstance(leaf, jax.Array) and leaf.sharding == self.everywhere:

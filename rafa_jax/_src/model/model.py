@@ -9,7 +9,7 @@ import pandas as pd
 
 from rafa_jax._src.core.episode import Agent
 from rafa_jax._src.core.policy import Policy
-from rafa_jax._src.core.precision import methods_in_own_config, own_config
+from rafa_jax._src.core.precision import methods_in_own_config, narrowed, own_config
 from rafa_jax._src.data.rules import Rules
 from rafa_jax._src.data.sample import HeldOut
 from rafa_jax._src.data.schema import ErrorCost, ImageSchema, Label, PriceList, Schema, Table, Target, Validation
@@ -187,7 +187,7 @@ class Model:
         if not isinstance(policy, Policy):
             raise InputError(f"with_policy takes an instance of rafa_jax.Policy, not {policy!r}.")
         fitted = self._fitted.replace(
-            agent=self._fitted.as_trained.replace(policy=policy),
+            agent=self._fitted.as_trained.replace(policy=narrowed(policy)),
             trained=None,
             calibration=self._fitted.calibration.carried(guarded=False),
             info=self.info | {"policy": type(policy).__name__},
