@@ -10,6 +10,7 @@ from experiments.ablation.whole_images import WholeImageSettings, fit_whole_imag
 from experiments.afa import run as afa
 from experiments.benchmark import scaling
 from experiments.budget import run as budget
+from experiments.common.tasks import Task
 from rafa_jax._src.core.sharding import Devices, to_host
 from rafa_jax._src.methods.wolpertinger.ddpg import DdpgSettings
 from rafa_jax._src.train.descent import Schedule
@@ -26,8 +27,10 @@ def steadied(path, leaf):
 def record_stages():
     recorder, problem = scaling.Recorder(), scaling.random_problem((8, 8), 256, (2, 4))
 
+    task = Task(problem, problem.train, {})
+
     def digits(name, *assignments):
-        return afa.EXPERIMENT.config(name, assignments)[0].method
+        return afa.EXPERIMENT.config(name, assignments, task)[0].method
 
     bare = {"detector.scores.steps": 0, "detector.weights": (0, 0, 0), "ppo.schedule.steps": 0}
     scaling.untrained(digits("digits", "method.augment.share=0.5", "method.mixture.augmented=true"), problem, recorder)

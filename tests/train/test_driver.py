@@ -1,6 +1,7 @@
 import errno
 import shutil
 import signal
+import threading
 from pathlib import Path
 from unittest import mock
 
@@ -12,6 +13,7 @@ import pandas as pd
 import pytest
 
 import rafa_jax as rafa
+from rafa_jax._src.core import sharding
 from rafa_jax._src.support.errors import TrainingError
 from rafa_jax._src.train.descent import Schedule, descend
 from rafa_jax._src.train.driver import Preempted, Stage
@@ -160,3 +162,42 @@ def test_fits_that_share_a_stream_draw_alike_and_keep_their_own_checkpoints(tmp_
     one, other = (driver(0, tmp_path).scoped(names={"x": name}, streams={"x": "pair"}) for name in "ab")
     assert one.rng("x").random() == other.rng("x").random() != driver().rng("x").random()
     assert (one.cached("x", lambda: 1), other.cached("x", lambda: 2)) == (1, 2)
+
+
+def long_walk(own, name, steps, indices=None):
+    first = {"position": np.zeros(500, "f"), "count": np.int32(0)}
+    return np.asarray(own.run(Stage(name, walk, steps, 4, indices=indices), first, np.int32(-1), DATA)["position"])
+
+
+def test_stages_side_by_side_give_the_same_states_and_keep_every_point(tmp_path, monkeypatch):
+    monkeypatch.setattr(sharding, "cores", lambda: 2)
+    both = threading.Barrier(2, timeout=60)
+
+    def in_step(rng, size):
+        both.wait()
+        return rng.integers(100, size=size)
+
+    own = driver(3, tmp_path, checkpoint_seconds=0)
+    found = own.side_by_side([lambda name=name: long_walk(own, name, 5, in_step) for name in "ab"])
+    np.testing.assert_array_equal(found, [long_walk(driver(3), name, 5) for name in "ab"])
+    points = pd.read_json(tmp_path / "curves.jsonl", lines=True)
+    assert points.groupby("stage").step.agg(list).to_dict() == dict.fromkeys("ab", [1, 2, 3, 4, 5])
+
+
+def test_an_interruption_stops_and_saves_the_stage_on_the_other_thread(tmp_path, monkeypatch):
+    monkeypatch.setattr(sharding, "cores", lambda: 2)
+    begun = threading.Event()
+
+    def indices(rng, size):
+        begun.set()
+        return rng.integers(100, size=size)
+
+    def interrupted():
+        begun.wait(60)
+        raise KeyboardInterrupt
+
+    own = driver(3, tmp_path)
+    with pytest.raises(KeyboardInterrupt):
+        own.side_by_side([interrupted, lambda: long_walk(own, "other", 100_000, indices)])
+    (saved,) = (tmp_path / "checkpoints/other").iterdir()
+    assert 0 < int(saved.name) < 100_000

@@ -3,6 +3,7 @@
 import concurrent.futures
 import contextvars
 import functools
+import threading
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -17,6 +18,7 @@ from rafa_jax._src.support.process import cores
 
 Found = TypeVar("Found")
 _MOST_THREADS = 8
+_callers_left: contextvars.ContextVar[tuple[threading.Event, ...]] = contextvars.ContextVar("callers_left", default=())
 
 
 class Devices:
@@ -103,13 +105,22 @@ class Devices:
         if spare < 1 or self.count > 1:
             return [task() for task in tasks]
         pool = concurrent.futures.ThreadPoolExecutor(spare)
+        left = threading.Event()
+        token = _callers_left.set((*_callers_left.get(), left))
         try:
             # A new thread starts from the program's settings.
             others = [pool.submit(contextvars.copy_context().run, own_config(task)) for task in tasks[1:]]
             own = {0: tasks[0]()} | {i: tasks[i]() for i, other in enumerate(others, 1) if other.cancel()}
             return [own[i] if i in own else others[i - 1].result() for i in range(len(tasks))]
         finally:
+            left.set()
+            _callers_left.reset(token)
             pool.shutdown(cancel_futures=True)
+
+
+def abandoned() -> bool:
+    """Whether this is a task of `side_by_side` whose caller has failed or been interrupted. A long task must ask."""
+    return any(left.is_set() for left in _callers_left.get())
 
 
 def _same(tree: Tree) -> Tree:

@@ -1,6 +1,7 @@
 """From what a method trained to a model: the regressor, the detector, and calibration on rows that shaped neither."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -147,9 +148,12 @@ def _with_detectors(
         detector.fit_shared_density(problem, driver, settings, scores),
         discriminator,
     )
-    agent = detector.with_detector(problem, driver, settings, name, trained.agent, shared)
     others = trained.baselines if trained.score_model else {}
-    agents = {key: detector.with_detector(problem, driver, settings, key, each, shared) for key, each in others.items()}
+    fit = functools.partial(detector.with_detector, problem, driver, settings, shared=shared)
+    agent, *rest = driver.side_by_side(
+        [functools.partial(fit, *each) for each in [(name, trained.agent), *others.items()]]
+    )
+    agents = dict(zip(others, rest, strict=True))
     return dataclasses.replace(trained, agent=agent, baselines=trained.baselines | agents)
 
 

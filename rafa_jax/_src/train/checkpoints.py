@@ -5,8 +5,9 @@ import json
 import logging
 import re
 import tempfile
+import threading
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import jax
@@ -123,31 +124,39 @@ def _may_pass(error: BaseException | None) -> bool:
 class Curves:
     """Adds one stage's points to `path`, for `pandas.read_json(path, lines=True)`. With None, it writes nothing."""
 
+    _writing = threading.Lock()  # Stages that run side by side share the file.
+
     def __init__(self, path: files.Location | None, stage: str) -> None:
         self._path = path
         self._stage = stage
-        self._lines: list[str] = []
+        self._waiting: list[str] = []
 
     def rewind(self, step: int) -> None:
         """Drops what a killed run wrote after its last checkpoint, a torn line included."""
-        if self._path is None:
-            return
-        with resumable(self._path):
-            for line in (files.read_bytes(self._path) or b"").decode(errors="replace").splitlines():
-                with contextlib.suppress(ValueError):
-                    point = json.loads(line)
-                    if point["stage"] != self._stage or point["step"] <= step:
-                        self._lines.append(line + "\n")
-        self.save()
+
+        def is_kept(line: str) -> bool:
+            with contextlib.suppress(ValueError):
+                point = json.loads(line)
+                return point["stage"] != self._stage or point["step"] <= step
+            return False
+
+        self._rewrite(lambda lines: list(filter(is_kept, lines)))
 
     def add(self, step: int, metrics: dict[str, float]) -> None:
         """A bucket's objects cannot be appended to, so there the point waits for `save`."""
-        self._lines.append(json.dumps({"stage": self._stage, "step": step, **metrics}) + "\n")
+        line = json.dumps({"stage": self._stage, "step": step, **metrics})
         if isinstance(self._path, Path):
-            with resumable(self._path), self._path.open("a") as file:
-                file.write(self._lines[-1])
+            with self._writing, resumable(self._path), self._path.open("a") as file:
+                file.write(line + "\n")
+        else:
+            self._waiting.append(line)
 
     def save(self) -> None:
+        self._rewrite(lambda lines: lines + self._waiting)
+        self._waiting = []
+
+    def _rewrite(self, change: Callable[[list[str]], list[str]]) -> None:
         if self._path is not None:
-            with resumable(self._path):
-                files.write_text(self._path, "".join(self._lines))
+            with self._writing, resumable(self._path):
+                lines = (files.read_bytes(self._path) or b"").decode(errors="replace").splitlines()
+                files.write_text(self._path, "".join(line + "\n" for line in change(lines)))

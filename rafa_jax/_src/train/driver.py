@@ -10,7 +10,7 @@ import math
 import sys
 import time
 import zlib
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
 import jax
@@ -19,7 +19,7 @@ from tqdm import tqdm
 
 from rafa_jax._src.core import platform
 from rafa_jax._src.core.precision import methods_in_own_config
-from rafa_jax._src.core.sharding import Devices, to_host
+from rafa_jax._src.core.sharding import Devices, abandoned, to_host
 from rafa_jax._src.core.types import Array, Tree
 from rafa_jax._src.support import files
 from rafa_jax._src.support.errors import InputError, TrainingError
@@ -146,6 +146,10 @@ class Driver:
         """
         return hosts.together()
 
+    def side_by_side(self, tasks: Sequence[Callable[[], _Result]]) -> list[_Result]:
+        """The results of tasks that do not need each other, on the host's cores. They may run stages of other names."""
+        return [task() for task in tasks] if self._profile else self.devices.side_by_side(tasks)
+
     def agree(self, what: str, value: object) -> None:
         """Stops every host unless all hold the same JSON `value`, since they would run different programs."""
         if not hosts.same_on_all(value):
@@ -266,7 +270,7 @@ class Driver:
                         kept.update(best=to_host(state), score=np.float64(means["validation"]))
                 bar.set_postfix(means, refresh=False)
                 bar.update(len(steps))
-                stop = hosts.terminated()
+                stop = hosts.terminated() or abandoned()
                 due = hosts.on_any(time.monotonic() - saved_at > self._checkpoint_seconds)
                 with hosts.together():
                     curves.add(step, means)
@@ -282,7 +286,7 @@ class Driver:
         return kept
 
     def _stop_if_terminated(self, name: str) -> None:
-        if hosts.terminated():
+        if hosts.terminated() or abandoned():
             raise Preempted(f"Stopped by SIGTERM before {name!r}; the same command resumes.")
 
     @contextlib.contextmanager

@@ -40,7 +40,6 @@ from rafa_jax._src.train.driver import Driver
 from rafa_jax._src.train.problem import Fold, Problem
 
 _FOLDS = 5
-_DRIVEN = ("mlp", "mixture")
 _MOST_CUT_SHORT = 0.05
 _ENOUGH_HELD_ROWS = 1500
 _MOST_HELD_ROWS = 4096
@@ -271,17 +270,15 @@ class Selection:
         rollouts: dict[Candidate, Rollout] = {}
         final: dict[str, np.ndarray] = {}
 
-        def try_out(sources: Collection[str]) -> None:
-            for source in sources:
-                own = [candidate for candidate in candidates if candidate.source == source]
-                rollouts.update({each: simulator.rollout(models.explorer(each), x) for each in own})
-                if source in members:
-                    final[source] = simulator.final_opinions(models.member(source), x)
+        def try_out(source: str) -> None:
+            own = [candidate for candidate in candidates if candidate.source == source]
+            rollouts.update({each: simulator.rollout(models.explorer(each), x) for each in own})
+            if source in members:
+                final[source] = simulator.final_opinions(models.member(source), x)
 
         sources = dict.fromkeys([*(candidate.source for candidate in candidates), *members])
-        # What trains through the driver stays on this thread, which hears signals and writes the work folder.
-        groups = [[name for name in sources if name in _DRIVEN], *([name] for name in sources if name not in _DRIVEN)]
-        self._driver.devices.side_by_side([functools.partial(try_out, group) for group in groups])
+        slowest_first = sorted(sources, key=lambda source: source != "mlp")
+        self._driver.side_by_side([functools.partial(try_out, source) for source in slowest_first])
         opinions: dict[bytes, dict[str, np.ndarray]] = {}  # Candidates often buy alike, and differ in where they stop.
         for candidate in candidates:
             rollout = rollouts[candidate]

@@ -1,13 +1,16 @@
 """Towards Robust Active Feature Acquisition, Algorithm 1."""
 
 import dataclasses
+import functools
 import re
-from typing import Literal, Self
+from collections.abc import Callable
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from rafa_jax._src.core.episode import Agent
 from rafa_jax._src.core.policy import Policy
+from rafa_jax._src.core.surrogate import Surrogate
 from rafa_jax._src.detector.assembly import default_discriminator, default_msma, fit_score_model, fit_shared_density
 from rafa_jax._src.detector.background import default_stranger_prior, fit_background
 from rafa_jax._src.detector.combined import Detector
@@ -82,23 +85,33 @@ class ActorCritic(MixtureMethod):
         start = self._start(tutor)
         reads = self.actor.side_information
 
-        # 1. The surrogate, p(y, x_u | x_o).
-        surrogate = tutor.stage.fit(start.explorers, reads.imputations or reads.gains, start.draft, start.player)
-        greedy = tutor.teacher.replace(surrogate=surrogate)
+        def fit_surrogate() -> Surrogate:
+            """Step 1: p(y, x_u | x_o)."""
+            return tutor.stage.fit(start.explorers, reads.imputations or reads.gains, start.draft, start.player)
 
-        # 2. The detector, PO-MSMA.
-        with driver.timed("detector"):
-            scores = fit_score_model(problem, driver, self.detector, start.explorers)
-            detector = self._rewarding_detector(problem, driver, start.player or start.explorers[0], scores)
+        def fit_detector() -> tuple[ScoreModel | None, Detector | None]:
+            """Step 2: PO-MSMA."""
+            with driver.timed("detector"):
+                scores = fit_score_model(problem, driver, self.detector, start.explorers)
+                return scores, self._rewarding_detector(problem, driver, start.player or start.explorers[0], scores)
 
-        # 3. The policy, by PPO on information gain, the answer's quality, and β times the detector's log density.
-        agents, returns = {}, {}
-        for name, aim in tutor.aims.items():
+        def fit_policy(name: str) -> tuple[Agent, dict | None]:
+            """Step 3: PPO on information gain, the answer's quality, and β times the detector's log density."""
             actor = start.actors[name].with_side_information(reads)
-            agents[name] = greedy.replace(policy=actor if self.actor.plays else tutor.greedy(tutor.own_aim))
-            if self._improves:
-                before = agents[name].replace(detector=detector if aim.beta else None)
-                agents[name], returns[name] = self._improved(problem, driver, name, before, aim.beta)
+            agent = greedy.replace(policy=actor if self.actor.plays else tutor.greedy(tutor.own_aim))
+            if not self._improves:
+                return agent, None
+            beta = tutor.aims[name].beta
+            return self._improved(problem, driver, name, agent.replace(detector=detector if beta else None), beta)
+
+        models: list[Callable[[], Any]] = [fit_surrogate, fit_detector]
+        surrogate, (scores, detector) = driver.side_by_side(models)
+        greedy = tutor.teacher.replace(surrogate=surrogate)
+        policies = driver.side_by_side([functools.partial(fit_policy, name) for name in tutor.aims])
+        agents = {name: agent for name, (agent, _) in zip(tutor.aims, policies, strict=True)}
+        returns = {
+            name: figures for name, (_, figures) in zip(tutor.aims, policies, strict=True) if figures is not None
+        }
 
         is_residual = isinstance(start.actors[self.name], ResidualActor)
         agents |= self._baselines(tutor, greedy, is_residual)
