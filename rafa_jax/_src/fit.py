@@ -103,7 +103,7 @@ def fit(
         that the test was not ordered, and in use it can be had and is billed.
       method: `auto`, `protocol`, `robust`, `gsmrl`, `lspi`, `greedy`, `static`, `random`, `compiled`, `gdfs`, `dime`,
         `sefa` or `aaco`; or a `Method` with its settings.
-      seed: The same seed, versions and devices give the same model.
+      seed: The same seed, versions, devices and cores give the same model.
       policy: For `auto`: `greedy`, `anchored`, `lookahead`, `static`, `tree` or `ppo`, in place of its own choice.
       surrogate: For `auto`: `linear`, `mixture`, `forest`, `mlp`, `boosting` or `tree`, in place of a stack.
       validation: Rows like `data`, or `(x, y)`; by default a fifth of `data` is held out.

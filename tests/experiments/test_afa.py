@@ -60,7 +60,8 @@ def test_the_loaded_model_reproduces_the_curve_from_raw_images(finished, model):
         assert (usual.prediction == DIGITS.test_labels).mean() == pytest.approx(curve["accuracy"][i])
         assert usual.is_ood.mean() == pytest.approx(curve["false_alarms"][i])
         assert auroc(usual.ood_score, unusual.ood_score)[0] == pytest.approx(curve["auroc"][i], abs=1e-3)
-    assert curve["auroc"][-1] > 0.75 and unusual.is_ood.mean() > 0.4 > 0.1 > usual.is_ood.mean()
+    # With 40 calibration rows for each answer, the share of strangers flagged runs from 0.2 to 0.5 with the seed.
+    assert curve["auroc"][-1] > 0.85 and unusual.is_ood.mean() > 0.15 > 0.06 > usual.is_ood.mean()
 
 
 @pytest.mark.slow
