@@ -42,11 +42,12 @@ def test_the_lowest_versions_of_the_dependencies_pass_the_quick_tests_that_use_t
     python = tmp_path / "env/bin/python"
     install = [UV, "pip", "install", "--quiet", f"--python={python}"]
     subprocess.run([UV, "venv", "--quiet", f"--python={sys.executable}", tmp_path / "env"], check=True)
-    lowest = ["--resolution=lowest-direct", "--requirements", CHECKOUT / "pyproject.toml", "--extra=scenes"]
+    extras = ["--extra=scenes", "--extra=serve"]
+    lowest = ["--resolution=lowest-direct", "--requirements", CHECKOUT / "pyproject.toml", *extras]
     # A newer Python has no wheels of the oldest releases, and takes the oldest that has one. `promise` has none.
     subprocess.run([*install, *lowest, "--only-binary=:all:", "--no-binary=promise"], check=True)
-    subprocess.run([*install, "pytest", "polars"], check=True)
-    suites = ["datasets", "driver", "evaluation", "released", "tables", "surrogates/test_flow.py", "training"]
+    subprocess.run([*install, "pytest", "httpx", "hypothesis", "playwright", "polars"], check=True)
+    suites = ["data", "evaluation", "parts/test_flow.py", "released", "train"]
     command = [python, "-m", "pytest", "-q", "-p", "no:cacheprovider", *(f"tests/{suite}" for suite in suites)]
     subprocess.run(command, cwd=CHECKOUT, check=True)
     shutil.rmtree(tmp_path / "env")

@@ -177,6 +177,8 @@ def _outline(value: object) -> str:
         return str(value)
     if isinstance(value, functools.partial):
         return _outline([value.func, value.args, value.keywords])
+    if isinstance(value, np.ufunc):  # Not all have a qualified name.
+        return value.__name__
     if hasattr(value, "__qualname__"):
         return str(value.__qualname__)
     if isinstance(value, Mapping):
